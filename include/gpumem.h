@@ -1,0 +1,577 @@
+/*
+ * gpumem: the memory layer for GPU programs. This header is the reference.
+ * SPDX-License-Identifier: MIT
+ *
+ * These rules hold for every function unless its comment says otherwise.
+ *
+ * Handles    A handle is a checked 64-bit value, not an address. A stale, forged or wrong-type one
+ *            gives GPUMEM_ERROR_INVALID_HANDLE. Children keep their parents alive, so handles can
+ *            be freed in any order.
+ * Frees      `*_free` waits for the object's own work and returns any fault. `*_free_async` never
+ *            waits, returns a fault that is already known, and leaves the thread's last error
+ *            alone: use it in destructors. Both always consume the handle, and both accept NULL.
+ * Blocking   A function does not wait for the GPU unless its comment says "Waits". Queueing work
+ *            can still stall inside the driver while a stream's queue is full.
+ * Ordering   Work on the same bytes of a buffer runs in the order of the calls, on any streams.
+ * Streams    A NULL stream is the context's default stream. That is a non-blocking stream of
+ *            gpumem's own, not CUDA's legacy stream.
+ * Threads    Any thread may make any call. The caller's current CUDA context is left as it was.
+ * Pointers   No pointer of the caller's is kept after the call. On failure, an output handle or
+ *            address is set to NULL, and nothing else has changed.
+ * Structs    Zero a struct, then set `struct_size` to its sizeof. A zero field means the default,
+ *            and NULL options mean all defaults. Fields past a short struct count as zero. Unknown
+ *            flags, and non-zero bytes past the fields that this library knows, are refused.
+ * Errors     Any function that returns a status may return INVALID_ARGUMENT, INVALID_HANDLE,
+ *            OUT_OF_HOST_MEMORY, FORKED or EXITING. One that needs the driver may also return
+ *            DRIVER or a fatal status. Comments name the statuses beyond these.
+ *            In a forked child, and once exit has begun, frees succeed and do nothing.
+ */
+#ifndef GPUMEM_H
+#define GPUMEM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Handles ---------------------------------------------------------------------------------- */
+
+typedef struct gpumem_context *gpumem_context_t;
+typedef struct gpumem_stream *gpumem_stream_t;
+typedef struct gpumem_event *gpumem_event_t;
+typedef struct gpumem_buffer *gpumem_buffer_t;
+typedef struct gpumem_module *gpumem_module_t;
+typedef struct gpumem_kernel *gpumem_kernel_t;
+
+/* Timeouts are in nanoseconds. 0 polls, and this value (all bits set) never times out. */
+#define GPUMEM_WAIT_FOREVER UINT64_C(0xFFFFFFFFFFFFFFFF)
+
+/* ---- Version: needs no driver ----------------------------------------------------------------- */
+
+#define GPUMEM_VERSION_MAJOR 0
+#define GPUMEM_VERSION_MINOR 1
+#define GPUMEM_VERSION_PATCH 0
+
+/* The loaded library's version, as major * 10000 + minor * 100 + patch. */
+uint32_t gpumem_version(void);
+
+/* The same as "major.minor.patch". The string is static. */
+const char *gpumem_version_string(void);
+
+/* ---- Statuses and errors: need no driver ------------------------------------------------------ */
+
+typedef int32_t gpumem_status_t;
+
+enum {
+    GPUMEM_SUCCESS = 0,
+    GPUMEM_ERROR_INVALID_ARGUMENT = 1,
+    GPUMEM_ERROR_INVALID_HANDLE = 2,
+    GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY = 3, /* the device or the pool's limit; free some and retry */
+    GPUMEM_ERROR_OUT_OF_HOST_MEMORY = 4,   /* ordinary or pinned */
+    GPUMEM_ERROR_UNSUPPORTED = 5,          /* this driver or device lacks the feature */
+    GPUMEM_ERROR_NO_DRIVER = 6,            /* the driver's library cannot be opened */
+    GPUMEM_ERROR_UNUSABLE_DRIVER = 7,      /* it is a stub, too old, or fails to start */
+    GPUMEM_ERROR_NO_DEVICE = 8,            /* no device, or none with that ordinal */
+    GPUMEM_ERROR_FORKED = 9,               /* fatal: a forked child cannot use the GPU */
+    GPUMEM_ERROR_EXITING = 10,             /* fatal: the process has begun to exit */
+    GPUMEM_ERROR_CONTEXT_LOST = 11,        /* fatal: other code reset the primary context */
+    GPUMEM_ERROR_DEVICE_FAULT = 12,        /* fatal: a kernel faulted; start a new process */
+    GPUMEM_ERROR_TIMEOUT = 13,             /* the work goes on; nothing has changed */
+    GPUMEM_ERROR_OUT_OF_RANGE = 14,        /* a range leaves its buffer, or a size overflows */
+    GPUMEM_ERROR_SIZE_MISMATCH = 15,       /* two sizes or counts must be equal and are not */
+    GPUMEM_ERROR_READ_ONLY = 16,           /* a write to a read-only buffer */
+    GPUMEM_ERROR_INVALID_STATE = 17,       /* a valid call at the wrong time */
+    GPUMEM_ERROR_INVALID_MODULE = 18,      /* the image is corrupt or does not suit the device */
+    GPUMEM_ERROR_NOT_FOUND = 19,           /* no such kernel, global or address */
+    GPUMEM_ERROR_IO = 20,                  /* a file cannot be read or written */
+    GPUMEM_ERROR_DRIVER = 21,              /* any other driver error; the detail has its code */
+    GPUMEM_ERROR_INTERNAL = 22             /* a bug in gpumem, or a callback that threw */
+};
+
+/* The constant's name, such as "GPUMEM_ERROR_TIMEOUT", or "GPUMEM_UNKNOWN_STATUS". Static. */
+const char *gpumem_status_name(gpumem_status_t status);
+
+/* 1 if no retry can succeed and only frees are still of use, else 0. */
+int32_t gpumem_status_is_fatal(gpumem_status_t status);
+
+enum {
+    /* The cause is earlier asynchronous work, not the call that reported it. */
+    GPUMEM_ERROR_FLAG_ASYNCHRONOUS = 1
+};
+
+typedef struct gpumem_error_info {
+    uint32_t struct_size;
+    gpumem_status_t status; /* GPUMEM_SUCCESS if there is no error to tell of */
+    int32_t driver_code;    /* the CUresult behind it, or 0 */
+    uint32_t flags;         /* GPUMEM_ERROR_FLAG_* */
+    uint64_t message_size;  /* the whole message's bytes, with its final NUL */
+} gpumem_error_info_t;
+
+/* The message of this thread's last failed call, or "". Never NULL. It is valid until this thread's
+ * next failed call. Successful calls and `*_free_async` leave it alone. */
+const char *gpumem_last_error_message(void);
+
+/* The rest of the detail of this thread's last failed call. Never changes that detail. */
+gpumem_status_t gpumem_last_error_get(gpumem_error_info_t *out);
+
+/* Copies out the first fatal error seen on a device, from any thread and with no handle. It stays
+ * after every handle is freed, until a healthy context is created on that device. `message` takes
+ * up to `message_capacity` bytes, always with a NUL, and may be NULL if the capacity is 0. */
+gpumem_status_t gpumem_fault_get(int32_t device, size_t message_capacity, char *message,
+                                 gpumem_error_info_t *out);
+
+/* Takes the oldest error that had no caller to go to: one from a `*_free_async`, or from a release
+ * done later. Each is given once. The first 64 that wait are kept whole, and a last one counts the
+ * rest. Fatal errors are not queued here: see gpumem_fault_get. */
+gpumem_status_t gpumem_deferred_error_take(size_t message_capacity, char *message,
+                                           gpumem_error_info_t *out);
+
+/* `message` is valid during the call. */
+typedef void (*gpumem_fault_callback_t)(void *user_data, int32_t device, gpumem_status_t status,
+                                        const char *message);
+
+/* Sets the process's one fault callback; NULL removes it. It runs once for each device, on gpumem's
+ * callback thread, as soon as any call has seen that device's first fatal error. It may call
+ * gpumem, and may end the process. A run that has begun can outlast its removal. */
+gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data);
+
+/* A completion or release callback. Once accepted it runs exactly once, unless the process exits
+ * first, with GPUMEM_SUCCESS or the fatal status that ended the work. No gpumem lock is held, the
+ * device's primary context is current, and it may call CUDA and gpumem. Callbacks share one thread,
+ * so a slow one delays the others, and one must never wait for another. */
+typedef void (*gpumem_callback_t)(void *user_data, gpumem_status_t status);
+
+/* ---- Driver and devices ----------------------------------------------------------------------- */
+/* These open the driver (see GPUMEM_DRIVER) but make no context on any device. They and
+ * gpumem_context_create can return NO_DRIVER, UNUSABLE_DRIVER and NO_DEVICE. */
+
+typedef struct gpumem_driver_info {
+    uint32_t struct_size;
+    int32_t version;  /* the newest CUDA version that it supports: 1000 * major + 10 * minor */
+    const char *path; /* the library that was opened; static */
+} gpumem_driver_info_t;
+
+gpumem_status_t gpumem_driver_get_info(gpumem_driver_info_t *out);
+
+typedef struct gpumem_device_info {
+    uint32_t struct_size;
+    int32_t compute_major;
+    int32_t compute_minor;
+    int32_t multiprocessors;
+    uint64_t total_bytes;
+    uint8_t uuid[16];
+    char name[256];
+} gpumem_device_info_t;
+
+/* Devices are the ordinals from 0 to count - 1. With a driver and no device, the count is 0. */
+gpumem_status_t gpumem_device_count(int32_t *out);
+
+gpumem_status_t gpumem_device_get_info(int32_t device, gpumem_device_info_t *out);
+
+/* `attribute` is a value of CUDA's CUdevice_attribute. */
+gpumem_status_t gpumem_device_get_attribute(int32_t device, int32_t attribute, int32_t *out);
+
+/* Reads a size as GPUMEM_LIMIT is read: bytes, a number with a unit in any case ("1.5GiB" and
+ * "1.5G" are binary, "512 mb" is decimal), or a percentage of `whole` ("80%"). Needs no driver. */
+gpumem_status_t gpumem_size_parse(const char *text, uint64_t whole, uint64_t *out);
+
+/* ---- Contexts --------------------------------------------------------------------------------- */
+/* A context is a set of pools and streams on one device's primary CUDA context. */
+
+enum {
+    /* Use the device's one process-wide context, and create it if there is none. Each request gets
+     * its own handle. If it exists, asking for settings other than its own gives INVALID_STATE. */
+    GPUMEM_CONTEXT_SHARED = 1,
+    /* `limit_bytes` is meant even if it is 0. */
+    GPUMEM_CONTEXT_LIMIT_IS_SET = 2
+};
+
+typedef struct gpumem_context_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_CONTEXT_* */
+    int32_t device;
+    uint32_t reserved; /* must be 0 */
+    /* The most device memory that the pool may hold. Default: GPUMEM_LIMIT, or else no limit. */
+    uint64_t limit_bytes;
+} gpumem_context_options_t;
+
+gpumem_status_t gpumem_context_create(const gpumem_context_options_t *options,
+                                      gpumem_context_t *out);
+
+/* A health check. Probes the driver, and fails only with a fatal status (or a bad handle). */
+gpumem_status_t gpumem_context_status(gpumem_context_t context);
+
+/* Waits for all the work queued through gpumem on the context's streams. Errors: TIMEOUT.
+ * With GPUMEM_WAIT_FOREVER it then makes the driver releases that were put off (those of modules,
+ * for one), and the driver waits for the whole device in each. */
+gpumem_status_t gpumem_context_wait(gpumem_context_t context, uint64_t timeout_ns);
+
+/* Gives cached memory back to the driver, until each pool holds at most `keep_bytes` or has only
+ * pages with live buffers left. Waits for the work still pending on freed memory, and can wait for
+ * the whole device, as gpumem_context_wait can. After a fault it returns the fault, and the pages
+ * still go back. */
+gpumem_status_t gpumem_context_trim(gpumem_context_t context, uint64_t keep_bytes);
+
+enum {
+    GPUMEM_MEMORY_DEVICE = 0,
+    GPUMEM_MEMORY_PINNED = 1, /* page-locked host memory that kernels can reach too */
+    GPUMEM_MEMORY_MANAGED = 2 /* migrates between the host and the device */
+};
+
+typedef struct gpumem_pool_stats {
+    uint32_t struct_size;
+    uint32_t reserved;
+    uint64_t live_blocks;
+    uint64_t live_bytes; /* as requested */
+    uint64_t peak_live_bytes;
+    uint64_t reserved_bytes; /* all physical memory not yet released to the driver */
+    uint64_t peak_reserved_bytes;
+    uint64_t limit_bytes; /* all bits set if there is no limit */
+} gpumem_pool_stats_t;
+
+/* The figures of the pool of one GPUMEM_MEMORY_* kind. Works after a fault. */
+gpumem_status_t gpumem_context_get_stats(gpumem_context_t context, uint32_t kind,
+                                         gpumem_pool_stats_t *out);
+
+typedef struct gpumem_context_info {
+    uint32_t struct_size;
+    int32_t device;
+    void *raw; /* the primary CUcontext, valid while the context or any child of it lives */
+} gpumem_context_info_t;
+
+gpumem_status_t gpumem_context_get_info(gpumem_context_t context, gpumem_context_info_t *out);
+
+/* The device's free and total memory, as the driver counts them over all processes. */
+gpumem_status_t gpumem_context_get_device_memory(gpumem_context_t context, uint64_t *out_free_bytes,
+                                                 uint64_t *out_total_bytes);
+
+/* Makes the primary context current on this thread, for other CUDA libraries. */
+gpumem_status_t gpumem_context_make_current(gpumem_context_t context);
+
+/* Waits for the work queued through gpumem on the context's streams. The pools go back to the
+ * driver when the last child is freed too. The blocking free that ends a context can wait for the
+ * whole device; after `*_free_async`, a background thread does it. */
+gpumem_status_t gpumem_context_free(gpumem_context_t context);
+gpumem_status_t gpumem_context_free_async(gpumem_context_t context);
+
+/* ---- Streams ---------------------------------------------------------------------------------- */
+
+enum {
+    /* Synchronise with CUDA's legacy default stream. Without this, a stream is non-blocking. */
+    GPUMEM_STREAM_BLOCKING = 1
+};
+
+typedef struct gpumem_stream_options {
+    uint32_t struct_size;
+    uint32_t flags;    /* GPUMEM_STREAM_* */
+    int32_t priority;  /* lower is more urgent, 0 is the least; clamped to the device's range */
+    uint32_t reserved; /* must be 0 */
+    const char *label; /* for messages; copied */
+} gpumem_stream_options_t;
+
+gpumem_status_t gpumem_stream_create(gpumem_context_t context,
+                                     const gpumem_stream_options_t *options, gpumem_stream_t *out);
+
+/* Wraps a CUstream or cudaStream_t of the device's primary context. gpumem never destroys it, and
+ * it must outlive the handle. NULL is CUDA's legacy stream. The per-thread default stream is
+ * refused (UNSUPPORTED), since its one value means another stream on each thread. While other code
+ * captures a stream into a graph, gpumem refuses work and waits on it (INVALID_STATE). */
+gpumem_status_t gpumem_stream_borrow(gpumem_context_t context, void *raw, gpumem_stream_t *out);
+
+typedef struct gpumem_stream_info {
+    uint32_t struct_size;
+    int32_t priority;
+    void *raw; /* the CUstream, valid while the handle is; work queued on it is not tracked */
+} gpumem_stream_info_t;
+
+gpumem_status_t gpumem_stream_get_info(gpumem_stream_t stream, gpumem_stream_info_t *out);
+
+/* A new handle to the context's default stream. In this section a NULL stream is a bad handle, as
+ * no context is named beside it. */
+gpumem_status_t gpumem_context_get_default_stream(gpumem_context_t context, gpumem_stream_t *out);
+
+/* Waits for everything on the stream, other libraries' work too. Errors: TIMEOUT. */
+gpumem_status_t gpumem_stream_wait(gpumem_stream_t stream, uint64_t timeout_ns);
+
+/* Later work on the stream starts after the event's latest record. */
+gpumem_status_t gpumem_stream_wait_event(gpumem_stream_t stream, gpumem_event_t event);
+
+/* Runs `callback` once the work now on the stream has ended. One stream's callbacks run in order.
+ * The stream does not wait for them. If this call fails, the callback never runs. */
+gpumem_status_t gpumem_stream_add_callback(gpumem_stream_t stream, gpumem_callback_t callback,
+                                           void *user_data);
+
+/* Waits for everything on the stream. After the asynchronous form, queued work still runs. */
+gpumem_status_t gpumem_stream_free(gpumem_stream_t stream);
+gpumem_status_t gpumem_stream_free_async(gpumem_stream_t stream);
+
+/* ---- Events ----------------------------------------------------------------------------------- */
+/* Buffers need no events. They are for timing, and for meeting other libraries' work. */
+
+enum {
+    GPUMEM_EVENT_TIMING = 1 /* needed by gpumem_event_elapsed; makes a record dearer */
+};
+
+typedef struct gpumem_event_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_EVENT_* */
+} gpumem_event_options_t;
+
+gpumem_status_t gpumem_event_create(gpumem_context_t context, const gpumem_event_options_t *options,
+                                    gpumem_event_t *out);
+
+/* Wraps a CUevent or cudaEvent_t. gpumem never destroys it, and it must outlive the handle. */
+gpumem_status_t gpumem_event_borrow(gpumem_context_t context, void *raw, gpumem_event_t *out);
+
+/* The CUevent, valid while the handle is. */
+gpumem_status_t gpumem_event_get_raw(gpumem_event_t event, void **out);
+
+/* The event now stands for the work on the stream so far. One never recorded counts as done. */
+gpumem_status_t gpumem_event_record(gpumem_event_t event, gpumem_stream_t stream);
+
+/* Sets `*out_done` to 1 or 0. */
+gpumem_status_t gpumem_event_query(gpumem_event_t event, int32_t *out_done);
+
+/* Waits for the event. Errors: TIMEOUT. */
+gpumem_status_t gpumem_event_wait(gpumem_event_t event, uint64_t timeout_ns);
+
+/* Waits for both events. Errors: INVALID_STATE if one is unrecorded or lacks GPUMEM_EVENT_TIMING. */
+gpumem_status_t gpumem_event_elapsed(gpumem_event_t start, gpumem_event_t end, double *out_seconds);
+
+/* Waits for the event. */
+gpumem_status_t gpumem_event_free(gpumem_event_t event);
+gpumem_status_t gpumem_event_free_async(gpumem_event_t event);
+
+/* ---- Buffers ---------------------------------------------------------------------------------- */
+/* A buffer can be used on any stream of its device, whichever context the stream belongs to.
+ * Empty buffers and empty ranges work everywhere, and their host pointers may be NULL. */
+
+enum {
+    GPUMEM_BUFFER_ZEROED = 1,   /* allocation only; the fill is ordered like any other write */
+    GPUMEM_BUFFER_READ_ONLY = 2 /* foreign memory only; gpumem refuses writes with READ_ONLY */
+};
+
+typedef struct gpumem_buffer_options {
+    uint32_t struct_size;
+    uint32_t flags;    /* GPUMEM_BUFFER_ZEROED */
+    uint32_t kind;     /* GPUMEM_MEMORY_* */
+    uint32_t reserved; /* must be 0 */
+    /* The stream that will use it most: one of the context's. This is a hint that affects speed
+     * alone. Threads that each name their own stream share no lock. */
+    gpumem_stream_t stream;
+    size_t alignment;  /* a power of two up to 1 GiB; buffers always get 256 at least */
+    const char *label; /* for messages; copied */
+} gpumem_buffer_options_t;
+
+/* The contents are undefined unless zeroed. From a warm pool this makes no driver call. A device
+ * buffer may inherit the pending work of the memory's last user, and its own work runs after that.
+ * Waits only under memory pressure. Fails once a fault has been seen.
+ * Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the kind). */
+gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
+                                    const gpumem_buffer_options_t *options, gpumem_buffer_t *out);
+
+/* The same for `count * element_size` bytes. Errors: OUT_OF_RANGE if that overflows. */
+gpumem_status_t gpumem_buffer_alloc_array(gpumem_context_t context, size_t count,
+                                          size_t element_size,
+                                          const gpumem_buffer_options_t *options,
+                                          gpumem_buffer_t *out);
+
+/* Allocates, then writes `source` as gpumem_buffer_write does. Waits. */
+gpumem_status_t gpumem_buffer_from_host(gpumem_context_t context, const void *source, size_t size,
+                                        const gpumem_buffer_options_t *options,
+                                        gpumem_buffer_t *out);
+
+/* A view of part of a buffer, with its own handle. It keeps the memory alive. Work on disjoint
+ * slices is not ordered, so it can overlap. Errors: OUT_OF_RANGE. */
+gpumem_status_t gpumem_buffer_slice(gpumem_buffer_t buffer, size_t offset, size_t size,
+                                    gpumem_buffer_t *out);
+
+enum {
+    GPUMEM_OWNERSHIP_POOL = 0,
+    GPUMEM_OWNERSHIP_BORROWED = 1,
+    GPUMEM_OWNERSHIP_ADOPTED = 2,
+    GPUMEM_OWNERSHIP_MODULE = 3
+};
+
+typedef struct gpumem_buffer_info {
+    uint32_t struct_size;
+    uint32_t flags;     /* GPUMEM_BUFFER_READ_ONLY */
+    uint32_t kind;      /* GPUMEM_MEMORY_* */
+    uint32_t ownership; /* GPUMEM_OWNERSHIP_*; a slice has its parent's */
+    int32_t device;
+    uint32_t reserved;
+    size_t size;
+    const char *label; /* never NULL; valid while the handle is */
+} gpumem_buffer_info_t;
+
+/* Works after a fault. */
+gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_info_t *out);
+
+/* Waits for the work on this buffer's bytes, and no other. The CPU may then touch a pinned or
+ * managed buffer, and the owner of a borrowed one may use it again. Errors: TIMEOUT. */
+gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns);
+
+/* Waits as gpumem_buffer_wait does. A kernel that faulted on the buffer is always reported. The
+ * memory is released when its last slice is freed too. */
+gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer);
+
+/* Work already queued on the buffer still runs correctly. For pool memory this makes no driver
+ * call. The owner of borrowed memory must keep it until that work has ended. */
+gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
+
+/* ---- Copies and fills ------------------------------------------------------------------------- */
+/* Each blocking form waits for the earlier work on its bytes, and has landed when it returns. It
+ * never waits for other work. Each can return OUT_OF_RANGE and READ_ONLY, and then writes nothing. */
+
+gpumem_status_t gpumem_buffer_write(gpumem_buffer_t buffer, size_t offset, const void *source,
+                                    size_t size);
+gpumem_status_t gpumem_buffer_read(gpumem_buffer_t buffer, size_t offset, void *destination,
+                                   size_t size);
+
+/* The bytes have been taken when it returns, so `source` may be reused at once. To download
+ * asynchronously, copy into a pinned buffer. */
+gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset, const void *source,
+                                          size_t size, gpumem_stream_t stream);
+
+/* Copies a whole buffer to another, of any kinds. The two must not overlap. A NULL stream is the
+ * default stream of the destination's context. Errors: SIZE_MISMATCH. */
+gpumem_status_t gpumem_buffer_copy(gpumem_buffer_t destination, gpumem_buffer_t source);
+gpumem_status_t gpumem_buffer_copy_async(gpumem_buffer_t destination, gpumem_buffer_t source,
+                                         gpumem_stream_t stream);
+
+/* The same for `size` bytes at an offset in each. */
+gpumem_status_t gpumem_buffer_copy_range(gpumem_buffer_t destination, size_t destination_offset,
+                                         gpumem_buffer_t source, size_t source_offset, size_t size);
+gpumem_status_t gpumem_buffer_copy_range_async(gpumem_buffer_t destination,
+                                               size_t destination_offset, gpumem_buffer_t source,
+                                               size_t source_offset, size_t size,
+                                               gpumem_stream_t stream);
+
+/* Repeats a pattern of 1, 2, 4 or 8 bytes. `size` and the address of the first byte must be
+ * multiples of `pattern_size`. */
+gpumem_status_t gpumem_buffer_fill(gpumem_buffer_t buffer, size_t offset, size_t size,
+                                   const void *pattern, size_t pattern_size);
+gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, size_t size,
+                                         const void *pattern, size_t pattern_size,
+                                         gpumem_stream_t stream);
+
+/* ---- Raw addresses and foreign memory --------------------------------------------------------- */
+/* gpumem cannot see what is done through a raw address. Declare such work, or wait for it yourself,
+ * before the buffer's next use or its free. An empty buffer's address is NULL. */
+
+enum { GPUMEM_ACCESS_READ_WRITE = 0, GPUMEM_ACCESS_READ = 1 };
+
+/* Waits as gpumem_buffer_wait does, then gives the address. The CPU can use that of a pinned or
+ * managed buffer. It stays the same for the buffer's life. */
+gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out);
+
+/* Opens a scope for outside work, such as cuBLAS: what is queued on the stream from now on runs
+ * after the earlier work that conflicts with `access`. Gives the address, for that stream alone.
+ * Errors: READ_ONLY. */
+gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
+                                        uint32_t access, void **out);
+
+/* Declares that the work on the stream so far uses the buffer: later work on the buffer, and the
+ * reuse of its memory, come after it. It needs no matching begin. Errors: READ_ONLY. */
+gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
+                                      uint32_t access);
+
+/* Waits as gpumem_buffer_wait does, then trades the handle for a raw pointer. The memory and its
+ * context live until gpumem_buffer_attach. Only a whole pool buffer can be detached, not a slice.
+ * An empty one gives a unique pointer that must not be followed. On failure the handle stays. */
+gpumem_status_t gpumem_buffer_detach(gpumem_buffer_t buffer, void **out);
+
+/* Takes back a detached pointer, once. Errors: NOT_FOUND, SIZE_MISMATCH. */
+gpumem_status_t gpumem_buffer_attach(void *address, size_t size, gpumem_buffer_t *out);
+
+typedef struct gpumem_foreign_options {
+    uint32_t struct_size;
+    uint32_t flags;                  /* GPUMEM_BUFFER_READ_ONLY */
+    gpumem_stream_t producer_stream; /* if set, the work on it so far writes the memory */
+    gpumem_event_t producer_event;   /* if set, the memory is ready at its latest record */
+    const char *label;               /* for messages; copied */
+} gpumem_foreign_options_t;
+
+/* Wraps device, pinned or managed memory that other code owns, and never frees it. It may be part
+ * of an allocation, and may belong to another CUDA context on the device. The driver must know the
+ * whole range. Overlapping foreign buffers share their ordering. gpumem_buffer_wait and
+ * gpumem_buffer_free hand the memory back. Errors: OUT_OF_RANGE (it leaves its allocation). */
+gpumem_status_t gpumem_buffer_borrow(gpumem_context_t context, void *address, size_t size,
+                                     const gpumem_foreign_options_t *options, gpumem_buffer_t *out);
+
+/* The same, and `release` runs once the buffer and its slices are freed and their work has ended.
+ * If the last free is the blocking one and no work is left, it runs inside that free; otherwise on
+ * the callback thread. If this call fails, it never runs and the memory stays the caller's. */
+gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, size_t size,
+                                    const gpumem_foreign_options_t *options,
+                                    gpumem_callback_t release, void *user_data,
+                                    gpumem_buffer_t *out);
+
+/* ---- Modules and launches --------------------------------------------------------------------- */
+
+/* Loads PTX (a final NUL is optional), a cubin or a fatbin. Waits: the driver waits for the whole
+ * device. Errors: INVALID_MODULE, with the compiler's log in the message. */
+gpumem_status_t gpumem_module_load(gpumem_context_t context, const void *image, size_t size,
+                                   gpumem_module_t *out);
+
+/* The same from a file. Errors: IO. */
+gpumem_status_t gpumem_module_load_file(gpumem_context_t context, const char *path,
+                                        gpumem_module_t *out);
+
+/* A `__device__` or `__constant__` variable as a buffer, which keeps the module alive. While the
+ * buffer lives, every launch from the module counts as a use of it with `kernel_access`
+ * (GPUMEM_ACCESS_*), and so do the launches already pending. Errors: NOT_FOUND. */
+gpumem_status_t gpumem_module_get_global(gpumem_module_t module, const char *name,
+                                         uint32_t kernel_access, gpumem_buffer_t *out);
+
+/* A kernel by its symbol name. It keeps the module alive. The driver may load the code only now,
+ * and then waits for the device. Errors: NOT_FOUND. */
+gpumem_status_t gpumem_module_get_kernel(gpumem_module_t module, const char *name,
+                                         gpumem_kernel_t *out);
+
+/* Waits for the module's launches. The driver's unload is put off: see gpumem_context_wait. */
+gpumem_status_t gpumem_module_free(gpumem_module_t module);
+gpumem_status_t gpumem_module_free_async(gpumem_module_t module);
+
+enum {
+    GPUMEM_ARGUMENT_VALUE = 1,  /* `size` bytes at `value`; a pointer inside them is not tracked */
+    GPUMEM_ARGUMENT_BUFFER = 2, /* the address of `buffer` */
+    /* Fills no parameter, but orders `buffer`, which the kernel reaches by a stored pointer. */
+    GPUMEM_ARGUMENT_INDIRECT = 3
+};
+
+/* An array element, so its layout is fixed. Fields that its kind does not use must be zero. */
+typedef struct gpumem_argument {
+    uint32_t kind;   /* GPUMEM_ARGUMENT_* */
+    uint32_t access; /* GPUMEM_ACCESS_*: how the kernel uses `buffer` */
+    gpumem_buffer_t buffer;
+    const void *value;
+    size_t size;
+} gpumem_argument_t;
+
+typedef struct gpumem_launch_options {
+    uint32_t struct_size;
+    uint32_t flags;    /* none yet; must be 0 */
+    uint32_t grid[3];  /* in blocks; 0 means 1, so skip a launch that has no work */
+    uint32_t block[3]; /* in threads; 0 means 1 */
+    size_t shared_bytes; /* dynamic shared memory; the kernel's limit is raised as needed */
+    gpumem_stream_t stream;
+} gpumem_launch_options_t;
+
+/* Queues a kernel after the conflicting work on its buffers. The count and sizes of the arguments
+ * are checked against the kernel (by drivers from CUDA 12.4 on); their types cannot be.
+ * Errors: SIZE_MISMATCH, READ_ONLY. Messages number the arguments from 0. */
+gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch_options_t *options,
+                                     const gpumem_argument_t *arguments, size_t argument_count);
+
+/* Waits for the kernel's launches. */
+gpumem_status_t gpumem_kernel_free(gpumem_kernel_t kernel);
+gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* GPUMEM_H */

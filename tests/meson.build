@@ -1,0 +1,5 @@
+subdir('unit')
+subdir('driver')
+subdir('api')
+subdir('cli')
+subdir('bench')

@@ -1,29 +1,46 @@
 test_include = include_directories('.')
 
-catch = dependency('catch2', include_type: 'system')
-if catch.version().version_compare('>=3')
-  catch_main_dep = declare_dependency(
-    compile_args: '-DGPUMEM_CATCH_MAJOR=3',
-    dependencies: dependency('catch2-with-main', include_type: 'system'),
-    include_directories: test_include,
-  )
-else
-  catch_main_dep = declare_dependency(
-    compile_args: '-DGPUMEM_CATCH_MAJOR=2',
-    dependencies: catch,
-    include_directories: test_include,
-    link_with: static_library(
-      'catch_main',
-      'support/catch_main.cpp',
+# Tests that need a GPU are in the suite 'gpu', and run only when it is asked for.
+add_test_setup('default', exclude_suites: 'gpu', is_default: true)
+
+if get_option('tests')
+  catch = dependency('catch2', 'Catch2', include_type: 'system')
+  if catch.version().version_compare('>=3')
+    catch_major = 3
+    catch_main = dependency(
+      'catch2-with-main',
+      'Catch2',
+      modules: 'Catch2::Catch2WithMain',
+      include_type: 'system',
+    )
+  else
+    catch_major = 2
+    catch_main = declare_dependency(
       dependencies: catch,
-      include_directories: test_include,
-      override_options: ['optimization=0', 'debug=false'],
-    ),
+      link_with: static_library(
+        'catch_main',
+        'support/catch_main.cpp',
+        dependencies: catch,
+        include_directories: test_include,
+        override_options: ['optimization=0', 'debug=false'],
+      ),
+    )
+  endif
+
+  # Catch2's macros take several times as long to optimise as the tests take to run.
+  catch_main_dep = declare_dependency(
+    compile_args: [f'-DGPUMEM_CATCH_MAJOR=@catch_major@', '-O0'],
+    dependencies: catch_main,
+    include_directories: test_include,
   )
+
+  subdir('unit')
+  subdir('api')
+  subdir('driver')
+  subdir('cli')
+  subdir('project')
 endif
 
-subdir('unit')
-subdir('api')
-subdir('driver')
-subdir('cli')
-subdir('bench')
+if get_option('benchmarks')
+  subdir('bench')
+endif

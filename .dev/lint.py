@@ -1,0 +1,60 @@
+"""The formatters and the static checks."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import tools
+from building import Build
+from common import ROOT, run, say
+from tidy import run_clang_tidy
+
+SOURCE_FOLDERS = [".dev", "bindings", "docs", "include", "kernels", "src", "tests"]
+C_SOURCES = {".c", ".cpp"}
+C_FAMILY = C_SOURCES | {".h", ".hpp", ".cu", ".cuh"}
+
+
+def find_files(suffixes: set[str]) -> list[Path]:
+    files = (file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*"))
+    return sorted(file for file in files if file.suffix in suffixes)
+
+
+def run_tool(name: str, *arguments: str, files: list[Path]) -> bool:
+    os.chdir(ROOT)  # where the tools look for their settings
+    return run([tools.BIN / name, *arguments, *(file.relative_to(ROOT) for file in files)]) == 0
+
+
+def reformat() -> int:
+    tools.need_wheels(tools.FORMATTERS)
+    python = find_files({".py"})
+    results = [
+        run_tool("clang-format", "-i", files=find_files(C_FAMILY)),
+        run_tool("ruff", "check", "--quiet", "--select=I", "--fix", files=python),
+        run_tool("ruff", "format", "--quiet", files=python),
+    ]
+    return 0 if all(results) else 1
+
+
+def lint() -> int:
+    tools.need_wheels(tools.FORMATTERS + tools.CHECKERS)
+    tools.need_catch()
+    build = Build()
+    c_family = find_files(C_FAMILY)
+    python = find_files({".py"})
+    typed = [file for file in python if "tests" not in file.relative_to(ROOT).parts]
+
+    # All of them run, so that one pass shows every finding.
+    checks: dict[str, Callable[[], bool]] = {
+        "clang-format": lambda: run_tool("clang-format", "--dry-run", "--Werror", files=c_family),
+        "ruff format": lambda: run_tool("ruff", "format", "--quiet", "--diff", files=python),
+        "ruff": lambda: run_tool("ruff", "check", "--quiet", files=python),
+        "mypy": lambda: run_tool("mypy", "--strict", "--no-error-summary", files=typed),
+        "clang-tidy": lambda: run_clang_tidy(build, find_files(C_SOURCES)),
+    }
+    failed = []
+    for name, check in checks.items():
+        say(f"running {name}")
+        if not check():
+            failed.append(name)
+    say(f"lint failed: {', '.join(failed)}" if failed else "lint passed")
+    return 1 if failed else 0

@@ -1,0 +1,151 @@
+"""The commands of ./dev."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import lint
+import tools
+from building import SANITIZERS, Build
+from common import DevError, run, run_quietly, say
+from gpu import NoGpuError, find_gpu
+from testing import run_tests
+
+
+def choose_demo_driver() -> str:
+    """Sets GPUMEM_DRIVER if need be, and returns the demo's first line."""
+    chosen = os.environ.get("GPUMEM_DRIVER")
+    if chosen == "sim":
+        return "Using the simulator, as GPUMEM_DRIVER=sim asks."
+    if chosen:
+        return f"Using the driver {chosen}, as GPUMEM_DRIVER asks."
+    try:
+        return f"Using the GPU: {find_gpu()}."
+    except NoGpuError as reason:
+        os.environ["GPUMEM_DRIVER"] = "sim"
+        return f"No GPU found ({reason}): using the simulator."
+
+
+def is_simulated() -> bool:
+    driver = os.environ.get("GPUMEM_DRIVER", "")
+    return driver == "sim" or "gpumem_sim" in Path(driver).name
+
+
+def need_gpu() -> None:
+    if is_simulated():
+        raise DevError("this needs a GPU, and GPUMEM_DRIVER names the simulator: unset it")
+    try:
+        say(f"using the GPU: {find_gpu(os.environ.get('GPUMEM_DRIVER') or 'libcuda.so.1')}")
+    except NoGpuError as reason:
+        raise DevError(f"this needs a GPU, and none was found ({reason})") from None
+
+
+def demo() -> int:
+    build = Build()
+    module = "demo_kernels.sim.so" if is_simulated() else "demo_kernels.ptx"
+    words = ["docs/examples/demo", f"docs/examples/{module}", "gpt2-train.trace"]
+    # The simulator is opened at run time, so the demo's own target does not bring it.
+    build.compile(*words, *(["src/libgpumem_sim.so"] if is_simulated() else []))
+    return run([build.folder / word for word in words])
+
+
+def test(on_gpu: bool, sanitizer: str | None, extra: list[str]) -> int:
+    if on_gpu:
+        need_gpu()
+    tools.need_catch()
+    return run_tests(Build(sanitizer), on_gpu=on_gpu, sanitized=bool(sanitizer), extra=extra)
+
+
+def bench(extra: list[str]) -> int:
+    need_gpu()
+    build = Build()
+    build.compile("bench")
+    program = build.folder / "tests" / "bench" / "gpumem_bench"
+    return run([program, "--json", build.folder / "bench.json", *extra])
+
+
+def install(prefix_text: str) -> int:
+    if not prefix_text:
+        raise DevError("the prefix is empty")
+    prefix = Path(os.path.abspath(os.path.expanduser(prefix_text)))
+    # Checked first, or Meson would build everything and then try to become root.
+    target = Path(os.environ.get("DESTDIR", "") + str(prefix)).absolute()
+    existing = next(folder for folder in (target, *target.parents) if os.path.exists(folder))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise DevError(f"cannot install to {target}: {existing} is not a folder that you can write")
+
+    build = Build(prefix=prefix)
+    build.compile(*build.outputs(installed=True))
+    run_quietly([build.meson, "install", "-C", build.folder, "--no-rebuild"], "the install failed")
+    say(f"installed to {prefix}; to build and run programs against it, set")
+    print(f"  export PKG_CONFIG_PATH={shlex.quote(str(prefix / 'lib' / 'pkgconfig'))}")
+    print(f"  export LD_LIBRARY_PATH={shlex.quote(str(prefix / 'lib'))}")
+    return 0
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="./dev",
+        description="Each command fetches the tools that are missing, and builds what it needs.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("demo", help="run the demo on a GPU, or else on the simulator")
+
+    testing = commands.add_parser(
+        "test",
+        help="run the tests on the simulator",
+        epilog="Other arguments, such as the names of tests, go to `meson test`.",
+    )
+    testing.add_argument("--gpu", action="store_true", help="run the GPU suite instead")
+    testing.add_argument("--sanitize", choices=SANITIZERS, help="ASan with UBSan, or TSan")
+
+    installing = commands.add_parser("install", help="install the library and the tool")
+    installing.add_argument("prefix", metavar="PREFIX")
+
+    commands.add_parser("bench", add_help=False, help="run the benchmarks on a GPU")
+    commands.add_parser("build", help="build everything and run nothing")
+    commands.add_parser("lint", help="check the format, and run the static checks")
+    commands.add_parser("format", help="reformat the sources")
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    options, extra = parser.parse_known_args()
+    if extra and options.command not in ("test", "bench"):
+        parser.error(f"unexpected arguments: {' '.join(extra)}")
+    if not os.environ.get("GPUMEM_DRIVER"):
+        os.environ.pop("GPUMEM_DRIVER", None)
+
+    if options.command == "demo":
+        print(choose_demo_driver(), flush=True)
+    if notice := os.environ.pop("GPUMEM_DEV_NOTICE", None):
+        print(notice, flush=True)
+
+    match options.command:
+        case "demo":
+            return demo()
+        case "test":
+            return test(options.gpu, options.sanitize, extra)
+        case "install":
+            return install(options.prefix)
+        case "bench":
+            return bench(extra)
+        case "lint":
+            return lint.lint()
+        case "format":
+            return lint.reformat()
+        case _:
+            Build().compile("all", "meson-test-prereq", "bench")
+            return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (DevError, OSError) as error:
+        sys.exit(f"dev: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

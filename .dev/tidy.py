@@ -1,0 +1,100 @@
+"""Runs clang-tidy on all C and C++ sources.
+
+Parsing the standard headers is most of its cost, so the files of a folder are checked together.
+"""
+
+import json
+import shlex
+import shutil
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tools
+from building import Build
+from common import CORES, ROOT, UNPACKED_TREES, capture
+
+FILES_PER_UNIT = 12  # few enough that the units spread over the cores
+
+
+@dataclass(frozen=True)
+class Unit:
+    sources: tuple[Path, ...]
+    flags: tuple[str, ...]
+
+
+def parsing_flags(command: str, build: Build) -> tuple[str, ...]:
+    """The flags of a compile command that change how the code reads."""
+    flags = []
+    words = iter(shlex.split(command))
+    for word in words:
+        if word in ("-isystem", "-include", "-I"):
+            word += next(words)
+        if word.startswith(("-D", "-U", "-std=", "-pthread")):
+            flags.append(word)
+        for option in ("-isystem", "-include", "-I"):
+            # A target's private folder is left out, or no two targets could share a unit.
+            if word.startswith(option) and not word.endswith(".p"):
+                flags += [option, str(build.folder / word.removeprefix(option))]
+    return tuple(flags)
+
+
+def plan_units(build: Build, sources: list[Path]) -> list[Unit]:
+    known = {
+        (build.folder / entry["file"]).resolve(): parsing_flags(entry["command"], build)
+        for entry in json.loads((build.folder / "compile_commands.json").read_text())
+    }
+    groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
+    for source in sources:
+        # Programs that a test compiles are unknown to Meson.
+        flags = known.get(source, ("-I", str(ROOT / "include")))
+        groups[source if source.suffix == ".c" else source.parent, flags].append(source)
+    units = [
+        Unit(tuple(files[start : start + FILES_PER_UNIT]), flags)
+        for (_, flags), files in groups.items()
+        for start in range(0, len(files), FILES_PER_UNIT)
+    ]
+    # Largest first, so that the cores finish together.
+    return sorted(units, key=lambda unit: -sum(file.stat().st_size for file in unit.sources))
+
+
+def check_unit(unit: Unit, scratch: Path) -> tuple[bool, str]:
+    main = unit.sources[0]
+    command: list[str | Path] = [tools.BIN / "clang-tidy", "--quiet"]
+    command += [f"--config-file={ROOT / '.clang-tidy'}"]
+    if main.is_relative_to(ROOT / "tests"):
+        command += ["--checks=-clang-analyzer-*,-performance-*"]
+    if len(unit.sources) > 1:
+        # The static analyser looks into included sources only from a file with such a name.
+        main = scratch / f"UnifiedSource-{'-'.join(main.relative_to(ROOT).parts)}"
+        main.write_text("".join(f'#include "{file}" // NOLINT\n' for file in unit.sources))
+    command += [main, "--", "-Wall", "-Wextra", "-fno-caret-diagnostics", *unit.flags]
+    if (UNPACKED_TREES / "g++").exists():
+        command += [f"--sysroot={UNPACKED_TREES / 'g++'}"]
+
+    passed, output = capture(command)
+    if len(unit.sources) == 1 or "[clang-diagnostic-error]" not in output:
+        return passed, output
+    # Two files may use one private name, which is no fault. Smaller units will part them.
+    middle = len(unit.sources) // 2
+    halves = (unit.sources[:middle], unit.sources[middle:])
+    results = [check_unit(replace(unit, sources=half), scratch) for half in halves]
+    return all(passed for passed, _ in results), "".join(output for _, output in results)
+
+
+def run_clang_tidy(build: Build, sources: list[Path]) -> bool:
+    if generated := [name for name in build.outputs() if name.endswith((".h", ".inc"))]:
+        build.compile(*generated)
+    scratch = build.folder / "clang-tidy-units"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+
+    all_passed = True
+    with ThreadPoolExecutor(CORES) as pool:
+        units = plan_units(build, sources)
+        for passed, output in pool.map(lambda unit: check_unit(unit, scratch), units):
+            if not passed:
+                print(output, end="", flush=True)
+                all_passed = False
+    return all_passed

@@ -4,7 +4,7 @@
  *
  * These functions are in libgpumem_sim.so. Link it (pkg-config gpumem-sim), or dlopen the path that
  * gpumem_driver_get_info gives. Any thread may call them. Those that return int32_t give 0 for
- * success and -1 for a bad argument.
+ * success and -1 for a bad argument, or in a child that was forked after cuInit.
  */
 #ifndef GPUMEM_SIM_H
 #define GPUMEM_SIM_H
@@ -27,7 +27,8 @@ typedef struct gpumem_sim_options {
 } gpumem_sim_options_t;
 
 /* Starts afresh: drops queued work, resources, faults, planned failures and counts. Contexts come
- * back with new ids, so gpumem handles that are still open report a lost context. */
+ * back with new ids, so gpumem handles that are still open report a lost context. Hidden symbols
+ * stay hidden, and references to primary contexts stay counted. `options` may be NULL. */
 int32_t gpumem_sim_reset(const gpumem_sim_options_t *options);
 
 /* Makes a device fault now, as a kernel's illegal access does. `driver_code` is a sticky CUresult,
@@ -36,7 +37,8 @@ int32_t gpumem_sim_inject_fault(int32_t device, int32_t driver_code);
 
 /* Makes the nth call from now (1 is the next) of an entry point, such as "cuMemCreate", fail with
  * `driver_code` and do nothing. A NULL name counts all entry points. With `repeat`, every later
- * call fails too. A sticky code also faults the device. An `nth` of 0 cancels the plan. */
+ * call fails too. A sticky code also faults the device of the caller's current context, or else
+ * device 0. Each name has one plan, and an `nth` of 0 cancels it. */
 int32_t gpumem_sim_fail_call(const char *entry_point, uint64_t nth, int32_t driver_code,
                              int32_t repeat);
 
@@ -44,7 +46,15 @@ int32_t gpumem_sim_fail_call(const char *entry_point, uint64_t nth, int32_t driv
  * this before its first use, or list the names, with commas, in GPUMEM_SIM_HIDE. */
 int32_t gpumem_sim_hide_symbol(const char *entry_point);
 
-/* The calls of an entry point since the last reset; NULL counts them all. */
+/* Changes a CUdevice_attribute until the next reset. A 0 for managed memory (83), virtual memory
+ * management (102) or its host NUMA form (141, of device 0) also turns that feature off. */
+int32_t gpumem_sim_set_attribute(int32_t device, int32_t attribute, int32_t value);
+
+/* Starts all work that is queued on a device, and does not wait for its kernels. */
+int32_t gpumem_sim_start_work(int32_t device);
+
+/* The calls of an entry point since the last reset; NULL counts them all. Also works after a fork.
+ * An unknown name gives 0. */
 uint64_t gpumem_sim_call_count(const char *entry_point);
 
 typedef struct gpumem_sim_counts {

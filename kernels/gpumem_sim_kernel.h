@@ -19,7 +19,6 @@
 
 // ---- What a module and the simulator know of each other -----------------------------------------
 
-#pragma GCC visibility push(hidden)
 namespace gpumem_sim {
 
 // Raise this with every change to the types below.
@@ -71,7 +70,6 @@ struct ModuleRecord {
 };
 
 } // namespace gpumem_sim
-#pragma GCC visibility pop
 
 #ifndef GPUMEM_SIM_INTERFACE_ONLY
 

@@ -1,3 +1,34 @@
-sim_sources = files()
-sim_link_args = []
-sim_link_depends = []
+sim_sources = files(
+  'address_range.cpp',
+  'allocation.cpp',
+  'calling_thread.cpp',
+  'capture.cpp',
+  'context.cpp',
+  'controls.cpp',
+  'copy.cpp',
+  'device.cpp',
+  'entry_points.cpp',
+  'errors.cpp',
+  'event.cpp',
+  'fault_guard.cpp',
+  'fill.cpp',
+  'kernel_run.cpp',
+  'launch.cpp',
+  'module.cpp',
+  'module_image.cpp',
+  'pages.cpp',
+  'pointer_queries.cpp',
+  'regions.cpp',
+  'scheduler.cpp',
+  'settings.cpp',
+  'stream.cpp',
+  'virtual_memory.cpp',
+  'workers.cpp',
+)
+
+# nodelete: worker threads outlive a dlclose.
+sim_link_args = [
+  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  '-Wl,-z,nodelete',
+]
+sim_link_depends = files('exports.map')

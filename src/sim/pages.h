@@ -1,0 +1,38 @@
+// Physical memory. All of it is one sparse memfd, so any number of handles cost one descriptor.
+#pragma once
+
+#include "sim/device.h"
+
+namespace gpumem::sim {
+
+// A stretch of that file. It costs only what is touched, and is given back when this dies.
+class Pages {
+public:
+    // Takes memory of a device, or pinned host memory if that is null. Fails if too little is left.
+    // `padding` more bytes come with it, and are not counted against the device.
+    Pages(Device *device, std::uint64_t size, std::uint64_t padding = 0);
+    Pages(const Pages &) = delete;
+    Pages &operator=(const Pages &) = delete;
+    ~Pages();
+
+    Device *device() const { return device_; }
+    std::uint64_t size() const { return size_; }
+
+    // Shows all of the pages at an address inside an AddressRange, with PROT_* flags.
+    void map_at(Address address, int protection) const;
+
+    Counted counted;
+
+private:
+    Device *device_;
+    std::uint64_t size_;
+    std::uint64_t offset_ = 0;
+    Counted charge_;
+};
+
+std::uint64_t host_page_size();
+
+// Zeroes mapped Pages without touching them, so that a huge zeroed buffer stays free of cost.
+void zero_sparsely(Address address, std::uint64_t size);
+
+} // namespace gpumem::sim

@@ -1,0 +1,30 @@
+#!/bin/sh
+# check_example.sh PROGRAM [ARGUMENT...]: runs one of docs/examples and checks what it says.
+
+expect() {
+    [ "$1" = "$2" ] && return
+    printf 'expected:\n%s\ngot:\n%s\n' "$2" "$1" >&2
+    exit 1
+}
+
+case $(basename "$1") in
+quickstart)
+    expect "$("$@"; echo "exit $?")" "Hello, GPU
+exit 0"
+    ;;
+server)
+    expect "$(echo '1000 7' | "$@"; echo "exit $?")" "GPUMEM_SUCCESS
+exit 0"
+    # Good; a table of 4 TB; good again; a wild index; one that is never served.
+    expect "$(printf '%s\n' '1000 7' '1000000000000 7' '1000 7' '1000 35184372088832' '1000 7' |
+        "$@"; echo "exit $?")" "GPUMEM_SUCCESS
+GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY
+GPUMEM_SUCCESS
+GPUMEM_ERROR_DEVICE_FAULT
+exit 75"
+    ;;
+*)
+    # The others check themselves.
+    exec "$@"
+    ;;
+esac

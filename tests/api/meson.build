@@ -1,0 +1,109 @@
+# The public API's tests. One program serves the simulator and a GPU; GPUMEM_DRIVER chooses.
+
+# The program finds all of these beside itself.
+api_test_files = [
+  import('fs').copyfile('../../include/gpumem.h', 'gpumem.h.txt'),
+  shared_module(
+    'test_kernels.sim',
+    '../support/test_kernels_sim.cpp',
+    name_prefix: '',
+    dependencies: sim_module_dep,
+    override_options: ['optimization=1'],
+  ),
+  shared_module('placeholder_driver', 'programs/placeholder_driver.c', name_prefix: ''),
+  executable('lifetimes', 'programs/lifetimes.cpp', dependencies: [gpumem_dep, system_libraries]),
+  executable(
+    'load_and_close',
+    'programs/load_and_close.c',
+    include_directories: public_include,
+    dependencies: system_libraries,
+    # A sanitizer's runtime has to find the C++ one at the start, to intercept its exceptions.
+    link_language: 'cpp',
+    link_args: get_option('b_sanitize') == 'none' ? [] : ['-Wl,--no-as-needed'],
+  ),
+]
+foreach format, command : {'ptx': ptx_command, 'cubin': cubin_command, 'fatbin': fatbin_command}
+  api_test_files += custom_target(
+    input: '../../kernels/test_kernels.cu',
+    output: f'test_kernels.@format@',
+    depfile: f'test_kernels.@format@.d',
+    command: command,
+    build_by_default: true,
+  )
+endforeach
+
+test_support_needs = [gpumem_dep, catch_main_dep, cuda_headers, system_libraries]
+test_support_dep = declare_dependency(
+  dependencies: test_support_needs,
+  link_with: static_library(
+    'test_support',
+    '../support/assertions.cpp',
+    '../support/handle_types.cpp',
+    '../support/objects.cpp',
+    '../support/process.cpp',
+    '../support/raw_driver.cpp',
+    '../support/simulator.cpp',
+    '../support/workspace.cpp',
+    dependencies: test_support_needs,
+  ),
+)
+
+api_topics = [
+  'buffers',
+  'errors',
+  'faults',
+  'foreign',
+  'handles',
+  'modules',
+  'neighbours',
+  'ordering',
+  'pool',
+  'process',
+  'streams',
+  'transfers',
+]
+api_sources = []
+foreach topic : api_topics
+  api_sources += f'@topic@.cpp'
+endforeach
+api_tests = executable('api_tests', api_sources, dependencies: test_support_dep)
+
+# Each topic has its own process, so that a crash or a stray fault cannot hide the other topics.
+# Some tests read the whole device's free memory, so a GPU runs one at a time.
+env_program = find_program('env')
+api_settings = {
+  'sim': ['--unset=GPUMEM_SIM_SEED', 'GPUMEM_DRIVER=sim'],
+  'sim, random order': ['GPUMEM_SIM_SEED=20240229', 'GPUMEM_DRIVER=sim'],
+  'gpu': ['--unset=GPUMEM_DRIVER'],
+}
+foreach run, settings : api_settings
+  foreach topic : api_topics
+    test(
+      f'api @topic@ (@run@)',
+      env_program,
+      args: ['--unset=GPUMEM_LIMIT', settings, api_tests, '--filenames-as-tags', f'[#@topic@]'],
+      depends: [api_test_files, gpumem_sim],
+      suite: run == 'gpu' ? 'gpu' : 'sim',
+      is_parallel: run != 'gpu',
+      timeout: run == 'gpu' ? 60 : 300,
+    )
+  endforeach
+endforeach
+
+ctypes_example = files('../../bindings/ctypes_example.py')
+if get_option('b_sanitize') != 'none'
+  ctypes_example = ['-c', 'print("skipped: Python cannot load a sanitized library"); exit(77)']
+endif
+library_path = environment()
+library_path.prepend('LD_LIBRARY_PATH', meson.project_build_root() / 'src')
+foreach suite : ['sim', 'gpu']
+  test(
+    f'ctypes example (@suite@)',
+    env_program,
+    args: [api_settings[suite], python.full_path(), ctypes_example],
+    env: library_path,
+    depends: [api_tests, gpumem_sim],
+    suite: suite,
+    is_parallel: suite == 'sim',
+  )
+endforeach

@@ -1,0 +1,302 @@
+// Borrowed and adopted memory.
+#include "support/callback_log.h"
+#include "support/catch.h"
+#include "support/raw_driver.h"
+#include "support/workspace.h"
+
+#include <thread>
+
+using namespace gpumem::testing;
+
+namespace {
+
+constexpr std::size_t size = Workspace::default_size;
+
+Buffer adopt(gpumem_context_t context, const RawMemory &memory, CallbackLog &log) {
+    Buffer buffer;
+    REQUIRE_OK(gpumem_buffer_adopt(context, memory.at(), size, nullptr, CallbackLog::record, &log,
+                                   buffer.out()));
+    return buffer;
+}
+
+} // namespace
+
+TEST_CASE("a borrowed frame of any kind is processed and stays its owner's") {
+    const PrimaryContext owner;
+    for (const std::uint32_t kind : memory_kinds) {
+        CAPTURE(kind);
+        const RawMemory frame(size, 7, kind);
+        {
+            const Workspace work;
+            Buffer wrapper = borrow(work.context, frame.at(), size);
+            CHECK(info_of(wrapper).kind == kind);
+            CHECK(info_of(make_slice(wrapper, 4, 4)).ownership == GPUMEM_OWNERSHIP_BORROWED);
+            CHECK(address_of(wrapper) == frame.at());
+            CHECK(stats_of(work.context, kind).live_bytes == 0);
+            work.slow_down(nullptr);
+            work.increment_words(nullptr, wrapper);
+            CHECK_OK(wrapper.free());
+            CHECK(runs(frame.words()) == Words{8});
+            CHECK_OK(work.filled(1, kind).free());
+        }
+        CHECK(runs(frame.words()) == Words{8});
+    }
+}
+
+TEST_CASE("a borrow can start in the middle of an allocation") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory frames(3 * size, 7);
+    Buffer wrapper = borrow(work.context, frames.at(size), size);
+    work.increment_words(nullptr, wrapper);
+    CHECK_OK(wrapper.free());
+
+    Words expected(3 * size / 4, 7);
+    std::fill_n(&expected[size / 4], size / 4, 8);
+    CHECK(frames.words() == expected);
+}
+
+TEST_CASE("memory of the owner's own context can be borrowed, and that context stays current") {
+    const OwnContext owner = make_own_context();
+    const RawMemory frame(size, 7);
+    {
+        const Workspace work;
+        Buffer wrapper = borrow(work.context, frame.at(), size);
+        work.increment_words(nullptr, wrapper);
+        CHECK(runs(wrapper) == Words{8});
+        CHECK_OK(wrapper.free());
+    }
+    REQUIRE(current_context() == owner.get());
+    CHECK(runs(frame.words()) == Words{8});
+}
+
+TEST_CASE("a borrow or an adoption refuses a range that the driver does not know") {
+    const Context context = make_context();
+    const PrimaryContext owner;
+    const RawMemory memory(2 * MiB, 7);
+    Bytes pageable(size);
+    CallbackLog log;
+    const auto refused = [&](void *address, std::size_t length, gpumem_status_t status,
+                             const std::string &phrase) {
+        CAPTURE(address, length);
+        CHECK_ERROR(gpumem_buffer_borrow(context, address, length, nullptr, Buffer().out()), status,
+                    phrase);
+        CHECK_ERROR(gpumem_buffer_adopt(context, address, length, nullptr, CallbackLog::record,
+                                        &log, Buffer().out()),
+                    status, phrase);
+    };
+    refused(memory.at(), 2 * MiB + 1, GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(2 * MiB + 1));
+    refused(memory.at(2 * MiB - 100), 101, GPUMEM_ERROR_OUT_OF_RANGE, "101");
+    refused(memory.at(8), SIZE_MAX, GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(SIZE_MAX));
+    refused(pageable.data(), size, GPUMEM_ERROR_INVALID_ARGUMENT, "driver");
+    refused(as_address(4096), 1, GPUMEM_ERROR_INVALID_ARGUMENT, "driver");
+    refused(nullptr, 1, GPUMEM_ERROR_INVALID_ARGUMENT, "null");
+    REQUIRE_OK(gpumem_context_wait(context, GPUMEM_WAIT_FOREVER));
+    CHECK(log.so_far().empty());
+}
+
+TEST_CASE("a range that spans several mapped pages can be borrowed") {
+    const Workspace owner;
+    const Workspace guest;
+    const Buffer lent = make_buffer(owner.context, 100 * MiB);
+    const Buffer wrapper = borrow(guest.context, address_of(lent), 100 * MiB);
+    const Buffer end = make_slice(wrapper, 100 * MiB - size, size);
+    guest.set_words(nullptr, end, 7);
+    REQUIRE_OK(gpumem_buffer_wait(wrapper, GPUMEM_WAIT_FOREVER));
+    CHECK(runs(make_slice(lent, 100 * MiB - size, size)) == Words{7});
+}
+
+TEST_CASE("a read-only borrow refuses every write, and so do its slices") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory memory(size, 7);
+    const Buffer other = work.filled(1);
+    const Buffer wrapper = borrow(work.context, memory.at(), size, GPUMEM_BUFFER_READ_ONLY);
+    const Buffer slice = make_slice(wrapper, 0, size);
+    const std::uint32_t word = 1;
+    void *address = nullptr;
+
+    for (gpumem_buffer_t to : std::array<gpumem_buffer_t, 2>{wrapper, slice}) {
+        CHECK(info_of(to).flags == GPUMEM_BUFFER_READ_ONLY);
+#define CHECK_REFUSED(call) CHECK_ERROR(call, GPUMEM_ERROR_READ_ONLY, "read-only|read only")
+        CHECK_REFUSED(gpumem_buffer_write(to, 0, &word, 4));
+        CHECK_REFUSED(gpumem_buffer_write_async(to, 0, &word, 4, nullptr));
+        CHECK_REFUSED(gpumem_buffer_copy(to, other));
+        CHECK_REFUSED(gpumem_buffer_copy_async(to, other, nullptr));
+        CHECK_REFUSED(gpumem_buffer_copy_range(to, 0, other, 0, 4));
+        CHECK_REFUSED(gpumem_buffer_copy_range_async(to, 0, other, 0, 4, nullptr));
+        CHECK_REFUSED(gpumem_buffer_fill(to, 0, 4, &word, 4));
+        CHECK_REFUSED(gpumem_buffer_fill_async(to, 0, 4, &word, 4, nullptr));
+        CHECK_REFUSED(gpumem_buffer_begin_use(to, nullptr, GPUMEM_ACCESS_READ_WRITE, &address));
+        CHECK_REFUSED(gpumem_buffer_end_use(to, nullptr, GPUMEM_ACCESS_READ_WRITE));
+        CHECK_REFUSED(launch(work.kernel("increment_words"), nullptr, {writes(to), value(word)}));
+        CHECK_REFUSED(launch(work.kernel("nothing"), nullptr, {indirect(to)}));
+#undef CHECK_REFUSED
+    }
+    work.copy_words(nullptr, other, slice);
+    CHECK(runs(other) == Words{7});
+    CHECK(runs(memory.words()) == Words{7});
+}
+
+TEST_CASE("a borrow waits for its producer's stream or event") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawStream raw_stream = make_raw_stream();
+    const RawEvent raw_event = make_raw_event();
+    Stream stream;
+    Event event;
+    REQUIRE_OK(gpumem_stream_borrow(work.context, raw_stream.get(), stream.out()));
+    REQUIRE_OK(gpumem_event_borrow(work.context, raw_event.get(), event.out()));
+
+    for (const bool by_event : {false, true}) {
+        CAPTURE(by_event);
+        const RawMemory frame(size, 0);
+        const Buffer copy = work.filled(9);
+        work.slow_down(stream);
+        REQUIRE_CUDA(
+            cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, size / 4, raw_stream.get()));
+        REQUIRE_CUDA(cuda().cuEventRecord(raw_event.get(), raw_stream.get()));
+
+        auto options = sized<gpumem_foreign_options_t>();
+        if (by_event) {
+            options.producer_event = event;
+        } else {
+            options.producer_stream = stream;
+        }
+        Buffer wrapper;
+        REQUIRE_OK(gpumem_buffer_borrow(work.context, frame.at(), size, &options, wrapper.out()));
+        work.copy_words(nullptr, copy, wrapper);
+        CHECK(runs(copy) == Words{1});
+    }
+}
+
+TEST_CASE("a borrow keeps waiting for the record that its event had, not for a later one") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory frame(size, 0);
+    const Stream producer = make_stream(work.context);
+    const Stream idle = make_stream(work.context);
+    const Event event = make_event(work.context);
+    work.slow_down(producer);
+    REQUIRE_CUDA(
+        cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, size / 4, raw_stream_of(producer)));
+    REQUIRE_OK(gpumem_event_record(event, producer));
+
+    auto options = sized<gpumem_foreign_options_t>();
+    options.producer_event = event;
+    Buffer wrapper;
+    REQUIRE_OK(gpumem_buffer_borrow(work.context, frame.at(), size, &options, wrapper.out()));
+    REQUIRE_OK(gpumem_event_record(event, idle));
+    CHECK(runs(wrapper) == Words{1});
+}
+
+TEST_CASE("overlapping borrows share their ordering, even after one is freed") {
+    const Workspace work;
+    const Workspace neighbour;
+    const PrimaryContext owner;
+    for (const bool free_first : {false, true}) {
+        CAPTURE(free_first);
+        const RawMemory memory(3 * KiB, 0);
+        Buffer low = borrow(work.context, memory.at(), 2 * KiB);
+        work.slow_down(nullptr);
+        work.set_words(nullptr, low, 10);
+        if (free_first) {
+            CHECK_OK(gpumem_buffer_free_async(low.release()));
+        }
+        const Buffer high = borrow(neighbour.context, memory.at(KiB), 2 * KiB);
+        neighbour.increment_words(nullptr, high);
+        REQUIRE_OK(gpumem_buffer_wait(high, GPUMEM_WAIT_FOREVER));
+        CHECK(runs(memory.words()) == Words{10, 11, 1});
+    }
+}
+
+TEST_CASE("borrows that do not overlap are not ordered") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory memory(2 * KiB, 0);
+    const Stream held = make_stream(work.context);
+    const Buffer low = borrow(work.context, memory.at(), KiB);
+    const Buffer high = borrow(work.context, memory.at(KiB), KiB);
+    const Gate gate(work, held);
+    work.set_words(held, low, 1);
+    work.set_words(nullptr, high, 2);
+    CHECK(runs(high) == Words{2});
+    CHECK(gate.held());
+}
+
+TEST_CASE("adopted memory is released inside the last blocking free") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory memory(size, 7);
+    std::thread::id releasing_thread;
+    CallbackLog log([&] { releasing_thread = std::this_thread::get_id(); });
+    Buffer buffer = adopt(work.context, memory, log);
+    Buffer slice = make_slice(buffer, 0, KiB);
+    CHECK(info_of(slice).ownership == GPUMEM_OWNERSHIP_ADOPTED);
+
+    CHECK_OK(buffer.free());
+    work.increment_words(nullptr, slice);
+    CHECK(log.so_far().empty());
+    CHECK_OK(slice.free());
+    CHECK(log.so_far() == Statuses{GPUMEM_SUCCESS});
+    CHECK(releasing_thread == std::this_thread::get_id());
+}
+
+TEST_CASE("adopted memory freed without waiting is released once, after its work") {
+    const PrimaryContext owner;
+    const RawMemory memory(size, 7, GPUMEM_MEMORY_PINNED);
+    std::uint32_t word_at_release = 0;
+    CUcontext context_at_release = nullptr;
+    CallbackLog log([&] {
+        word_at_release = *static_cast<std::uint32_t *>(memory.at());
+        cuda().cuCtxGetCurrent(&context_at_release);
+    });
+    {
+        const Workspace work;
+        Buffer buffer = adopt(work.context, memory, log);
+        Gate gate(work, nullptr);
+        work.increment_words(nullptr, buffer);
+        CHECK_OK(gpumem_buffer_free_async(buffer.release()));
+        CHECK(log.so_far().empty());
+        CHECK(gate.held());
+        gate.open();
+        REQUIRE(log.wait_for(1) == Statuses{GPUMEM_SUCCESS});
+    }
+    CHECK(word_at_release == 8);
+    CHECK(context_at_release == current_context());
+    CHECK(log.so_far().size() == 1);
+}
+
+TEST_CASE("a host array can be registered, borrowed in parts, and registered again") {
+    const Workspace work;
+    const PrimaryContext owner;
+    struct alignas(64 * KiB) Pages {
+        std::array<std::uint32_t, 32 * KiB> words{};
+    };
+    const auto pages = std::make_unique<Pages>();
+    std::uint32_t *const words = pages->words.data();
+    constexpr std::size_t half = sizeof(Pages) / 2;
+
+    for (const std::uint32_t round : {1U, 2U}) {
+        REQUIRE_CUDA(cuda().cuMemHostRegister(words, half, CU_MEMHOSTREGISTER_DEVICEMAP));
+        {
+            const Buffer first = borrow(work.context, words, 40);
+            const Buffer same_page = borrow(work.context, words + 10, 40);
+            CHECK(info_of(first).kind == GPUMEM_MEMORY_PINNED);
+            work.increment_words(nullptr, first);
+            work.copy_words(nullptr, same_page, first);
+        }
+        CHECK(runs(Words(words, words + 30)) == Words{round, 0});
+
+        CHECK_ERROR(gpumem_buffer_borrow(work.context, words, 2 * half, nullptr, Buffer().out()),
+                    GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(2 * half));
+        const Buffer buffer = work.filled(9, GPUMEM_MEMORY_DEVICE, 2 * half);
+        const gpumem_status_t status = gpumem_buffer_write(buffer, 0, words, 2 * half);
+        if (status == GPUMEM_SUCCESS) {
+            CHECK(runs(buffer) == Words{round, 0});
+        } else {
+            CHECK_ERROR(status, GPUMEM_ERROR_INVALID_ARGUMENT, "regist|pinned");
+        }
+        REQUIRE_CUDA(cuda().cuMemHostUnregister(words));
+    }
+}

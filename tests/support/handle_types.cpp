@@ -1,0 +1,35 @@
+#include "support/handle_types.h"
+
+namespace gpumem::testing {
+
+// Takes the functions from the name, so that a row cannot claim functions that it does not call.
+#define HANDLE_TYPE(noun, making, using_handle)                                                    \
+    HandleType {                                                                                   \
+#noun, []([[maybe_unused]] const Workspace &work) -> void * { return (making).release(); },\
+            [](void *raw) {                                                                        \
+                auto *handle = static_cast<gpumem_##noun##_t>(raw);                                \
+                return using_handle;                                                               \
+            },                                                                                     \
+            [](void *raw) { return gpumem_##noun##_free(static_cast<gpumem_##noun##_t>(raw)); },   \
+            [](void *raw) {                                                                        \
+                return gpumem_##noun##_free_async(static_cast<gpumem_##noun##_t>(raw));            \
+            }       \
+    }
+
+const std::vector<HandleType> &handle_types() {
+    static const std::vector<HandleType> types{
+        HANDLE_TYPE(context, make_context(), gpumem_context_status(handle)),
+        HANDLE_TYPE(stream, make_stream(work.context),
+                    gpumem_stream_wait(handle, GPUMEM_WAIT_FOREVER)),
+        HANDLE_TYPE(event, make_event(work.context),
+                    gpumem_event_wait(handle, GPUMEM_WAIT_FOREVER)),
+        HANDLE_TYPE(buffer, make_buffer(work.context, 4 * KiB),
+                    gpumem_buffer_wait(handle, GPUMEM_WAIT_FOREVER)),
+        HANDLE_TYPE(module, load_module(work.context),
+                    gpumem_module_get_kernel(handle, "nothing", Kernel().out())),
+        HANDLE_TYPE(kernel, get_kernel(work.module, "nothing"), launch(handle, nullptr, {})),
+    };
+    return types;
+}
+
+} // namespace gpumem::testing

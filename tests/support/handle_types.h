@@ -1,0 +1,19 @@
+// Every handle type of the header, for tests that must hold for all of them. A test fails if the
+// header has a release function that this table lacks.
+#pragma once
+
+#include "support/workspace.h"
+
+namespace gpumem::testing {
+
+struct HandleType {
+    std::string name; // as in gpumem_NAME_free
+    void *(*make)(const Workspace &workspace);
+    gpumem_status_t (*use)(void *handle); // a call that changes nothing
+    gpumem_status_t (*free)(void *handle);
+    gpumem_status_t (*free_async)(void *handle);
+};
+
+const std::vector<HandleType> &handle_types();
+
+} // namespace gpumem::testing

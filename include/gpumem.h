@@ -35,8 +35,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
 
-/* ---- Handles ---------------------------------------------------------------------------------- */
+/* ---- Handles -------------------------------------------------------------------------------- */
 
 typedef struct gpumem_context *gpumem_context_t;
 typedef struct gpumem_stream *gpumem_stream_t;
@@ -48,7 +51,7 @@ typedef struct gpumem_kernel *gpumem_kernel_t;
 /* Timeouts are in nanoseconds. 0 polls, and this value (all bits set) never times out. */
 #define GPUMEM_WAIT_FOREVER UINT64_C(0xFFFFFFFFFFFFFFFF)
 
-/* ---- Version: needs no driver ----------------------------------------------------------------- */
+/* ---- Version: needs no driver --------------------------------------------------------------- */
 
 #define GPUMEM_VERSION_MAJOR 0
 #define GPUMEM_VERSION_MINOR 1
@@ -60,7 +63,7 @@ uint32_t gpumem_version(void);
 /* The same as "major.minor.patch". The string is static. */
 const char *gpumem_version_string(void);
 
-/* ---- Statuses and errors: need no driver ------------------------------------------------------ */
+/* ---- Statuses and errors: need no driver ---------------------------------------------------- */
 
 typedef int32_t gpumem_status_t;
 
@@ -143,7 +146,7 @@ gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void
  * so a slow one delays the others, and one must never wait for another. */
 typedef void (*gpumem_callback_t)(void *user_data, gpumem_status_t status);
 
-/* ---- Driver and devices ----------------------------------------------------------------------- */
+/* ---- Driver and devices --------------------------------------------------------------------- */
 /* These open the driver (see GPUMEM_DRIVER) but make no context on any device. They and
  * gpumem_context_create can return NO_DRIVER, UNUSABLE_DRIVER and NO_DEVICE. */
 
@@ -177,7 +180,7 @@ gpumem_status_t gpumem_device_get_attribute(int32_t device, int32_t attribute, i
  * "1.5G" are binary, "512 mb" is decimal), or a percentage of `whole` ("80%"). Needs no driver. */
 gpumem_status_t gpumem_size_parse(const char *text, uint64_t whole, uint64_t *out);
 
-/* ---- Contexts --------------------------------------------------------------------------------- */
+/* ---- Contexts ------------------------------------------------------------------------------- */
 /* A context is a set of pools and streams on one device's primary CUDA context. */
 
 enum {
@@ -256,7 +259,7 @@ gpumem_status_t gpumem_context_make_current(gpumem_context_t context);
 gpumem_status_t gpumem_context_free(gpumem_context_t context);
 gpumem_status_t gpumem_context_free_async(gpumem_context_t context);
 
-/* ---- Streams ---------------------------------------------------------------------------------- */
+/* ---- Streams -------------------------------------------------------------------------------- */
 
 enum {
     /* Synchronise with CUDA's legacy default stream. Without this, a stream is non-blocking. */
@@ -307,7 +310,7 @@ gpumem_status_t gpumem_stream_add_callback(gpumem_stream_t stream, gpumem_callba
 gpumem_status_t gpumem_stream_free(gpumem_stream_t stream);
 gpumem_status_t gpumem_stream_free_async(gpumem_stream_t stream);
 
-/* ---- Events ----------------------------------------------------------------------------------- */
+/* ---- Events --------------------------------------------------------------------------------- */
 /* Buffers need no events. They are for timing, and for meeting other libraries' work. */
 
 enum {
@@ -337,14 +340,15 @@ gpumem_status_t gpumem_event_query(gpumem_event_t event, int32_t *out_done);
 /* Waits for the event. Errors: TIMEOUT. */
 gpumem_status_t gpumem_event_wait(gpumem_event_t event, uint64_t timeout_ns);
 
-/* Waits for both events. Errors: INVALID_STATE if one is unrecorded or lacks GPUMEM_EVENT_TIMING. */
+/* Waits for both events. Errors: INVALID_STATE if one is unrecorded or lacks GPUMEM_EVENT_TIMING.
+ */
 gpumem_status_t gpumem_event_elapsed(gpumem_event_t start, gpumem_event_t end, double *out_seconds);
 
 /* Waits for the event. */
 gpumem_status_t gpumem_event_free(gpumem_event_t event);
 gpumem_status_t gpumem_event_free_async(gpumem_event_t event);
 
-/* ---- Buffers ---------------------------------------------------------------------------------- */
+/* ---- Buffers -------------------------------------------------------------------------------- */
 /* A buffer can be used on any stream of its device, whichever context the stream belongs to.
  * Empty buffers and empty ranges work everywhere, and their host pointers may be NULL. */
 
@@ -421,9 +425,10 @@ gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer);
  * call. The owner of borrowed memory must keep it until that work has ended. */
 gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
 
-/* ---- Copies and fills ------------------------------------------------------------------------- */
+/* ---- Copies and fills ----------------------------------------------------------------------- */
 /* Each blocking form waits for the earlier work on its bytes, and has landed when it returns. It
- * never waits for other work. Each can return OUT_OF_RANGE and READ_ONLY, and then writes nothing. */
+ * never waits for other work. Each can return OUT_OF_RANGE and READ_ONLY, and then writes nothing.
+ */
 
 gpumem_status_t gpumem_buffer_write(gpumem_buffer_t buffer, size_t offset, const void *source,
                                     size_t size);
@@ -457,7 +462,7 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
                                          const void *pattern, size_t pattern_size,
                                          gpumem_stream_t stream);
 
-/* ---- Raw addresses and foreign memory --------------------------------------------------------- */
+/* ---- Raw addresses and foreign memory ------------------------------------------------------- */
 /* gpumem cannot see what is done through a raw address. Declare such work, or wait for it yourself,
  * before the buffer's next use or its free. An empty buffer's address is NULL. */
 
@@ -509,7 +514,7 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
                                     gpumem_callback_t release, void *user_data,
                                     gpumem_buffer_t *out);
 
-/* ---- Modules and launches --------------------------------------------------------------------- */
+/* ---- Modules and launches ------------------------------------------------------------------- */
 
 /* Loads PTX (a final NUL is optional), a cubin or a fatbin. Waits: the driver waits for the whole
  * device. Errors: INVALID_MODULE, with the compiler's log in the message. */
@@ -520,9 +525,9 @@ gpumem_status_t gpumem_module_load(gpumem_context_t context, const void *image, 
 gpumem_status_t gpumem_module_load_file(gpumem_context_t context, const char *path,
                                         gpumem_module_t *out);
 
-/* A `__device__` or `__constant__` variable as a buffer, which keeps the module alive. While the
- * buffer lives, every launch from the module counts as a use of it with `kernel_access`
- * (GPUMEM_ACCESS_*), and so do the launches already pending. Errors: NOT_FOUND. */
+/* A `__device__` or `__constant__` variable as a buffer, which keeps the module alive. From now
+ * on, every launch from the module counts as a use of it with `kernel_access` (GPUMEM_ACCESS_*),
+ * and so do the launches already pending. Errors: NOT_FOUND. */
 gpumem_status_t gpumem_module_get_global(gpumem_module_t module, const char *name,
                                          uint32_t kernel_access, gpumem_buffer_t *out);
 
@@ -553,9 +558,9 @@ typedef struct gpumem_argument {
 
 typedef struct gpumem_launch_options {
     uint32_t struct_size;
-    uint32_t flags;    /* none yet; must be 0 */
-    uint32_t grid[3];  /* in blocks; 0 means 1, so skip a launch that has no work */
-    uint32_t block[3]; /* in threads; 0 means 1 */
+    uint32_t flags;      /* none yet; must be 0 */
+    uint32_t grid[3];    /* in blocks; 0 means 1, so skip a launch that has no work */
+    uint32_t block[3];   /* in threads; 0 means 1 */
     size_t shared_bytes; /* dynamic shared memory; the kernel's limit is raised as needed */
     gpumem_stream_t stream;
 } gpumem_launch_options_t;
@@ -570,6 +575,9 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
 gpumem_status_t gpumem_kernel_free(gpumem_kernel_t kernel);
 gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
 
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

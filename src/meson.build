@@ -2,7 +2,101 @@ source_include = include_directories('.')
 
 subdir('record')
 subdir('sim')
-subdir('cli')
+
+core_sources = files(
+  'base/deadline.cpp',
+  'base/error.cpp',
+  'base/error_store.cpp',
+  'base/handle_table.cpp',
+  'base/process.cpp',
+  'base/settings.cpp',
+  'base/spin_lock.cpp',
+  'base/text.cpp',
+  'base/thread.cpp',
+  'driver/context_guard.cpp',
+  'driver/device_query.cpp',
+  'driver/driver.cpp',
+  'placement/block_heap.cpp',
+  'stream/callback.cpp',
+  'stream/device.cpp',
+  'stream/driver_event.cpp',
+  'stream/event.cpp',
+  'stream/fault_board.cpp',
+  'stream/mark.cpp',
+  'stream/pending_work.cpp',
+  'stream/stream.cpp',
+  'stream/stream_set.cpp',
+  'stream/timeline.cpp',
+  'stream/timeline_set.cpp',
+  'stream/worker.cpp',
+  'pool/arena.cpp',
+  'pool/arena_set.cpp',
+  'pool/backing.cpp',
+  'pool/mapped_backing.cpp',
+  'pool/pool.cpp',
+  'pool/slab_backing.cpp',
+  'pool/virtual_memory.cpp',
+  'memory/buffer.cpp',
+  'memory/detached.cpp',
+  'memory/foreign.cpp',
+  'memory/home.cpp',
+  'launch/arguments.cpp',
+  'launch/image.cpp',
+  'launch/kernel.cpp',
+  'launch/loaded_code.cpp',
+  'launch/module.cpp',
+  'transfer/copy.cpp',
+  'transfer/fill.cpp',
+  'transfer/part.cpp',
+  'context/context.cpp',
+)
+
+api_sources = files(
+  'api/addresses.cpp',
+  'api/buffers.cpp',
+  'api/call.cpp',
+  'api/contexts.cpp',
+  'api/devices.cpp',
+  'api/errors.cpp',
+  'api/events.cpp',
+  'api/launches.cpp',
+  'api/streams.cpp',
+  'api/structs.cpp',
+  'api/transfers.cpp',
+)
+
+# Unity builds: the files are small and share their headers, and the hot paths cross them.
+library_settings = {
+  'cpp_args': [
+    '-DGPUMEM_BUILD_VERSION="@0@"'.format(meson.project_version()),
+    cpp.get_supported_arguments('-fno-plt'),
+  ],
+  'dependencies': [cuda_headers, system_libraries],
+  'gnu_symbol_visibility': 'inlineshidden',
+  'include_directories': [public_include, source_include],
+  'override_options': ['unity=on', 'unity_size=24'],
+}
+
+# All but the C interface, so that unit tests can link it.
+gpumem_core = static_library('gpumem_core', core_sources, kwargs: library_settings)
+gpumem_core_dep = declare_dependency(
+  dependencies: library_settings['dependencies'],
+  include_directories: library_settings['include_directories'],
+  link_with: gpumem_core,
+)
+
+version_script = meson.current_source_dir() / 'api/gpumem.map'
+gpumem_lib = shared_library(
+  'gpumem',
+  api_sources,
+  kwargs: library_settings,
+  # nodelete makes dlclose safe: the library's threads and exit handlers outlive it.
+  link_args: ['-Wl,--version-script=' + version_script, '-Wl,-z,nodelete'],
+  link_depends: version_script,
+  link_with: gpumem_core,
+  soversion: '1',
+  install: true,
+)
 
 # The simulator is built here so that it lies beside libgpumem, which looks for it there.
 gpumem_sim = shared_library(
@@ -14,5 +108,24 @@ gpumem_sim = shared_library(
   link_depends: sim_link_depends,
   install: true,
 )
+
+gpumem_dep = declare_dependency(link_with: gpumem_lib, include_directories: public_include)
 gpumem_sim_dep = declare_dependency(link_with: gpumem_sim, include_directories: public_include)
-gpumem_dep = declare_dependency(include_directories: public_include)
+meson.override_dependency('gpumem', gpumem_dep)
+
+install_headers('../include/gpumem.h', '../include/gpumem_sim.h', '../kernels/gpumem_sim_kernel.h')
+
+# The run path lets a program start from any prefix with no further setting.
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  name: 'gpumem',
+  description: 'The memory layer for GPU programs',
+  libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lgpumem'],
+)
+pkgconfig.generate(
+  name: 'gpumem-sim',
+  description: 'Controls for the gpumem simulator',
+  libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lgpumem_sim'],
+)
+
+subdir('cli')

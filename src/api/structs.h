@@ -1,0 +1,47 @@
+// Structs that start with their own size, so that they can grow.
+#pragma once
+
+#include "api/call.h"
+
+namespace gpumem::api {
+
+void read_resized(const void *given, void *known, size_t known_size);
+void write_resized(const void *known, size_t known_size, void *given);
+
+/// NULL gives all defaults.
+template <typename Options>
+Options read_options(const Options *given, uint32_t known_flags) {
+    Options options{};
+    if (given != nullptr && given->struct_size == sizeof options) [[likely]] {
+        options = *given;
+    } else if (given != nullptr) {
+        Options resized{};
+        read_resized(given, &resized, sizeof resized);
+        options = resized;
+    }
+    if ((options.flags & ~known_flags) != 0) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "unknown flags ", Hex{options.flags & ~known_flags});
+    }
+    if constexpr (requires { options.reserved; }) {
+        if (options.reserved != 0) {
+            fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the `reserved` field must be 0, not ",
+                 options.reserved);
+        }
+    }
+    return options;
+}
+
+/// Checks `out` before the work is done.
+void require_result(const void *out);
+
+/// Fills as much of `out` as its `struct_size` allows.
+template <typename Result, typename Body>
+gpumem_status_t produce_struct(Result *out, Body &&body) noexcept {
+    return call([&] {
+        require_result(out);
+        const Result result = body();
+        write_resized(&result, sizeof result, out);
+    });
+}
+
+} // namespace gpumem::api

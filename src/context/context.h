@@ -1,0 +1,62 @@
+// Everything that a context owns, put together.
+#pragma once
+
+#include "base/handle_table.h"
+#include "launch/loaded_code.h"
+#include "memory/home.h"
+#include "stream/worker.h"
+
+#include <optional>
+
+namespace gpumem {
+
+struct ContextSettings {
+    int device = 0;
+    bool shared = false;
+    std::optional<uint64_t> limit;
+};
+
+/// When its last owner lets go, it becomes a task that ends once its work has.
+class Context final : public Task {
+public:
+    static std::shared_ptr<Context> open(const ContextSettings &settings);
+
+    Context(std::shared_ptr<Device> device, uint64_t limit);
+
+    Home &home() noexcept { return home_; }
+    RetiredCode &retired_code() noexcept { return retired_code_; }
+
+    /// Waits for the tracked work on its streams, then reports any fault.
+    void wait(const Deadline &deadline);
+
+    /// Makes the releases that were put off because the driver waits for the device in them.
+    void release_put_off();
+
+    void trim(uint64_t keep_bytes);
+
+private:
+    bool is_ready() override;
+    void run() override {}
+
+    Home home_;
+    RetiredCode retired_code_;
+};
+
+/// What a context handle names. The shared context has several.
+class ContextHandle {
+public:
+    static constexpr HandleType handle_type = HandleType::context;
+
+    explicit ContextHandle(std::shared_ptr<Context> context) noexcept
+        : context_(std::move(context)) {}
+
+    Context &context() const noexcept { return *context_; }
+    Home &home() const noexcept { return context_->home(); }
+    Device &device() const noexcept { return home().device(); }
+    void wait(const Deadline &deadline) const { context_->wait(deadline); }
+
+private:
+    std::shared_ptr<Context> context_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,49 @@
+// What a stream handle names: a stream, and its share of the context's device pool.
+#pragma once
+
+#include "context/context.h"
+
+namespace gpumem {
+
+class StreamHandle {
+public:
+    static constexpr HandleType handle_type = HandleType::stream;
+
+    /// The context's default stream.
+    explicit StreamHandle(Ref<ContextHandle> context) noexcept
+        : context_(std::move(context)), home_(context_->home()),
+          stream_(home_.streams().default_stream()),
+          arena_(home_.pool(MemoryKind::device).arenas().common()) {}
+
+    /// A stream of its own: `source` is Stream::Settings, or a CUstream to borrow.
+    template <typename Source>
+    StreamHandle(Ref<ContextHandle> context, Source source)
+        : context_(std::move(context)), home_(context_->home()),
+          owned_(std::make_unique<Stream>(home_.streams().timelines(), std::move(source))),
+          stream_(*owned_), arena_(home_.pool(MemoryKind::device).arenas().claim()) {}
+
+    const Ref<ContextHandle> &context() const noexcept { return context_; }
+    Home &home() const noexcept { return home_; }
+    Device &device() const noexcept { return stream_.device(); }
+    Stream &stream() const noexcept { return stream_; }
+    Arena &arena() const noexcept { return arena_; }
+
+    void wait(const Deadline &deadline) const { stream_.wait(deadline); }
+
+    /// Call when the handle closes. Buffers may keep this object alive for long after, and its
+    /// cached memory should serve others meanwhile.
+    void give_up_arena() noexcept {
+        if (owned_) {
+            arena_.claimed = false;
+        }
+    }
+
+private:
+    Ref<ContextHandle> context_;
+    Home &home_;
+    std::unique_ptr<Stream> owned_;
+    Stream &stream_;
+    Arena &arena_;
+};
+
+} // namespace gpumem

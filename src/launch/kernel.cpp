@@ -1,0 +1,97 @@
+#include "launch/kernel.h"
+
+#include "launch/arguments.h"
+
+#include <climits>
+
+namespace gpumem {
+namespace {
+
+std::string describe(const std::array<uint32_t, 3> &sizes) {
+    return text(sizes[0], "x", sizes[1], "x", sizes[2]);
+}
+
+} // namespace
+
+Kernel::Kernel(Ref<Module> module, const char *name)
+    : module_(std::move(module)), name_(name), function_(module_->code().find_function(name)) {
+    if (device().driver().cuFuncGetParamInfo != nullptr) {
+        read_parameter_sizes();
+    }
+}
+
+void Kernel::read_parameter_sizes() {
+    const DeviceScope scope(device());
+    std::vector<uint32_t> sizes;
+    for (;;) {
+        size_t offset = 0;
+        size_t size = 0;
+        const CUresult result =
+            device().driver().cuFuncGetParamInfo(function_, sizes.size(), &offset, &size);
+        if (result == CUDA_ERROR_INVALID_VALUE) {
+            break; // past the last parameter
+        }
+        device().check(result, "cuFuncGetParamInfo");
+        sizes.push_back(static_cast<uint32_t>(size));
+    }
+    parameter_sizes_ = std::move(sizes);
+}
+
+void Kernel::launch(Stream &stream, const LaunchShape &shape,
+                    std::span<const gpumem_argument_t> arguments) try {
+    Device &device = this->device();
+    if (&stream.device() != &device) {
+        device.require_alive();
+        stream.device().require_alive();
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "it is loaded on device ", device.ordinal(),
+             " and the stream is on device ", stream.device().ordinal());
+    }
+    if (shape.shared_bytes > INT_MAX) {
+        check_launch(CUDA_ERROR_INVALID_VALUE, shape);
+    }
+    Arguments checked(arguments, parameter_sizes_ ? &*parameter_sizes_ : nullptr, stream);
+    LoadedCode &code = module_->code();
+    checked.uses().push_back(code.use_of(function_));
+    code.add_global_uses(checked.uses());
+
+    stream.submit(checked.uses(), [&](CUstream raw) {
+        const Driver &driver = device.driver();
+        const auto enqueue = [&] {
+            return driver.cuLaunchKernel(function_, shape.grid[0], shape.grid[1], shape.grid[2],
+                                         shape.block[0], shape.block[1], shape.block[2],
+                                         static_cast<unsigned>(shape.shared_bytes), raw,
+                                         checked.parameters(), nullptr);
+        };
+        CUresult result = enqueue();
+        // More than 48 KiB of shared memory, static and dynamic together, must be asked for.
+        if (result == CUDA_ERROR_INVALID_VALUE && shape.shared_bytes != 0) [[unlikely]] {
+            result = code.allow_shared_memory(function_, static_cast<int>(shape.shared_bytes));
+            result = result == CUDA_SUCCESS ? enqueue() : result;
+        }
+        check_launch(result, shape);
+    });
+} catch (const Error &error) {
+    if (error.is_fatal()) {
+        throw;
+    }
+    throw error.prefixed(text("cannot launch ", name_, ": "));
+}
+
+void Kernel::check_launch(CUresult result, const LaunchShape &shape) const {
+    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
+        throw Error(GPUMEM_ERROR_INVALID_ARGUMENT,
+                    text("the device refuses a grid of ", describe(shape.grid), " blocks of ",
+                         describe(shape.block), " threads with ", shape.shared_bytes,
+                         " bytes of shared memory"),
+                    result);
+    }
+    device().check(result, "cuLaunchKernel");
+}
+
+void Kernel::wait(const Deadline &deadline) {
+    const Use launches = module_->code().use_of(function_);
+    launches.ordering->conflicts(launches.range, Access::write).wait(deadline);
+    device().probe();
+}
+
+} // namespace gpumem

@@ -1,0 +1,41 @@
+// A function of a module, and its launches.
+#pragma once
+
+#include "launch/module.h"
+
+#include <optional>
+
+namespace gpumem {
+
+struct LaunchShape {
+    std::array<uint32_t, 3> grid;
+    std::array<uint32_t, 3> block;
+    size_t shared_bytes;
+};
+
+class Kernel {
+public:
+    static constexpr HandleType handle_type = HandleType::kernel;
+
+    Kernel(Ref<Module> module, const char *name);
+
+    Home &home() const noexcept { return module_->home(); }
+    Device &device() const noexcept { return module_->device(); }
+
+    void launch(Stream &stream, const LaunchShape &shape,
+                std::span<const gpumem_argument_t> arguments);
+
+    /// Waits for its launches, then reports any fault.
+    void wait(const Deadline &deadline);
+
+private:
+    void read_parameter_sizes();
+    void check_launch(CUresult result, const LaunchShape &shape) const;
+
+    Ref<Module> module_;
+    std::string name_;
+    CUfunction function_;
+    std::optional<std::vector<uint32_t>> parameter_sizes_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,71 @@
+// Code that the driver has loaded, and its unloading, which is put off.
+#pragma once
+
+#include "stream/stream.h"
+
+#include <list>
+#include <vector>
+
+namespace gpumem {
+
+using UseList = SmallVector<Use, 12>;
+
+/// One CUmodule, and the work that needs it.
+class LoadedCode {
+public:
+    LoadedCode(Device &device, std::string_view bytes);
+    LoadedCode(const LoadedCode &) = delete;
+    LoadedCode &operator=(const LoadedCode &) = delete;
+    /// Waits for the whole device.
+    ~LoadedCode();
+
+    CUfunction find_function(const char *name) const;
+
+    /// Raises a function's limit on dynamic shared memory, and never lowers it.
+    CUresult allow_shared_memory(CUfunction function, int bytes);
+
+    /// From now on, every launch uses the variable with `kernel_access`.
+    Range find_global(const char *name, Access kernel_access);
+
+    /// A launch is kept as a read of its function's address, so that all of this module's launches,
+    /// or those of one function, can be waited for.
+    Use use_of(CUfunction function) noexcept {
+        return {&launches_, {to_address(function), to_address(function) + 1}, Access::read};
+    }
+    void add_global_uses(UseList &uses);
+
+    MarkSet launches() const;
+    /// The launches, and the work on the variables.
+    MarkSet all_work();
+
+private:
+    Device &device_;
+    CUmodule raw_ = nullptr;
+    Ordering launches_;
+
+    std::mutex shared_memory_mutex_;
+    std::map<CUfunction, int> shared_memory_allowed_;
+
+    std::atomic<bool> has_globals_{false};
+    SpinLock globals_lock_;
+    std::vector<Use> globals_;
+};
+
+/// Modules that were freed. Unloading one waits for the whole device, so they are held until a call
+/// that waits anyway. Loading is such a call, which bounds how many there can be.
+class RetiredCode {
+public:
+    /// Needs no memory.
+    void add(std::list<LoadedCode> &code) noexcept;
+
+    /// Unloads those whose work has ended.
+    void unload();
+
+    bool have_ended();
+
+private:
+    std::mutex mutex_;
+    std::list<LoadedCode> retired_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,121 @@
+// A range of memory, with its owner and the work pending on it.
+#pragma once
+
+#include "base/handle_table.h"
+#include "memory/home.h"
+#include "stream/worker.h"
+
+namespace gpumem {
+
+enum class Ownership : uint8_t {
+    pool = GPUMEM_OWNERSHIP_POOL,
+    borrowed = GPUMEM_OWNERSHIP_BORROWED,
+    adopted = GPUMEM_OWNERSHIP_ADOPTED,
+    module = GPUMEM_OWNERSHIP_MODULE
+};
+
+/// Memory that no pool of ours owns.
+struct ForeignMemory {
+    Range range;
+    MemoryKind kind;
+    Ownership ownership;
+    bool read_only;
+    const char *label;
+};
+
+/// Nothing in it changes once it has a handle, except the pending work.
+class Buffer {
+public:
+    static constexpr HandleType handle_type = HandleType::buffer;
+
+    // In each, `keeper` keeps `home` and the memory alive.
+
+    /// Allocates. `arena` is of the pool of that kind, and the request may be for no bytes.
+    Buffer(AnyRef keeper, Home &home, MemoryKind kind, Arena &arena, Request request)
+        : keeper_(std::move(keeper)), home_(home), kind_(kind) {
+        if (request.label != nullptr) {
+            copy_label(request.label);
+        }
+        if (request.size != 0) [[likely]] {
+            request.label = label_;
+            allocation_ = home.pool(kind).allocate(arena, request, own_ordering_.work);
+            range_ = {allocation_.block->address, allocation_.block->address + request.size};
+        }
+    }
+
+    Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory);
+
+    /// A view of `part` of `viewed`, which `keeper` owns.
+    Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept;
+
+    Buffer(const Buffer &) = delete;
+    Buffer &operator=(const Buffer &) = delete;
+    ~Buffer() {
+        if (allocation_) [[likely]] {
+            allocation_.arena->free(allocation_, own_ordering_.work);
+        } else if (release_) {
+            ReleaseScope::release(std::move(release_), Worker::callbacks());
+        }
+    }
+
+    static Ref<Buffer> view(const Ref<Buffer> &parent, Range part, bool is_slice);
+
+    Home &home() const noexcept { return home_; }
+    Device &device() const noexcept { return home_.device(); }
+    const AnyRef &keeper() const noexcept { return keeper_; }
+    Range range() const noexcept { return range_; }
+    uint64_t size() const noexcept { return range_.size(); }
+    /// 0 for an empty buffer.
+    uint64_t address() const noexcept { return range_.empty() ? 0 : range_.begin; }
+    MemoryKind kind() const noexcept { return kind_; }
+    Ownership ownership() const noexcept { return ownership_; }
+    bool is_read_only() const noexcept { return read_only_; }
+    bool is_slice() const noexcept { return is_slice_; }
+    const char *label() const noexcept { return label_; }
+
+    /// Checks that the buffer allows `access`.
+    Use use(Access access) const { return use(range_, access); }
+    Use use(Range part, Access access) const {
+        if (read_only_ && access == Access::write) [[unlikely]] {
+            refuse_write();
+        }
+        return {ordering_, part, access};
+    }
+
+    /// Checks that work on that device can use the buffer.
+    void require_reachable_from(const Device &other) const {
+        if (&other != &device()) [[unlikely]] {
+            refuse_device(other);
+        }
+    }
+
+    /// Waits for all the work on its bytes, then reports any fault.
+    void wait(const Deadline &deadline) const;
+
+    /// `task` runs when the buffer and its slices are gone.
+    void release_with(std::unique_ptr<Task> task) noexcept { release_ = std::move(task); }
+
+private:
+    void copy_label(const char *label);
+    [[noreturn]] void refuse_write() const;
+    [[noreturn]] void refuse_device(const Device &other) const;
+
+    AnyRef keeper_;
+    Home &home_;
+    Range range_;
+    Ordering *ordering_ = &own_ordering_;
+    MemoryKind kind_;
+    Ownership ownership_ = Ownership::pool;
+    bool read_only_ = false;
+    bool is_slice_ = false;
+    bool is_view_ = false;
+    const char *label_ = "";
+
+    // A view leaves these empty.
+    std::unique_ptr<const std::string> label_storage_;
+    Allocation allocation_;
+    std::unique_ptr<Task> release_;
+    Ordering own_ordering_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,24 @@
+// Wraps memory that other code allocated.
+#pragma once
+
+#include "memory/buffer.h"
+#include "stream/event.h"
+
+namespace gpumem {
+
+struct ForeignRequest {
+    uint64_t address = 0;
+    uint64_t size = 0;
+    bool read_only = false;
+    const char *label = nullptr;
+    Stream *producer_stream = nullptr;
+    const Event *producer_event = nullptr;
+    /// Set for an adoption.
+    gpumem_callback_t release = nullptr;
+    void *user_data = nullptr;
+};
+
+/// If it throws, `release` never runs.
+Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &request);
+
+} // namespace gpumem

@@ -1,0 +1,55 @@
+// A pool's arenas, and the totals over them.
+#pragma once
+
+#include "pool/arena.h"
+
+#include <memory>
+
+namespace gpumem {
+
+/// Arenas are added and never removed, so the list can be walked without a lock.
+class ArenaSet {
+    struct Node {
+        explicit Node(Arena::Reuse reuse) noexcept : arena(reuse) {}
+        Arena arena;
+        std::atomic<Node *> next{nullptr};
+    };
+
+public:
+    explicit ArenaSet(Arena::Reuse reuse) : reuse_(reuse), first_(reuse) {}
+
+    /// For requests that name no stream.
+    Arena &common() noexcept { return first_.arena; }
+
+    /// An arena for a new stream: that of a freed one, with its memory, if there is any.
+    Arena &claim();
+
+    template <typename Visitor>
+    void for_each(Visitor &&visit) {
+        for (Node *node = &first_; node != nullptr; node = node->next) {
+            visit(node->arena);
+        }
+    }
+
+    /// Call after each allocation. It keeps the peak exact with no shared counter: the room below
+    /// the peak is dealt out to the arenas, and only one that outgrows its share adds them all up.
+    void note_growth(Arena &arena) noexcept {
+        if (arena.live_bytes() > arena.allowance.load(std::memory_order_relaxed)) [[unlikely]] {
+            deal_allowances(arena);
+        }
+    }
+
+    uint64_t live_bytes() noexcept;
+    uint64_t peak_live_bytes() const noexcept { return peak_.load(std::memory_order_relaxed); }
+
+private:
+    void deal_allowances(Arena &grown) noexcept;
+
+    Arena::Reuse reuse_;
+    Node first_;
+    SpinLock lock_;
+    std::vector<std::unique_ptr<Node>> others_;
+    std::atomic<uint64_t> peak_{0};
+};
+
+} // namespace gpumem

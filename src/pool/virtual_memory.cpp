@@ -1,0 +1,157 @@
+#include "pool/virtual_memory.h"
+
+#include "base/process.h"
+#include "driver/device_query.h"
+
+#include <unistd.h>
+
+namespace gpumem {
+namespace {
+
+// CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which older headers lack.
+constexpr int host_mapping_attribute = 141;
+
+bool has_entry_points(const Driver &driver) {
+    return driver.cuMemGetAllocationGranularity != nullptr &&
+           driver.cuMemAddressReserve != nullptr && driver.cuMemAddressFree != nullptr &&
+           driver.cuMemCreate != nullptr && driver.cuMemRelease != nullptr &&
+           driver.cuMemMap != nullptr && driver.cuMemUnmap != nullptr &&
+           driver.cuMemSetAccess != nullptr;
+}
+
+} // namespace
+
+std::optional<VirtualMemory> VirtualMemory::find(Device &device, MemoryKind kind) {
+    const auto attribute = [&](int which) {
+        return device_attribute_or(device.driver(), device.raw(), which, 0);
+    };
+    if (kind == MemoryKind::managed || !has_entry_points(device.driver()) ||
+        attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+        return std::nullopt;
+    }
+
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    if (kind == MemoryKind::pinned) {
+        if (attribute(host_mapping_attribute) == 0) {
+            return std::nullopt;
+        }
+        properties.location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA;
+        properties.location.id = std::max(attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID), 0);
+    } else {
+        properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = device.raw();
+        // Both cost nothing, and cannot be added later: another process can then read the pages
+        // after a fault, and network cards can reach them as they can reach cuMemAlloc's.
+        if (attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0) {
+            properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        }
+        properties.allocFlags.gpuDirectRDMACapable =
+            attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0 ? 1 : 0;
+    }
+    VirtualMemory memory(device, properties);
+    return memory.works() ? std::optional(memory) : std::nullopt;
+}
+
+/// Containers and address-space limits can refuse what the attributes promise.
+bool VirtualMemory::works() {
+    const DeviceScope scope(*device_);
+    const Driver &driver = device_->driver();
+    const auto refused = [this](CUresult result, const char *action) {
+        if (is_sticky(result)) {
+            device_->check(result, action);
+        }
+        return result != CUDA_SUCCESS;
+    };
+    if (refused(driver.cuMemGetAllocationGranularity(&granularity_, &properties_,
+                                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                "cuMemGetAllocationGranularity")) {
+        return false;
+    }
+    if (is_on_host()) {
+        Page page = 0;
+        if (refused(driver.cuMemCreate(&page, granularity_, &properties_, 0), "cuMemCreate")) {
+            return false;
+        }
+        release(page);
+    }
+    return true;
+}
+
+bool VirtualMemory::is_on_host() const noexcept {
+    return properties_.location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+}
+
+uint64_t VirtualMemory::capacity() const noexcept {
+    if (!is_on_host()) {
+        return device_->total_bytes();
+    }
+    return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) *
+           static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+}
+
+Range VirtualMemory::reserve(uint64_t size, uint64_t alignment) const {
+    CUdeviceptr address = 0;
+    const CUresult result = device_->driver().cuMemAddressReserve(&address, size, alignment, 0, 0);
+    if (is_sticky(result)) {
+        device_->check(result, "cuMemAddressReserve");
+    }
+    return result == CUDA_SUCCESS ? Range{address, address + size} : Range{};
+}
+
+void VirtualMemory::unreserve(Range range) const noexcept {
+    give_back("cuMemAddressFree", [range](const Driver &driver) {
+        return driver.cuMemAddressFree(range.begin, range.size());
+    });
+}
+
+std::optional<VirtualMemory::Page> VirtualMemory::create(uint64_t size) const {
+    Page page = 0;
+    if (!succeeded(device_->driver().cuMemCreate(&page, size, &properties_, 0), "cuMemCreate")) {
+        return std::nullopt;
+    }
+    return page;
+}
+
+void VirtualMemory::release(Page page) const noexcept {
+    give_back("cuMemRelease", [page](const Driver &driver) { return driver.cuMemRelease(page); });
+}
+
+bool VirtualMemory::map(Range range, Page page) const {
+    return succeeded(device_->driver().cuMemMap(range.begin, range.size(), 0, page, 0), "cuMemMap");
+}
+
+bool VirtualMemory::grant_access(Range range) const {
+    std::array<CUmemAccessDesc, 2> grants{};
+    grants[0].location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    grants[0].location.id = device_->raw();
+    grants[1].location = properties_.location;
+    grants[0].flags = grants[1].flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return succeeded(device_->driver().cuMemSetAccess(range.begin, range.size(), grants.data(),
+                                                      is_on_host() ? 2 : 1),
+                     "cuMemSetAccess");
+}
+
+void VirtualMemory::unmap(Range range) const noexcept {
+    give_back("cuMemUnmap", [range](const Driver &driver) {
+        return driver.cuMemUnmap(range.begin, range.size());
+    });
+}
+
+bool VirtualMemory::succeeded(CUresult result, const char *action) const {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+        return false;
+    }
+    device_->check(result, action);
+    return true;
+}
+
+/// These calls belong to no context, so they need none to be current.
+template <typename Call>
+void VirtualMemory::give_back(const char *action, Call &&call) const noexcept {
+    if (process::is_running()) {
+        deferring_errors([&] { device_->check(call(device_->driver()), action); });
+    }
+}
+
+} // namespace gpumem

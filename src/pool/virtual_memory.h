@@ -1,0 +1,53 @@
+// The driver's virtual memory calls, for one place that pages can be in.
+#pragma once
+
+#include "pool/backing.h"
+
+#include <optional>
+
+namespace gpumem {
+
+/// The releases here work after a fault and after a reset of the context, and never wait: the
+/// caller sees to it that no work is pending. Their errors are deferred.
+class VirtualMemory {
+public:
+    using Page = CUmemGenericAllocationHandle;
+
+    /// Empty if this device and driver cannot map that kind of memory.
+    static std::optional<VirtualMemory> find(Device &device, MemoryKind kind);
+
+    Device &device() const noexcept { return *device_; }
+    bool is_on_host() const noexcept;
+    uint64_t granularity() const noexcept { return granularity_; }
+
+    /// The most physical memory that there could be.
+    uint64_t capacity() const noexcept;
+
+    /// Empty if refused.
+    Range reserve(uint64_t size, uint64_t alignment) const;
+    void unreserve(Range range) const noexcept;
+
+    /// Empty if the driver is out of memory.
+    std::optional<Page> create(uint64_t size) const;
+    void release(Page page) const noexcept;
+
+    /// These two return false if the driver has no memory for its page tables.
+    bool map(Range range, Page page) const;
+    bool grant_access(Range range) const;
+    void unmap(Range range) const noexcept;
+
+private:
+    VirtualMemory(Device &device, const CUmemAllocationProp &properties) noexcept
+        : device_(&device), properties_(properties) {}
+
+    bool works();
+    bool succeeded(CUresult result, const char *action) const;
+    template <typename Call>
+    void give_back(const char *action, Call &&call) const noexcept;
+
+    Device *device_;
+    CUmemAllocationProp properties_;
+    uint64_t granularity_ = 0;
+};
+
+} // namespace gpumem

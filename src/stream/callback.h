@@ -1,0 +1,30 @@
+// The user's completion and release callbacks.
+#pragma once
+
+#include "stream/stream.h"
+#include "stream/worker.h"
+
+namespace gpumem {
+
+/// A task that calls the user with the device's status, and with its context current.
+class CallbackTask : public Task {
+public:
+    /// Starts the callback thread, so that an accepted callback is sure to run.
+    CallbackTask(std::shared_ptr<Device> device, gpumem_callback_t callback, void *user_data);
+
+    void run() final;
+
+protected:
+    Device &device() const noexcept { return *device_; }
+
+private:
+    std::shared_ptr<Device> device_;
+    gpumem_callback_t callback_;
+    void *user_data_;
+};
+
+/// Calls back once the work now on `stream` has ended.
+void add_stream_callback(TimelineSet &timelines, Stream &stream, gpumem_callback_t callback,
+                         void *user_data);
+
+} // namespace gpumem

@@ -1,0 +1,21 @@
+// Each device's first fatal error, for callers that hold no handle.
+#pragma once
+
+#include "base/error.h"
+
+namespace gpumem::fault_board {
+
+/// Makes room for a device, so that `post` needs no memory.
+void prepare(int device);
+
+/// Keeps the error, and has the fault callback told.
+void post(int device, const Error &error) noexcept;
+
+void clear(int device) noexcept;
+
+/// An error whose status is success if the device has none.
+Error read(int device) noexcept;
+
+void set_callback(gpumem_fault_callback_t callback, void *user_data);
+
+} // namespace gpumem::fault_board

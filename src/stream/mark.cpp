@@ -1,0 +1,58 @@
+#include "stream/mark.h"
+
+#include "base/error.h"
+#include "stream/timeline.h"
+
+namespace gpumem {
+
+bool Mark::is_known_done() const noexcept {
+    return timeline->is_known_done(sequence);
+}
+
+bool Mark::has_ended() const noexcept {
+    try {
+        return timeline->query(sequence);
+    } catch (...) {
+        return Error::current().is_fatal();
+    }
+}
+
+void Mark::wait(const Deadline &deadline) const {
+    if (deadline.is_never()) {
+        timeline->synchronize(sequence);
+    } else {
+        deadline.poll_until([this] { return timeline->query(sequence); });
+    }
+}
+
+void MarkSet::add(Mark mark) {
+    for (Mark &held : marks_) {
+        if (held.timeline == mark.timeline) {
+            held.sequence = std::max(held.sequence, mark.sequence);
+            return;
+        }
+    }
+    marks_.push_back(mark);
+}
+
+bool MarkSet::covers(Mark mark) const noexcept {
+    return std::any_of(begin(), end(), [mark](Mark held) {
+        return held.timeline == mark.timeline && held.sequence >= mark.sequence;
+    });
+}
+
+void MarkSet::drop_known_done() noexcept {
+    marks_.erase_if([](Mark mark) { return mark.is_known_done(); });
+}
+
+bool MarkSet::have_ended() const noexcept {
+    return std::all_of(begin(), end(), [](Mark mark) { return mark.has_ended(); });
+}
+
+void MarkSet::wait(const Deadline &deadline) const {
+    for (const Mark mark : marks_) {
+        mark.wait(deadline);
+    }
+}
+
+} // namespace gpumem

@@ -1,0 +1,48 @@
+// Names for points in a stream's work.
+#pragma once
+
+#include "base/deadline.h"
+#include "base/small_vector.h"
+
+namespace gpumem {
+
+class Timeline;
+
+/// The end of one operation. It is a plain value that is always safe to ask about, since timelines
+/// are never destroyed and their sequence numbers never go back.
+struct Mark {
+    Timeline *timeline;
+    uint64_t sequence;
+
+    /// Whether the operation is known to have finished. Makes no driver call.
+    bool is_known_done() const noexcept;
+
+    /// Asks the driver whether the operation can no longer touch memory: it has finished, or its
+    /// device is dead.
+    bool has_ended() const noexcept;
+
+    /// Throws the device's fault, or TIMEOUT.
+    void wait(const Deadline &deadline) const;
+
+    bool operator==(const Mark &) const = default;
+};
+
+/// The latest mark of each of some timelines, which stands for all the earlier ones.
+class MarkSet {
+public:
+    void add(Mark mark);
+    bool covers(Mark mark) const noexcept;
+    void drop_known_done() noexcept;
+
+    bool have_ended() const noexcept;
+    void wait(const Deadline &deadline) const;
+
+    bool empty() const noexcept { return marks_.empty(); }
+    const Mark *begin() const noexcept { return marks_.begin(); }
+    const Mark *end() const noexcept { return marks_.end(); }
+
+private:
+    SmallVector<Mark, 4> marks_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,147 @@
+#include "stream/stream.h"
+
+namespace gpumem {
+
+Stream::Stream(TimelineSet &timelines, Settings settings)
+    : device_(*timelines.device()), entry_(&timelines.claim()), owned_(true), exposed_(false),
+      label_(std::move(settings.label)) {
+    const DeviceScope scope(device_);
+    device_.check(
+        device_.driver().cuStreamCreateWithPriority(&raw_, settings.flags, settings.priority),
+        "cuStreamCreate");
+}
+
+Stream::Stream(TimelineSet &timelines, CUstream borrowed)
+    : device_(*timelines.device()), entry_(&timelines.claim()),
+      raw_(borrowed == nullptr ? CU_STREAM_LEGACY : borrowed), owned_(false), exposed_(true) {
+    if (borrowed == CU_STREAM_PER_THREAD) {
+        fail(GPUMEM_ERROR_UNSUPPORTED,
+             "the per-thread default stream (CU_STREAM_PER_THREAD) cannot be borrowed: it is a "
+             "different stream on each thread. Create a stream for each thread instead");
+    }
+    const DeviceScope scope(device_);
+    CUcontext owner = nullptr;
+    device_.check(device_.driver().cuStreamGetCtx(raw_, &owner), "cuStreamGetCtx");
+    if (owner != device_.raw_context()) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the stream belongs to another CUDA context than the ",
+             "primary context of device ", device_.ordinal());
+    }
+}
+
+Stream::~Stream() {
+    if (owned_) {
+        device_.release("cuStreamDestroy",
+                        [this](const Driver &driver) { return driver.cuStreamDestroy(raw_); });
+    }
+}
+
+int Stream::priority() const {
+    const DeviceScope scope(device_);
+    int priority = 0;
+    device_.check(device_.driver().cuStreamGetPriority(raw_, &priority), "cuStreamGetPriority");
+    return priority;
+}
+
+CUstream Stream::expose() noexcept {
+    exposed_ = true;
+    return raw_;
+}
+
+void Stream::prepare(std::span<const Use> uses) {
+    const Submission submission(*this);
+    follow_conflicts(uses);
+}
+
+Mark Stream::declare(std::span<const Use> uses) {
+    const Submission submission(*this);
+    return publish(uses);
+}
+
+void Stream::record(const DriverEvent &event) {
+    if (&event.device() != &device_) {
+        event.device().require_alive();
+        device_.require_alive();
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the event is on device ", event.device().ordinal(),
+             " and the stream on device ", device_.ordinal());
+    }
+    const Submission submission(*this);
+    device_.check(device_.driver().cuEventRecord(event.raw(), raw_), "cuEventRecord");
+}
+
+void Stream::follow(const DriverEvent &event) {
+    event.device().probe();
+    const Submission submission(*this);
+    device_.check(device_.driver().cuStreamWaitEvent(raw_, event.raw(), 0), "cuStreamWaitEvent");
+}
+
+void Stream::wait(const Deadline &deadline) {
+    const DeviceScope scope(device_);
+    refuse_if_captured();
+    const Driver &driver = device_.driver();
+    const Mark queued = tail();
+    if (deadline.is_never()) {
+        device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
+    } else {
+        deadline.poll_until(
+            [&] { return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery"); });
+    }
+    timeline().note_done(queued.sequence);
+}
+
+Stream::Submission::Submission(Stream &stream)
+    : scope_(stream.device_), lock_(stream.submit_mutex_) {
+    stream.refuse_if_captured();
+}
+
+/// Our events would become part of the other library's graph, and a wait would ruin its capture.
+void Stream::refuse_if_captured() const {
+    if (!exposed_.load(std::memory_order_relaxed)) {
+        return;
+    }
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = device_.driver().cuStreamIsCapturing(raw_, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
+        fail(GPUMEM_ERROR_INVALID_STATE,
+             "other code is capturing this stream, or one that it synchronises with, into a graph");
+    }
+    device_.check(result, "cuStreamIsCapturing");
+}
+
+void Stream::follow_conflicts(std::span<const Use> uses) {
+    MarkSet conflicts;
+    for (const Use &use : uses) {
+        const std::lock_guard lock(use.ordering->lock);
+        use.ordering->work.collect(use.range, use.access, conflicts);
+    }
+    for (const Mark mark : conflicts) {
+        if (mark.timeline == &timeline() || waited_for_.covers(mark)) {
+            continue;
+        }
+        if (const auto event = mark.timeline->event_of(mark.sequence)) {
+            if (&event->device() != &device_) {
+                event->device().probe(); // A lost context's event must not reach the driver.
+            }
+            device_.check(device_.driver().cuStreamWaitEvent(raw_, event->raw(), 0),
+                          "cuStreamWaitEvent");
+            waited_for_.drop_known_done();
+            waited_for_.add(mark);
+        }
+    }
+}
+
+Mark Stream::publish(std::span<const Use> uses) {
+    try {
+        const Mark mark = timeline().record(raw_);
+        for (const Use &use : uses) {
+            const std::lock_guard lock(use.ordering->lock);
+            use.ordering->work.record(use.range, use.access, mark, waited_for_);
+        }
+        return mark;
+    } catch (...) {
+        // The operation is queued, and no record will protect its memory. So it must end here.
+        deferring_errors([this] { wait(Deadline::never()); });
+        throw;
+    }
+}
+
+} // namespace gpumem

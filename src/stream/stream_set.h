@@ -1,0 +1,43 @@
+// The streams that a context keeps for itself.
+#pragma once
+
+#include "stream/stream.h"
+
+namespace gpumem {
+
+class StreamSet {
+public:
+    explicit StreamSet(std::shared_ptr<Device> device);
+
+    TimelineSet &timelines() noexcept { return timelines_; }
+    Stream &default_stream() noexcept { return default_stream_; }
+
+    /// For short work that depends on nothing, and so never holds up what follows it.
+    Stream &unblocked_stream();
+
+    /// The sole use of a stream with nothing on it, so that work on it waits for nothing unrelated.
+    class Lease {
+    public:
+        explicit Lease(StreamSet &set);
+        Lease(const Lease &) = delete;
+        Lease &operator=(const Lease &) = delete;
+        ~Lease();
+
+        Stream &stream() noexcept { return held_.front(); }
+
+    private:
+        StreamSet &set_;
+        std::list<Stream> held_;
+    };
+
+private:
+    TimelineSet timelines_;
+    Stream default_stream_;
+
+    // Made on first need: the driver maps streams onto a few hardware queues, where they collide.
+    std::mutex mutex_;
+    std::unique_ptr<Stream> unblocked_stream_;
+    std::list<Stream> unleased_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,50 @@
+// The operands of copies and fills, and the two ways to run one.
+#pragma once
+
+#include "memory/buffer.h"
+
+namespace gpumem {
+
+/// Some bytes of a buffer, checked to lie inside it.
+struct Part {
+    const Buffer &buffer;
+    Range range;
+
+    Part(const Buffer &whole) noexcept
+        : buffer(whole), range(whole.range()) {} // NOLINT(*explicit*)
+    Part(const Buffer &whole, uint64_t offset, uint64_t size, const char *what = "a buffer")
+        : buffer(whole), range(checked_part(whole.range(), offset, size, what)) {}
+
+    Use use(Access access) const { return buffer.use(range, access); }
+};
+
+/// Waits on the host for the work that conflicts with `uses`, then reports any fault.
+void wait_for_conflicts(Device &device, std::span<const Use> uses);
+
+/// Runs `enqueue(CUstream)` to its end. It starts only when it has nothing left to wait for, and on
+/// a stream of its own, so it needs no event and waits for nothing unrelated.
+template <typename Enqueue>
+void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
+    wait_for_conflicts(home.device(), uses);
+    StreamSet::Lease lease(home.streams());
+    const DeviceScope scope(home.device());
+    try {
+        enqueue(lease.stream().raw());
+    } catch (...) {
+        deferring_errors([&] { lease.stream().wait(Deadline::never()); });
+        throw;
+    }
+    lease.stream().wait(Deadline::never());
+}
+
+/// Queues `enqueue(CUstream)` on a stream, or with none runs it now.
+template <typename Enqueue>
+void run_on(Stream *stream, Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
+    if (stream == nullptr) {
+        run_now(home, uses, enqueue);
+    } else {
+        stream->submit(uses, enqueue);
+    }
+}
+
+} // namespace gpumem

@@ -81,7 +81,7 @@ def cause_fault(context: c_void_p, buffer: c_void_p) -> None:
     check(gpumem.gpumem_module_load(context, FAULTING_PTX, len(FAULTING_PTX), byref(module)))
     check(gpumem.gpumem_module_get_kernel(module, b"write_to_nowhere", byref(kernel)))
     uses_buffer = Argument(kind=ARGUMENT_INDIRECT, buffer=buffer)
-    check(gpumem.gpumem_kernel_launch(kernel, None, byref(uses_buffer), 1))
+    gpumem.gpumem_kernel_launch(kernel, None, byref(uses_buffer), 1)  # may already see the fault
     gpumem.gpumem_kernel_free_async(kernel)
     gpumem.gpumem_module_free_async(module)
 

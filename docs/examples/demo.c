@@ -146,7 +146,7 @@ static void fault_and_free(gpumem_context_t context, gpumem_module_t module) {
         {.kind = GPUMEM_ARGUMENT_BUFFER, .buffer = values},
         {.kind = GPUMEM_ARGUMENT_VALUE, .value = &wild_index, .size = sizeof wild_index},
     };
-    check(gpumem_kernel_launch(mark, &launch, arguments, 2));
+    gpumem_kernel_launch(mark, &launch, arguments, 2); /* the fault may show here, or later */
     const double held_before = (double)pool_stats(context).reserved_bytes / MIB;
 
     /* Each free reports the fault, and each still does its job. */

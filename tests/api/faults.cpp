@@ -58,19 +58,6 @@ void check_driver_holds_less_than(std::uint64_t bytes) {
     CHECK(std::stoull(outcome.output) < bytes + room_for_contexts);
 }
 
-// Calls `workload` again and again, with the next of its driver calls failing each time.
-template <typename Workload>
-void fail_each_call(const char *entry_point, CUresult code, const Workload &workload) {
-    for (std::uint64_t nth = 1;; ++nth) {
-        CAPTURE(nth);
-        REQUIRE(simulator().reset(nullptr) == 0);
-        REQUIRE(simulator().fail_call(entry_point, nth, code, 0) == 0);
-        if (workload() < nth) {
-            return;
-        }
-    }
-}
-
 // Makes one object of each type and uses them, until a call fails. Frees nothing.
 struct Job {
     gpumem_status_t run() {
@@ -105,10 +92,59 @@ struct Job {
     std::array<Buffer, 3> buffers;
 };
 
+// Runs a job again and again, with another of its driver calls failing each time. The driver's
+// releases are spared, since one that is refused must leak.
+void fail_each_call(CUresult code, bool (*is_right)(gpumem_status_t)) {
+    int failed_jobs = 0;
+    for (const char *entry_point : {"cuDevicePrimaryCtxRetain",
+                                    "cuStreamCreateWithPriority",
+                                    "cuStreamWaitEvent",
+                                    "cuStreamSynchronize",
+                                    "cuStreamIsCapturing",
+                                    "cuEventCreate",
+                                    "cuEventRecord",
+                                    "cuEventQuery",
+                                    "cuEventSynchronize",
+                                    "cuMemAddressReserve",
+                                    "cuMemCreate",
+                                    "cuMemMap",
+                                    "cuMemSetAccess",
+                                    "cuMemAllocManaged",
+                                    "cuMemHostAlloc",
+                                    "cuMemcpyAsync",
+                                    "cuMemsetD8Async",
+                                    "cuMemsetD32Async",
+                                    "cuModuleLoadDataEx",
+                                    "cuModuleGetFunction",
+                                    "cuFuncGetParamInfo",
+                                    "cuLaunchKernel"}) {
+        bool call_was_reached = true;
+        for (std::uint64_t nth = 1; call_was_reached; ++nth) {
+            CAPTURE(entry_point, nth);
+            REQUIRE(simulator().reset(nullptr) == 0);
+            REQUIRE(simulator().fail_call(entry_point, nth, code, 0) == 0);
+            {
+                Job job;
+                const gpumem_status_t status = job.run();
+                CAPTURE(gpumem_status_name(status), gpumem_last_error_message());
+                CHECK((status == GPUMEM_SUCCESS || is_right(status)));
+                failed_jobs += status != GPUMEM_SUCCESS;
+                call_was_reached = simulator().call_count(entry_point) >= nth;
+                CHECK((call_was_reached || status == GPUMEM_SUCCESS));
+                simulator().fail_call(entry_point, 0, 0, 0);
+            }
+            CHECK(simulator().live_resources() == "");
+        }
+    }
+    CHECK(failed_jobs > 0);
+}
+
 } // namespace
 
 TEST_CASE("after an illegal access each free returns the fault, and the memory goes back") {
     isolated([] {
+        // Another holder of the primary context, so that its end cannot be what returns the pages.
+        const PrimaryContext other_library;
         Workspace work;
         Stream stream = make_stream(work.context);
         Buffer device = make_buffer(work.context, 8 * GiB);
@@ -127,9 +163,6 @@ TEST_CASE("after an illegal access each free returns the fault, and the memory g
         work.kernels.clear();
         CHECK_STATUS(work.module.free(), fault);
         CHECK_STATUS(stream.free(), fault);
-
-        // Another holder of the primary context, so that its end cannot be what returns the pages.
-        const PrimaryContext other_library;
         CHECK_STATUS(work.context.free(), fault);
         check_driver_holds_less_than(64 * MiB);
     });
@@ -217,9 +250,9 @@ TEST_CASE("the health check passes after running out of memory, and keeps a faul
             CHECK(first_fault().info.status == GPUMEM_SUCCESS);
 
             // Another library's wait lets the kernel run, with no sign to gpumem.
+            const PrimaryContext other_library;
             work.slow_down(nullptr);
             work.fault(nullptr, buffer);
-            const PrimaryContext other_library;
             CHECK(cuda().cuCtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
             CHECK_ERROR(gpumem_context_status(work.context), fault, "illegal");
             first_cause = first_fault().message;
@@ -273,7 +306,7 @@ TEST_CASE("after a device assertion, destructors run during an exception and kee
                 make_all_and_throw(index + 1);
                 return;
             }
-            REQUIRE_OK(launch(kernel, nullptr, {value(1U)}));
+            launch(kernel, nullptr, {value(1U)}); // may already see the fault
             CHECK_ERROR(gpumem_context_wait(work.context, GPUMEM_WAIT_FOREVER), fault, "assert");
             cause = gpumem_last_error_message();
             throw std::runtime_error(cause);
@@ -356,45 +389,16 @@ TEST_CASE("every sticky driver code is a fault, until a healthy context is creat
 TEST_CASE("a fault at any driver call is reported and leaks nothing") {
     NEEDS_SIMULATOR();
     isolated([] {
-        fail_each_call(nullptr, CUDA_ERROR_ILLEGAL_ADDRESS, [] {
-            std::uint64_t calls = 0;
-            {
-                Job job;
-                const gpumem_status_t status = job.run();
-                CAPTURE(gpumem_status_name(status), gpumem_last_error_message());
-                CHECK((status == GPUMEM_SUCCESS || status == fault));
-                calls = simulator().call_count(nullptr);
-                simulator().fail_call(nullptr, 0, 0, 0);
-            }
-            CHECK(simulator().live_resources() == "");
-            return calls;
-        });
+        fail_each_call(CUDA_ERROR_ILLEGAL_ADDRESS,
+                       [](gpumem_status_t status) { return status == fault; });
     });
 }
 
-TEST_CASE("a driver that refuses any one resource or operation is survived with no leak") {
+TEST_CASE("a driver that refuses any one call is survived with no leak") {
     NEEDS_SIMULATOR();
     isolated([] {
-        for (const char *entry_point :
-             {"cuDevicePrimaryCtxRetain", "cuStreamCreateWithPriority", "cuEventCreate",
-              "cuEventRecord", "cuStreamWaitEvent", "cuMemAddressReserve", "cuMemCreate",
-              "cuMemMap", "cuMemSetAccess", "cuMemAllocManaged", "cuMemHostAlloc", "cuMemcpyAsync",
-              "cuModuleLoadDataEx", "cuModuleGetFunction", "cuLaunchKernel"}) {
-            CAPTURE(entry_point);
-            fail_each_call(entry_point, CUDA_ERROR_OUT_OF_MEMORY, [&] {
-                std::uint64_t calls = 0;
-                {
-                    Job job;
-                    const gpumem_status_t status = job.run();
-                    CAPTURE(gpumem_status_name(status), gpumem_last_error_message());
-                    CHECK(gpumem_status_is_fatal(status) == 0);
-                    CHECK(status != GPUMEM_ERROR_INTERNAL);
-                    calls = simulator().call_count(entry_point);
-                    simulator().fail_call(entry_point, 0, 0, 0);
-                }
-                CHECK(simulator().live_resources() == "");
-                return calls;
-            });
-        }
+        fail_each_call(CUDA_ERROR_OUT_OF_MEMORY, [](gpumem_status_t status) {
+            return gpumem_status_is_fatal(status) == 0 && status != GPUMEM_ERROR_INTERNAL;
+        });
     });
 }

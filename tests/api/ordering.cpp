@@ -311,7 +311,7 @@ TEST_CASE("random work on random ranges and streams gives the result of the orde
                 ++model[index];
             }
         }
-        if (step % 20 == 0) {
+        if (step % 20 == 0 && stream != nullptr) {
             finish(stream);
         }
         if (step % 100 == 0) {

@@ -167,7 +167,6 @@ TEST_CASE("the pool works when address space is scarce or refused") {
         options.address_space_bytes = 256 * MiB;
         REQUIRE(simulator().reset(&options) == 0);
         check_every_kind_works_and_leaks_nothing();
-        CHECK_OK(make_buffer(make_context(), GiB).free());
     });
     isolated([] {
         REQUIRE(simulator().fail_call("cuMemAddressReserve", 1, CUDA_ERROR_OUT_OF_MEMORY, 1) == 0);
@@ -175,8 +174,17 @@ TEST_CASE("the pool works when address space is scarce or refused") {
     });
 }
 
-TEST_CASE(
-    "a forked child's frees succeed quietly, its work is refused, and the parent carries on") {
+TEST_CASE("a buffer can be larger than the largest reservation that the driver grants") {
+    NEEDS_SIMULATOR();
+    isolated([] {
+        auto options = sized<gpumem_sim_options_t>();
+        options.address_space_bytes = 256 * MiB;
+        REQUIRE(simulator().reset(&options) == 0);
+        CHECK_OK(make_buffer(make_context(), GiB).free());
+    });
+}
+
+TEST_CASE("a forked child frees quietly and is refused work, and the parent carries on") {
     check_silent_success(lifetime("fork"));
 }
 

@@ -141,8 +141,12 @@ void isolated(const Environment &environment, const std::function<void()> &body)
     Environment marked = environment;
     marked.push_back(std::string(body_variable) + "=" + this_call);
     const Outcome outcome = run_program({executable(), as_test_filter(test)}, marked);
-    expect(outcome.ending == "exit 0" && mentions(outcome.output, body_finished),
-           "child " + this_call + " ended with " + outcome.ending + ":\n" + outcome.output,
+    const bool passed = outcome.ending == "exit 0" && mentions(outcome.output, body_finished);
+    if (!passed) {
+        // Not as part of the message, which Catch2 would wrap again.
+        std::fputs(outcome.output.c_str(), stdout);
+    }
+    expect(passed, "child " + this_call + ", whose output is above, ended with " + outcome.ending,
            OnFailure::carry_on);
 }
 

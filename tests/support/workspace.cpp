@@ -100,8 +100,10 @@ void Workspace::slow_down(gpumem_stream_t stream) const {
 void Workspace::fault(gpumem_stream_t stream, gpumem_buffer_t buffer) const {
     expect(is_isolated(), "a fault would reach the other tests of this process", OnFailure::stop);
     const std::uint64_t unmapped_address = 16;
-    REQUIRE_OK(
-        launch(kernel("write_to_address"), stream, {value(unmapped_address), indirect(buffer)}));
+    const gpumem_status_t status =
+        launch(kernel("write_to_address"), stream, {value(unmapped_address), indirect(buffer)});
+    // The kernel may fault before its launch returns.
+    REQUIRE_OK(status == GPUMEM_ERROR_DEVICE_FAULT ? GPUMEM_SUCCESS : status);
 }
 
 Gate::Gate(const Workspace &workspace, gpumem_stream_t stream)

@@ -1,0 +1,87 @@
+#include "harness.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <stdexcept>
+
+namespace bench {
+namespace {
+
+void print_time(double seconds) {
+    if (seconds < 1e-6) {
+        std::printf(" %10.1f ns", seconds * 1e9);
+    } else if (seconds < 1e-3) {
+        std::printf(" %10.2f us", seconds * 1e6);
+    } else {
+        std::printf(" %10.2f ms", seconds * 1e3);
+    }
+}
+
+} // namespace
+
+double median(std::vector<double> values) {
+    std::sort(values.begin(), values.end());
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+bool Harness::wants(const std::string &name) const {
+    return prefixes_.empty() ||
+           std::any_of(prefixes_.begin(), prefixes_.end(),
+                       [&](const std::string &prefix) { return name.starts_with(prefix); });
+}
+
+void Harness::compare(const std::string &name, int rounds, const Round &ours,
+                      const Round &baseline) {
+    ours();
+    baseline();
+    std::vector<double> our_times;
+    std::vector<double> baseline_times;
+    for (int round = 0; round < rounds; ++round) {
+        our_times.push_back(ours());
+        baseline_times.push_back(baseline());
+    }
+    report(name, median(our_times), median(baseline_times));
+}
+
+void Harness::report(const std::string &name, double ours, double baseline) {
+    if (results_.empty()) {
+        std::printf("%-24s %13s %13s %10s\n", "result", "gpumem", "baseline", "speed-up");
+    }
+    results_.push_back({name, ours, baseline, {}});
+    std::printf("%-24s", name.c_str());
+    print_time(ours);
+    print_time(baseline);
+    std::printf(" %9.3fx\n", baseline / ours);
+    static_cast<void>(std::fflush(stdout));
+}
+
+void Harness::add(const Extra &extra) {
+    results_.back().extras.push_back(extra);
+    std::printf("    %s: %.4g\n", extra.name.c_str(), extra.value);
+}
+
+void Harness::skip(const std::string &name, const std::string &why) {
+    std::printf("%-24s skipped: %s\n", name.c_str(), why.c_str());
+}
+
+void Harness::write_json(const std::string &path, const std::string &gpu) const {
+    std::ofstream file(path);
+    file << R"({"gpu": ")" << gpu << R"(", "results": {)";
+    const char *separator = "\n";
+    for (const Result &result : results_) {
+        file << separator << "  \"" << result.name << R"(": {"ours": )" << result.ours
+             << R"(, "baseline": )" << result.baseline;
+        for (const Extra &extra : result.extras) {
+            file << ", \"" << extra.name << "\": " << extra.value;
+        }
+        file << "}";
+        separator = ",\n";
+    }
+    file << "\n}}\n";
+    if (!file.flush()) {
+        throw std::runtime_error("cannot write " + path);
+    }
+}
+
+} // namespace bench

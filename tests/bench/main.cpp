@@ -1,0 +1,62 @@
+// Runs the benchmarks on device 0.
+#include "benchmarks.h"
+#include "gpu.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+
+namespace {
+
+constexpr const char *usage =
+    "usage: gpumem_bench [--json FILE] [--traces FOLDER] [NAME_PREFIX...]";
+
+struct Options {
+    std::string json;
+    std::string traces = GPUMEM_BENCH_TRACES;
+    std::vector<std::string> prefixes;
+};
+
+Options parse(const std::vector<std::string> &words) {
+    Options options;
+    for (size_t index = 0; index < words.size(); ++index) {
+        const std::string &word = words[index];
+        if ((word == "--json" || word == "--traces") && index + 1 < words.size()) {
+            (word == "--json" ? options.json : options.traces) = words[++index];
+        } else if (word.starts_with('-')) {
+            throw std::runtime_error(usage);
+        } else {
+            options.prefixes.push_back(word);
+        }
+    }
+    return options;
+}
+
+void run(const Options &options) {
+    gpumem_device_info_t device{};
+    device.struct_size = sizeof device;
+    bench::check(gpumem_device_get_info(0, &device));
+    std::printf("%s\n", device.name);
+
+    // Held throughout, so that the primary context is made once.
+    const bench::Context context = bench::make_context();
+    bench::Harness harness(options.prefixes);
+    bench::allocation(harness);
+    bench::launches(harness);
+    bench::replays(harness, options.traces);
+    if (!options.json.empty()) {
+        harness.write_json(options.json, device.name);
+    }
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    try {
+        run(parse({argv + 1, argv + argc}));
+        return EXIT_SUCCESS;
+    } catch (const std::exception &error) {
+        static_cast<void>(std::fprintf(stderr, "gpumem_bench: %s\n", error.what()));
+        return EXIT_FAILURE;
+    }
+}

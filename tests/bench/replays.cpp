@@ -1,0 +1,131 @@
+// Real programs' allocation traces: the time of the second pass, and the memory held.
+#include "allocators.h"
+#include "benchmarks.h"
+#include "record/trace_reader.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <utility>
+
+namespace bench {
+namespace {
+
+using gpumem::trace::Operation;
+using gpumem::trace::Trace;
+
+constexpr int repeats = 3;
+
+/// `after_allocation` is for passes that are not timed.
+template <typename Allocator, typename Observer>
+double pass(const Allocator &allocator, const Trace &trace, Observer &&after_allocation) {
+    std::vector<typename Allocator::Block> blocks(trace.slot_count);
+    const auto free = [&](auto &block) {
+        if (block != typename Allocator::Block()) {
+            allocator.free(std::exchange(block, {}));
+        }
+    };
+    const double seconds = seconds_of([&] {
+        for (const auto &event : trace.events) {
+            if (event.operation == Operation::free) {
+                free(blocks[event.slot]);
+            } else if (event.bytes != 0) {
+                blocks[event.slot] = allocator.allocate(event.bytes);
+                after_allocation();
+            }
+        }
+        allocator.finish();
+    });
+    std::for_each(blocks.begin(), blocks.end(), free);
+    allocator.finish();
+    return seconds;
+}
+
+struct Passes {
+    std::vector<double> first;
+    std::vector<double> second;
+
+    template <typename Allocator>
+    void measure(const Allocator &allocator, const Trace &trace) {
+        first.push_back(pass(allocator, trace, [] {}));
+        second.push_back(pass(allocator, trace, [] {}));
+    }
+};
+
+gpumem_pool_stats_t stats_of(const Context &context) {
+    gpumem_pool_stats_t stats{};
+    stats.struct_size = sizeof stats;
+    check(gpumem_context_get_stats(context.get(), GPUMEM_MEMORY_DEVICE, &stats));
+    return stats;
+}
+
+/// The most that the device's free memory falls during a pass, by cuMemGetInfo.
+uint64_t peak_taken_from_device(const Trace &trace) {
+    const Context context = make_context();
+    const BufferAllocator allocator(context);
+    const auto free_bytes = [&] {
+        uint64_t free = 0;
+        uint64_t total = 0;
+        check(gpumem_context_get_device_memory(context.get(), &free, &total));
+        return free;
+    };
+    const uint64_t before = free_bytes();
+    uint64_t least = before;
+    uint64_t reserved = 0;
+    pass(allocator, trace, [&] {
+        if (const uint64_t now = stats_of(context).reserved_bytes; now != reserved) {
+            reserved = now;
+            least = std::min(least, free_bytes());
+        }
+    });
+    return before - std::min(least, free_bytes());
+}
+
+void replay(Harness &harness, const std::string &name, const Trace &trace) {
+    Passes ours;
+    Passes driver;
+    gpumem_pool_stats_t stats{};
+    cuuint64_t driver_reserved = 0;
+    for (int repeat = 0; repeat < repeats; ++repeat) {
+        const Context context = make_context();
+        ours.measure(BufferAllocator(context), trace);
+        stats = stats_of(context);
+        const RawPool pool = make_raw_pool();
+        driver.measure(DriverAllocator(context), trace);
+        check(raw().cuMemPoolGetAttribute(pool.get(), CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+                                          &driver_reserved));
+    }
+    const auto over_live = [&](uint64_t bytes) {
+        return static_cast<double>(bytes) / static_cast<double>(stats.peak_live_bytes);
+    };
+    harness.report(name, median(ours.second), median(driver.second));
+    harness.add({"first_pass", median(ours.first)});
+    harness.add({"baseline_first_pass", median(driver.first)});
+    harness.add({"reserved_over_live", over_live(stats.peak_reserved_bytes)});
+    harness.add({"device_taken_over_live", over_live(peak_taken_from_device(trace))});
+    harness.add({"baseline_reserved_over_live", over_live(driver_reserved)});
+}
+
+} // namespace
+
+void replays(Harness &harness, const std::string &trace_folder) {
+    std::map<std::string, std::string> paths;
+    for (const auto &entry : std::filesystem::directory_iterator(trace_folder)) {
+        const std::string file = entry.path().filename();
+        if (file.ends_with(".trace") || file.ends_with(".trace.gz")) {
+            std::string name = "replay_" + file.substr(0, file.rfind(".trace"));
+            std::replace(name.begin(), name.end(), '-', '_');
+            paths[name] = entry.path();
+        }
+    }
+    if (paths.empty() && harness.wants("replay_")) {
+        Harness::skip("replay_*", "there is no trace in " + trace_folder);
+    }
+    for (const auto &[name, path] : paths) {
+        if (harness.wants(name)) {
+            replay(harness, name, gpumem::trace::load(path));
+        }
+    }
+}
+
+} // namespace bench

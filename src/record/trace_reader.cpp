@@ -138,9 +138,8 @@ uint64_t Reader::take_number(std::string_view &rest, const char *role, const cha
         fail(std::string("missing ") + role + ": expected " + form);
     }
     uint64_t number = 0;
-    const char *field_end = field.data() + field.size();
-    const std::from_chars_result result = std::from_chars(field.data(), field_end, number);
-    if (result.ec != std::errc() || result.ptr != field_end) {
+    const auto [stop, error] = std::from_chars(field.data(), field.data() + field.size(), number);
+    if (error != std::errc() || stop != field.data() + field.size()) {
         fail(std::string(role) + " " + quote(field) + " " + why_not_a_number(field));
     }
     return number;

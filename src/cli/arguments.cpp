@@ -1,0 +1,161 @@
+#include "cli/arguments.h"
+
+#include "cli/failure.h"
+
+#include <charconv>
+#include <cstdio>
+#include <vector>
+
+namespace gpumem::cli {
+namespace {
+
+constexpr const char *help_text = R"(Usage:
+  gpumem info [--json]
+  gpumem replay TRACE [--json] [--limit SIZE] [--verify] [--device N]
+  gpumem --version | --help
+
+info shows the driver and its devices.
+
+replay runs an allocation trace through the pool and reports its peak memory. TRACE is a
+file, plain or gzipped, or - for standard input. It has one event a line: 'a ID BYTES'
+allocates and 'f ID' frees.
+
+Options:
+  --json         print the result as JSON
+  --limit SIZE   the most memory the pool may hold, such as 16GiB or 80%
+  --verify       mark both ends of each block, and check the marks at its free
+  --device N     the device's ordinal (default: 0)
+
+Environment:
+  GPUMEM_DRIVER  'sim' for the simulator, or a driver's path (default: NVIDIA's driver)
+  GPUMEM_LIMIT   the default of --limit
+
+Exit status: 0 for success, 1 if the run failed, 2 if the command line or the trace is wrong.
+)";
+
+bool asks_for_help(const std::string &word) {
+    return word == "--help" || word == "-h";
+}
+
+Command parse_command(const std::string &word) {
+    if (asks_for_help(word) || word == "help") {
+        return Command::help;
+    }
+    if (word == "--version") {
+        return Command::version;
+    }
+    if (word == "info") {
+        return Command::info;
+    }
+    if (word == "replay") {
+        return Command::replay;
+    }
+    throw UsageError("unknown command '" + word + "': expected 'info' or 'replay'");
+}
+
+std::string take_word(std::span<char *const> &words) {
+    std::string word = words.front();
+    words = words.subspan(1);
+    return word;
+}
+
+// The value of `name`, given as "name=VALUE" or "name VALUE". Nothing if `word` is another option.
+std::optional<std::string> take_value(const std::string &name, const std::string &word,
+                                      std::span<char *const> &words) {
+    if (word.starts_with(name + "=")) {
+        return word.substr(name.size() + 1);
+    }
+    if (word != name) {
+        return std::nullopt;
+    }
+    if (words.empty()) {
+        throw UsageError(name + " needs a value");
+    }
+    return take_word(words);
+}
+
+int32_t parse_device(const std::string &text) {
+    int32_t device = 0;
+    const char *text_end = text.data() + text.size();
+    const std::from_chars_result result = std::from_chars(text.data(), text_end, device);
+    if (result.ec != std::errc() || result.ptr != text_end || device < 0) {
+        throw UsageError("--device: '" + text + "' is not a device's ordinal, such as 0");
+    }
+    return device;
+}
+
+// False if `word` is not an option of the command.
+bool take_option(const std::string &word, std::span<char *const> &words, Arguments &arguments) {
+    if (word == "--json") {
+        arguments.json = true;
+        return true;
+    }
+    if (arguments.command != Command::replay) {
+        return false;
+    }
+    if (word == "--verify") {
+        arguments.verify = true;
+    } else if (const auto limit = take_value("--limit", word, words)) {
+        parse_limit(*limit, 100); // so that a wrong one is reported even with no driver
+        arguments.limit = limit;
+    } else if (const auto device = take_value("--device", word, words)) {
+        arguments.device = parse_device(*device);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+} // namespace
+
+Arguments parse_arguments(std::span<char *const> words) {
+    if (words.empty()) {
+        throw UsageError("missing command: expected 'info' or 'replay'");
+    }
+    Arguments arguments;
+    arguments.command = parse_command(take_word(words));
+    if (arguments.command == Command::help) {
+        return arguments;
+    }
+
+    std::vector<std::string> operands;
+    bool options_ended = false;
+    while (!words.empty()) {
+        const std::string word = take_word(words);
+        if (options_ended || word == "-" || !word.starts_with('-')) {
+            operands.push_back(word);
+        } else if (word == "--") {
+            options_ended = true;
+        } else if (asks_for_help(word)) {
+            return Arguments{};
+        } else if (!take_option(word, words, arguments)) {
+            throw UsageError("unknown option '" + word + "'");
+        }
+    }
+
+    const size_t expected = arguments.command == Command::replay ? 1 : 0;
+    if (operands.size() > expected) {
+        throw UsageError("unexpected argument '" + operands[expected] + "'");
+    }
+    if (operands.size() < expected) {
+        throw UsageError("missing trace: name a file, or - for standard input");
+    }
+    if (!operands.empty()) {
+        arguments.trace = operands.front();
+    }
+    return arguments;
+}
+
+uint64_t parse_limit(const std::string &text, uint64_t device_bytes) {
+    uint64_t bytes = 0;
+    if (gpumem_size_parse(text.c_str(), device_bytes, &bytes) != GPUMEM_SUCCESS) {
+        throw UsageError(std::string("--limit: ") + gpumem_last_error_message());
+    }
+    return bytes;
+}
+
+void print_help() {
+    std::fputs(help_text, stdout);
+}
+
+} // namespace gpumem::cli

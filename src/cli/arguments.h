@@ -1,0 +1,30 @@
+// The tool's command line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace gpumem::cli {
+
+enum class Command : uint8_t { help, version, info, replay };
+
+struct Arguments {
+    Command command = Command::help;
+    bool json = false;
+    bool verify = false;
+    int32_t device = 0;
+    std::optional<std::string> limit; // as text, since a percentage needs the device's size
+    std::string trace;
+};
+
+// `words` are those after the program's name. Throws UsageError.
+Arguments parse_arguments(std::span<char *const> words);
+
+// Throws UsageError.
+uint64_t parse_limit(const std::string &text, uint64_t device_bytes);
+
+void print_help();
+
+} // namespace gpumem::cli

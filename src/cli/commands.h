@@ -1,0 +1,11 @@
+// The tool's commands. Each prints its result, or throws and prints none of it.
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace gpumem::cli {
+
+void run_info(const Arguments &arguments);
+void run_replay(const Arguments &arguments);
+
+} // namespace gpumem::cli

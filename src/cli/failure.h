@@ -1,0 +1,34 @@
+// How the tool fails. A wrong trace throws trace::Error instead.
+#pragma once
+
+#include <gpumem.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace gpumem::cli {
+
+// The command line is wrong.
+class UsageError : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+// The request was sound, and could not be carried out.
+class RunError : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+// The message of the call that has just failed, with its status's name.
+inline std::string describe_last_error(gpumem_status_t status) {
+    return std::string(gpumem_last_error_message()) + " (" + gpumem_status_name(status) + ")";
+}
+
+inline void check(gpumem_status_t status) {
+    if (status != GPUMEM_SUCCESS) {
+        throw RunError(describe_last_error(status));
+    }
+}
+
+} // namespace gpumem::cli

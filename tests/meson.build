@@ -38,7 +38,10 @@ if get_option('tests')
   subdir('api')
   subdir('driver')
   subdir('cli')
-  subdir('project')
+  # These check the library as it ships, and a sanitized one links and exports more.
+  if get_option('b_sanitize') == 'none'
+    subdir('project')
+  endif
 endif
 
 if get_option('benchmarks')

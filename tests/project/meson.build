@@ -1,0 +1,25 @@
+# Checks of the project as a whole: its layers, its ABI, and what an install gives.
+project_environment = {
+  'CC': ' '.join(meson.get_compiler('c').cmd_array()),
+  'GPUMEM_BUILD': meson.project_build_root(),
+  'GPUMEM_LIBRARY': gpumem_lib.full_path(),
+  'GPUMEM_SIMULATOR': gpumem_sim.full_path(),
+  'GPUMEM_MESON': find_program('meson').full_path(),
+  'GPUMEM_NVCC': nvcc.full_path(),
+  'GPUMEM_PREFIX': get_option('prefix'),
+  'GPUMEM_BINDIR': get_option('bindir'),
+  'GPUMEM_LIBDIR': get_option('libdir'),
+  'GPUMEM_VERSION': meson.project_version(),
+}
+
+foreach name : ['layers', 'headers', 'portable_ptx', 'exports', 'install']
+  test(
+    name.replace('_', ' '),
+    python,
+    args: ['-B', files(f'test_@name@.py')],
+    env: project_environment,
+    depends: [gpumem_lib, gpumem_sim, gpumem_tool],
+    suite: 'project',
+    timeout: 120,
+  )
+endforeach

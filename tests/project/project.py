@@ -1,0 +1,38 @@
+"""What the project's own checks share. Meson names the built files in the environment."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent.parent
+STRICT_C99 = ["-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Werror"]
+
+
+def c_compiler():
+    return shlex.split(os.environ["CC"])
+
+
+def without_comments(header):
+    return re.sub(r"/\*.*?\*/", "", (ROOT / "include" / header).read_text(), flags=re.DOTALL)
+
+
+class ProjectTest(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.scratch = Path(scratch.name)
+
+    def output_of(self, *command, **variables):
+        result = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            cwd=self.scratch,
+            env=os.environ | {"LC_ALL": "C"} | variables,
+        )
+        self.assertEqual(result.returncode, 0, f"{command}\n{result.stdout}{result.stderr}")
+        return result.stdout

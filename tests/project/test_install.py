@@ -1,0 +1,72 @@
+"""Programs outside the checkout work against an installed copy, on the simulator."""
+
+import json
+import os
+import shlex
+import shutil
+import unittest
+from pathlib import Path
+
+from project import STRICT_C99, ProjectTest, c_compiler
+
+HERE = Path(__file__).resolve().parent
+VERSION = os.environ["GPUMEM_VERSION"]
+
+
+class Install(ProjectTest):
+    def setUp(self):
+        super().setUp()
+        # Staged under another root, because a test must not reconfigure the build's prefix.
+        self.stage = self.scratch / "stage"
+        install = [os.environ["GPUMEM_MESON"], "install", "-C", os.environ["GPUMEM_BUILD"]]
+        self.output_of(*install, "--no-rebuild", "--destdir", self.stage)
+        self.libraries = self.staged("GPUMEM_LIBDIR")
+
+    def staged(self, folder_variable):
+        folder = Path(os.environ["GPUMEM_PREFIX"], os.environ[folder_variable])
+        return self.stage / folder.relative_to("/")
+
+    def pkg_config(self, *arguments):
+        return shlex.split(
+            self.output_of(
+                *("pkg-config", *arguments),
+                PKG_CONFIG_PATH=str(self.libraries / "pkgconfig"),
+                PKG_CONFIG_SYSROOT_DIR=str(self.stage),
+                PKG_CONFIG_ALLOW_SYSTEM_CFLAGS="1",
+                PKG_CONFIG_ALLOW_SYSTEM_LIBS="1",
+            )
+        )
+
+    def build(self, name, flags):
+        source = shutil.copy(HERE / f"{name}.c", self.scratch)
+        self.output_of(*c_compiler(), *STRICT_C99, source, "-o", name, *flags)
+        return self.scratch / name
+
+    def run_linked(self, program):
+        return self.output_of(program, GPUMEM_DRIVER="sim", LD_LIBRARY_PATH=str(self.libraries))
+
+    def test_a_c99_program_builds_with_pkg_config_and_runs(self):
+        self.assertEqual(self.pkg_config("--modversion", "gpumem"), [VERSION])
+        program = self.build("linked_user", self.pkg_config("--cflags", "--libs", "gpumem"))
+        self.assertEqual(self.run_linked(program), f"gpumem {VERSION}: round trip\n")
+
+    def test_a_program_controls_the_simulator_that_the_library_loads(self):
+        flags = self.pkg_config("--cflags", "--libs", "gpumem", "gpumem-sim")
+        output = self.run_linked(self.build("simulator_user", flags))
+        self.assertEqual(output, "GPUMEM_ERROR_DEVICE_FAULT\n")
+
+    def test_a_program_with_no_header_uses_dlopen_and_dlclose(self):
+        program = self.build("dlopen_user", ["-ldl"])
+        library = self.libraries / "libgpumem.so.1"
+        output = self.output_of(program, library, GPUMEM_DRIVER="sim", LD_LIBRARY_PATH="")
+        self.assertEqual(output, "round trip\n" * 3)
+
+    def test_the_tool_finds_the_installed_library_and_simulator_unaided(self):
+        tool = self.staged("GPUMEM_BINDIR") / "gpumem"
+        output = self.output_of(tool, "info", "--json", GPUMEM_DRIVER="sim", LD_LIBRARY_PATH="")
+        simulator = Path(json.loads(output)["driver"]["path"])
+        self.assertEqual(simulator.resolve().parent, self.libraries.resolve())
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -13,6 +13,11 @@ cpp = meson.get_compiler('cpp')
 python = find_program('python3')
 nvcc = find_program(get_option('nvcc'))
 
+# g++ 12 wrongly reports an overlapping copy in `"text" + std::string(...)` under C++20.
+if cpp.get_id() == 'gcc' and cpp.version().startswith('12.')
+  add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
+
 # nvcc is often a link or a wrapper script, so only it knows where its headers are. One that names
 # no folder, as Debian's does, keeps them on the compiler's own path.
 cuda_arguments = []

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tools
-from common import ROOT, DevError, capture, run, run_quietly, say
+from common import ROOT, DevError, run, run_quietly, say, succeeds
 
 RELEASE = {"optimization": "3", "debug": "false", "b_sanitize": "none", "benchmarks": "true"}
 
@@ -74,7 +74,6 @@ class Build:
 
     def outputs(self, *, installed: bool = False) -> list[str]:
         """The files that the build can make, by their names as Ninja targets."""
-        self._regenerate()
         return [
             os.path.relpath(file, self.folder)
             for target in self.introspect("targets")
@@ -85,15 +84,13 @@ class Build:
     def introspect(self, subject: str) -> Any:
         return json.loads((self.folder / "meson-info" / f"intro-{subject}.json").read_text())
 
-    def _regenerate(self) -> None:
-        run_quietly([self.ninja, "-C", self.folder, "build.ninja"], "Meson could not configure")
-
     def _identity(self) -> str:
-        """What Meson fixes when it first sets a folder up, and never looks at again."""
+        """What Meson fixes when it first sets a folder up, and cannot be relied on to update."""
         compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++")]
         programs = [str(self.meson), str(self.ninja), "python3", *compilers]
         found = [[name, shutil.which(name), tools.version_of(name)] for name in programs]
-        return json.dumps([str(ROOT), found], indent=1)
+        declared_options = (ROOT / "meson.options").read_text()
+        return json.dumps([str(ROOT), found, declared_options], indent=1)
 
     def _has_options(self, options: dict[str, str]) -> bool:
         try:
@@ -112,14 +109,17 @@ class Build:
         stamp = self.folder / "dev-identity.json"
         identity = self._identity()
         if stamp.exists() and stamp.read_text() == identity:
-            if self._has_options(options) and (self.folder / "build.ninja").exists():
-                return
-            if capture([*setup, "--reconfigure"])[0]:
-                return
+            refresh: list[str | Path] = [self.ninja, "-C", self.folder, "build.ninja"]
+            if not (self._has_options(options) and succeeds(refresh)):
+                # An error in a meson.build is no reason to throw a good folder away.
+                run_quietly(
+                    [*setup, "--reconfigure"], f"Meson failed; removing {self.folder} may help"
+                )
+            return
 
         # A folder that Meson did not make may hold the user's files, so it is left as it is.
         if (self.folder / "meson-private").exists():
-            say(f"{self.folder.name}/ was set up with other tools or elsewhere: starting it afresh")
+            say(f"{self.folder.name}/ was set up in another way or place: starting it afresh")
             empty_folder(self.folder)
-        run_quietly(setup, "Meson could not configure")
+        run_quietly(setup, "Meson failed")
         stamp.write_text(identity)

@@ -79,9 +79,8 @@ def install(prefix_text: str) -> int:
     build = Build(prefix=prefix)
     build.compile(*build.outputs(installed=True))
     run_quietly([build.meson, "install", "-C", build.folder, "--no-rebuild"], "the install failed")
-    say(f"installed to {prefix}; to build and run programs against it, set")
+    say(f"installed to {prefix}; for pkg-config to find it, set")
     print(f"  export PKG_CONFIG_PATH={shlex.quote(str(prefix / 'lib' / 'pkgconfig'))}")
-    print(f"  export LD_LIBRARY_PATH={shlex.quote(str(prefix / 'lib'))}")
     return 0
 
 

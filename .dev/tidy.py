@@ -4,6 +4,7 @@ Parsing the standard headers is most of its cost, so the files of a folder are c
 """
 
 import json
+import re
 import shlex
 import shutil
 from collections import defaultdict
@@ -40,11 +41,19 @@ def parsing_flags(command: str, build: Build) -> tuple[str, ...]:
     return tuple(flags)
 
 
+def flags_by_source(build: Build) -> dict[Path, tuple[str, ...]]:
+    known: dict[Path, tuple[str, ...]] = {}
+    for entry in json.loads((build.folder / "compile_commands.json").read_text()):
+        file = build.folder / entry["file"]
+        parts = [file]
+        if re.search(r"-unity\d+$", file.stem):  # Meson's list of a unity build's sources
+            parts = [build.folder / name for name in re.findall("<(.*)>", file.read_text())]
+        known |= {part.resolve(): parsing_flags(entry["command"], build) for part in parts}
+    return known
+
+
 def plan_units(build: Build, sources: list[Path]) -> list[Unit]:
-    known = {
-        (build.folder / entry["file"]).resolve(): parsing_flags(entry["command"], build)
-        for entry in json.loads((build.folder / "compile_commands.json").read_text())
-    }
+    known = flags_by_source(build)
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
     for source in sources:
         # Programs that a test compiles are unknown to Meson.

@@ -1,5 +1,6 @@
 // Allocating, slicing, detaching and freeing buffers.
 #include "support/catch.h"
+#include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/workspace.h"
 
@@ -52,7 +53,7 @@ TEST_CASE("vectors that were just uploaded add up on a non-blocking stream every
     const Stream stream = make_stream(work.context);
     auto zeroed = sized<gpumem_buffer_options_t>();
     zeroed.flags = GPUMEM_BUFFER_ZEROED;
-    constexpr std::uint32_t rounds = 300;
+    constexpr std::uint32_t rounds = is_sanitized ? 10 : 300;
 
     for (const std::uint32_t count : {100'000U, 250'000U}) {
         // Each round starts one element later, so that the last round's bytes are wrong ones.

@@ -189,7 +189,7 @@ TEST_CASE("a forked child frees quietly and is refused work, and the parent carr
 }
 
 TEST_CASE("objects in a static, a thread-local and an early exit handler free silently at exit") {
-    check_silent_success(lifetime("exit-with-objects"), on_simulator() ? 100 : 3);
+    check_silent_success(lifetime("exit-with-objects"), on_simulator() && !is_sanitized ? 100 : 3);
 }
 
 TEST_CASE("exit does not wait for a running kernel after a wait has timed out") {

@@ -41,6 +41,9 @@ std::vector<std::string> merged(const Environment &changes) {
     for (const std::string &entry : changes) {
         put(entry);
     }
+    // Otherwise ThreadSanitizer sleeps for a second at each exit.
+    by_name.try_emplace("TSAN_OPTIONS", "TSAN_OPTIONS=").first->second += ":atexit_sleep_ms=0";
+
     std::vector<std::string> entries;
     entries.reserve(by_name.size());
     for (const auto &[name, entry] : by_name) {

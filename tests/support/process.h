@@ -7,6 +7,13 @@
 
 namespace gpumem::testing {
 
+// Sanitizers slow a test many times over, and need few repetitions to see a fault.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool is_sanitized = true;
+#else
+constexpr bool is_sanitized = false;
+#endif
+
 // "NAME=value" entries, laid over this process's environment.
 using Environment = std::vector<std::string>;
 

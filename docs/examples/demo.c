@@ -87,21 +87,22 @@ static void replay_trace(gpumem_context_t context, const char *path) {
     FILE *trace = fopen(path, "r");
     require(trace != NULL, "cannot open the trace");
 
-    size_t events = 0, id, size;
-    char action;
-    for (; fscanf(trace, " %c %zu", &action, &id) == 2; ++events) {
+    size_t events = 0;
+    for (char line[64]; fgets(line, sizeof line, trace) != NULL; ++events) {
+        char *rest;
+        const size_t id = strtoull(line + 1, &rest, 10);
         require(id < MOST_BLOCKS, "the trace has too many blocks for this demo");
-        if (action == 'a' && fscanf(trace, "%zu", &size) == 1) {
-            check(gpumem_buffer_alloc(context, size, NULL, &blocks[id]));
+        if (line[0] == 'a') {
+            check(gpumem_buffer_alloc(context, strtoull(rest, NULL, 10), NULL, &blocks[id]));
         } else {
-            require(action == 'f', "the trace has a wrong line");
+            require(line[0] == 'f', "the trace has a wrong line");
             check(gpumem_buffer_free_async(blocks[id]));
             blocks[id] = NULL;
         }
     }
-    require(feof(trace) && events > 0, "the trace has a wrong line");
+    require(events > 0, "the trace is empty");
     fclose(trace);
-    for (id = 0; id < MOST_BLOCKS; ++id) {
+    for (size_t id = 0; id < MOST_BLOCKS; ++id) {
         check(gpumem_buffer_free_async(blocks[id])); /* freeing NULL succeeds */
     }
 

@@ -43,9 +43,11 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
 
-    size_t length;
-    unsigned long long index;
-    while (scanf("%zu %llu", &length, &index) == 2) {
+    char request[64];
+    while (fgets(request, sizeof request, stdin) != NULL) {
+        char *rest;
+        const size_t length = strtoull(request, &rest, 10);
+        const unsigned long long index = strtoull(rest, NULL, 10);
         const gpumem_status_t status = serve(context, mark, length, index);
         puts(gpumem_status_name(status));
         fflush(stdout);

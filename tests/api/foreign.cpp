@@ -10,12 +10,12 @@ using namespace gpumem::testing;
 
 namespace {
 
-constexpr std::size_t size = Workspace::default_size;
+constexpr std::size_t frame_size = Workspace::default_size;
 
 Buffer adopt(gpumem_context_t context, const RawMemory &memory, CallbackLog &log) {
     Buffer buffer;
-    REQUIRE_OK(gpumem_buffer_adopt(context, memory.at(), size, nullptr, CallbackLog::record, &log,
-                                   buffer.out()));
+    REQUIRE_OK(gpumem_buffer_adopt(context, memory.at(), frame_size, nullptr, CallbackLog::record,
+                                   &log, buffer.out()));
     return buffer;
 }
 
@@ -25,10 +25,10 @@ TEST_CASE("a borrowed frame of any kind is processed and stays its owner's") {
     const PrimaryContext owner;
     for (const std::uint32_t kind : memory_kinds) {
         CAPTURE(kind);
-        const RawMemory frame(size, 7, kind);
+        const RawMemory frame(frame_size, 7, kind);
         {
             const Workspace work;
-            Buffer wrapper = borrow(work.context, frame.at(), size);
+            Buffer wrapper = borrow(work.context, frame.at(), frame_size);
             CHECK(info_of(wrapper).kind == kind);
             CHECK(info_of(make_slice(wrapper, 4, 4)).ownership == GPUMEM_OWNERSHIP_BORROWED);
             CHECK(address_of(wrapper) == frame.at());
@@ -46,22 +46,22 @@ TEST_CASE("a borrowed frame of any kind is processed and stays its owner's") {
 TEST_CASE("a borrow can start in the middle of an allocation") {
     const Workspace work;
     const PrimaryContext owner;
-    const RawMemory frames(3 * size, 7);
-    Buffer wrapper = borrow(work.context, frames.at(size), size);
+    const RawMemory frames(3 * frame_size, 7);
+    Buffer wrapper = borrow(work.context, frames.at(frame_size), frame_size);
     work.increment_words(nullptr, wrapper);
     CHECK_OK(wrapper.free());
 
-    Words expected(3 * size / 4, 7);
-    std::fill_n(&expected[size / 4], size / 4, 8);
+    Words expected(3 * frame_size / 4, 7);
+    std::fill_n(&expected[frame_size / 4], frame_size / 4, 8);
     CHECK(frames.words() == expected);
 }
 
 TEST_CASE("memory of the owner's own context can be borrowed, and that context stays current") {
     const OwnContext owner = make_own_context();
-    const RawMemory frame(size, 7);
+    const RawMemory frame(frame_size, 7);
     {
         const Workspace work;
-        Buffer wrapper = borrow(work.context, frame.at(), size);
+        Buffer wrapper = borrow(work.context, frame.at(), frame_size);
         work.increment_words(nullptr, wrapper);
         CHECK(runs(wrapper) == Words{8});
         CHECK_OK(wrapper.free());
@@ -74,7 +74,7 @@ TEST_CASE("a borrow or an adoption refuses a range that the driver does not know
     const Context context = make_context();
     const PrimaryContext owner;
     const RawMemory memory(2 * MiB, 7);
-    Bytes pageable(size);
+    Bytes pageable(frame_size);
     CallbackLog log;
     const auto refused = [&](void *address, std::size_t length, gpumem_status_t status,
                              const std::string &phrase) {
@@ -88,7 +88,7 @@ TEST_CASE("a borrow or an adoption refuses a range that the driver does not know
     refused(memory.at(), 2 * MiB + 1, GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(2 * MiB + 1));
     refused(memory.at(2 * MiB - 100), 101, GPUMEM_ERROR_OUT_OF_RANGE, "101");
     refused(memory.at(8), SIZE_MAX, GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(SIZE_MAX));
-    refused(pageable.data(), size, GPUMEM_ERROR_INVALID_ARGUMENT, "driver");
+    refused(pageable.data(), frame_size, GPUMEM_ERROR_INVALID_ARGUMENT, "driver");
     refused(as_address(4096), 1, GPUMEM_ERROR_INVALID_ARGUMENT, "driver");
     refused(nullptr, 1, GPUMEM_ERROR_INVALID_ARGUMENT, "null");
     REQUIRE_OK(gpumem_context_wait(context, GPUMEM_WAIT_FOREVER));
@@ -100,19 +100,19 @@ TEST_CASE("a range that spans several mapped pages can be borrowed") {
     const Workspace guest;
     const Buffer lent = make_buffer(owner.context, 100 * MiB);
     const Buffer wrapper = borrow(guest.context, address_of(lent), 100 * MiB);
-    const Buffer end = make_slice(wrapper, 100 * MiB - size, size);
+    const Buffer end = make_slice(wrapper, 100 * MiB - frame_size, frame_size);
     guest.set_words(nullptr, end, 7);
     REQUIRE_OK(gpumem_buffer_wait(wrapper, GPUMEM_WAIT_FOREVER));
-    CHECK(runs(make_slice(lent, 100 * MiB - size, size)) == Words{7});
+    CHECK(runs(make_slice(lent, 100 * MiB - frame_size, frame_size)) == Words{7});
 }
 
 TEST_CASE("a read-only borrow refuses every write, and so do its slices") {
     const Workspace work;
     const PrimaryContext owner;
-    const RawMemory memory(size, 7);
+    const RawMemory memory(frame_size, 7);
     const Buffer other = work.filled(1);
-    const Buffer wrapper = borrow(work.context, memory.at(), size, GPUMEM_BUFFER_READ_ONLY);
-    const Buffer slice = make_slice(wrapper, 0, size);
+    const Buffer wrapper = borrow(work.context, memory.at(), frame_size, GPUMEM_BUFFER_READ_ONLY);
+    const Buffer slice = make_slice(wrapper, 0, frame_size);
     const std::uint32_t word = 1;
     void *address = nullptr;
 
@@ -150,11 +150,11 @@ TEST_CASE("a borrow waits for its producer's stream or event") {
 
     for (const bool by_event : {false, true}) {
         CAPTURE(by_event);
-        const RawMemory frame(size, 0);
+        const RawMemory frame(frame_size, 0);
         const Buffer copy = work.filled(9);
         work.slow_down(stream);
-        REQUIRE_CUDA(
-            cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, size / 4, raw_stream.get()));
+        REQUIRE_CUDA(cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, frame_size / 4,
+                                             raw_stream.get()));
         REQUIRE_CUDA(cuda().cuEventRecord(raw_event.get(), raw_stream.get()));
 
         auto options = sized<gpumem_foreign_options_t>();
@@ -164,7 +164,8 @@ TEST_CASE("a borrow waits for its producer's stream or event") {
             options.producer_stream = stream;
         }
         Buffer wrapper;
-        REQUIRE_OK(gpumem_buffer_borrow(work.context, frame.at(), size, &options, wrapper.out()));
+        REQUIRE_OK(
+            gpumem_buffer_borrow(work.context, frame.at(), frame_size, &options, wrapper.out()));
         work.copy_words(nullptr, copy, wrapper);
         CHECK(runs(copy) == Words{1});
     }
@@ -173,19 +174,19 @@ TEST_CASE("a borrow waits for its producer's stream or event") {
 TEST_CASE("a borrow keeps waiting for the record that its event had, not for a later one") {
     const Workspace work;
     const PrimaryContext owner;
-    const RawMemory frame(size, 0);
+    const RawMemory frame(frame_size, 0);
     const Stream producer = make_stream(work.context);
     const Stream idle = make_stream(work.context);
     const Event event = make_event(work.context);
     work.slow_down(producer);
-    REQUIRE_CUDA(
-        cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, size / 4, raw_stream_of(producer)));
+    REQUIRE_CUDA(cuda().cuMemsetD32Async(device_pointer(frame.at()), 1, frame_size / 4,
+                                         raw_stream_of(producer)));
     REQUIRE_OK(gpumem_event_record(event, producer));
 
     auto options = sized<gpumem_foreign_options_t>();
     options.producer_event = event;
     Buffer wrapper;
-    REQUIRE_OK(gpumem_buffer_borrow(work.context, frame.at(), size, &options, wrapper.out()));
+    REQUIRE_OK(gpumem_buffer_borrow(work.context, frame.at(), frame_size, &options, wrapper.out()));
     REQUIRE_OK(gpumem_event_record(event, idle));
     CHECK(runs(wrapper) == Words{1});
 }
@@ -227,7 +228,7 @@ TEST_CASE("borrows that do not overlap are not ordered") {
 TEST_CASE("adopted memory is released inside the last blocking free") {
     const Workspace work;
     const PrimaryContext owner;
-    const RawMemory memory(size, 7);
+    const RawMemory memory(frame_size, 7);
     std::thread::id releasing_thread;
     CallbackLog log([&] { releasing_thread = std::this_thread::get_id(); });
     Buffer buffer = adopt(work.context, memory, log);
@@ -244,7 +245,7 @@ TEST_CASE("adopted memory is released inside the last blocking free") {
 
 TEST_CASE("adopted memory freed without waiting is released once, after its work") {
     const PrimaryContext owner;
-    const RawMemory memory(size, 7, GPUMEM_MEMORY_PINNED);
+    const RawMemory memory(frame_size, 7, GPUMEM_MEMORY_PINNED);
     std::uint32_t word_at_release = 0;
     CUcontext context_at_release = nullptr;
     CallbackLog log([&] {

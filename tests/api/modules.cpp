@@ -9,7 +9,7 @@ using namespace gpumem::testing;
 
 namespace {
 
-constexpr gpumem_status_t invalid = GPUMEM_ERROR_INVALID_ARGUMENT;
+constexpr gpumem_status_t bad_argument = GPUMEM_ERROR_INVALID_ARGUMENT;
 
 std::vector<std::string> module_files() {
     if (on_simulator()) {
@@ -210,7 +210,7 @@ TEST_CASE("a launch has the grid and block asked for, where zero means one") {
     CHECK(words_of(out) == Words{2, 1, 3, 4, 5, 1});
 
     options.block[0] = 4096;
-    CHECK_ERROR(gpumem_kernel_launch(kernel, &options, &argument, 1), invalid, "4096");
+    CHECK_ERROR(gpumem_kernel_launch(kernel, &options, &argument, 1), bad_argument, "4096");
     CHECK_OK(gpumem_context_status(work.context));
     CHECK(words_of(out) == Words{2, 1, 3, 4, 5, 1});
 }
@@ -234,8 +234,8 @@ TEST_CASE("more shared memory than any device has is refused") {
     auto options = sized<gpumem_launch_options_t>();
     for (const std::size_t bytes : {GiB, 4 * GiB}) {
         options.shared_bytes = bytes;
-        CHECK_ERROR(gpumem_kernel_launch(work.kernel("nothing"), &options, nullptr, 0), invalid,
-                    "shared");
+        CHECK_ERROR(gpumem_kernel_launch(work.kernel("nothing"), &options, nullptr, 0),
+                    bad_argument, "shared");
     }
 }
 
@@ -273,14 +273,15 @@ TEST_CASE("a wrong argument is refused before the launch, by its number") {
         {GPUMEM_ARGUMENT_VALUE, GPUMEM_ACCESS_READ, nullptr, &two, 4}};
     for (std::size_t index = 0; index < malformed.size(); ++index) {
         CAPTURE(index);
-        CHECK_ERROR(scale({writes(values), malformed[index], value(count)}), invalid, "argument 1");
+        CHECK_ERROR(scale({writes(values), malformed[index], value(count)}), bad_argument,
+                    "argument 1");
     }
     CHECK_ERROR(scale({{GPUMEM_ARGUMENT_BUFFER, 99, values, nullptr, 0}, value(two), value(count)}),
-                invalid, "argument 0", "access");
+                bad_argument, "argument 0", "access");
     CHECK_ERROR(scale({{GPUMEM_ARGUMENT_BUFFER, 0, values, &two, 0}, value(two), value(count)}),
-                invalid, "argument 0");
+                bad_argument, "argument 0");
     CHECK_ERROR(scale({{GPUMEM_ARGUMENT_BUFFER, 0, values, nullptr, 8}, value(two), value(count)}),
-                invalid, "argument 0");
+                bad_argument, "argument 0");
 
     REQUIRE_OK(scale({writes(values), value(two), value(count)}));
     std::vector<float> result(4);

@@ -11,7 +11,7 @@ using namespace gpumem::testing;
 
 namespace {
 
-constexpr std::size_t size = Workspace::default_size;
+constexpr std::size_t memory_size = Workspace::default_size;
 
 bool primary_context_is_active(int device) {
     unsigned flags = 0;
@@ -57,7 +57,7 @@ TEST_CASE("a borrowed stream may be destroyed as soon as its handle is freed") {
     RawStream raw_stream = make_raw_stream();
     Stream stream;
     REQUIRE_OK(gpumem_stream_borrow(work.context, raw_stream.get(), stream.out()));
-    Buffer buffer = make_buffer(work.context, size, GPUMEM_MEMORY_DEVICE, stream);
+    Buffer buffer = make_buffer(work.context, memory_size, GPUMEM_MEMORY_DEVICE, stream);
     work.slow_down(stream);
     work.set_words(stream, buffer, 1);
     CHECK_OK(gpumem_stream_free_async(stream.release()));
@@ -83,7 +83,7 @@ TEST_CASE("the per-thread default stream and another context's stream are refuse
 TEST_CASE("another library's capture survives allocations and frees on two threads") {
     const Workspace work(64 * MiB);
     const PrimaryContext owner;
-    const RawMemory memory(size, 0);
+    const RawMemory memory(memory_size, 0);
     const RawStream capturing = make_raw_stream();
     Stream borrowed;
     REQUIRE_OK(gpumem_stream_borrow(work.context, capturing.get(), borrowed.out()));
@@ -128,7 +128,7 @@ TEST_CASE("a runtime library carries on after gpumem's context is freed, whichev
             CHECK(!primary_context_is_active(0));
             Context context = gpumem_first ? make_context() : Context();
             const PrimaryContext runtime;
-            const RawMemory memory(size, 7);
+            const RawMemory memory(memory_size, 7);
             if (!gpumem_first) {
                 context = make_context();
             }
@@ -149,9 +149,9 @@ TEST_CASE("a primary context that another library reset is lost, and the other's
         }
         REQUIRE_CUDA(cuda().cuDevicePrimaryCtxReset(0));
         const PrimaryContext other;
-        const RawMemory device(size, 7);
-        const RawMemory pinned(size, 7, GPUMEM_MEMORY_PINNED);
-        const RawMemory managed(size, 7, GPUMEM_MEMORY_MANAGED);
+        const RawMemory device(memory_size, 7);
+        const RawMemory pinned(memory_size, 7, GPUMEM_MEMORY_PINNED);
+        const RawMemory managed(memory_size, 7, GPUMEM_MEMORY_MANAGED);
 
         constexpr gpumem_status_t lost = GPUMEM_ERROR_CONTEXT_LOST;
         for (Buffer &buffer : old) {

@@ -288,7 +288,7 @@ TEST_CASE("random work on random ranges and streams gives the result of the orde
     constexpr std::size_t half = 64;
     const Buffer buffer = work.filled(0, GPUMEM_MEMORY_DEVICE, 2 * half * 4);
     Words model(2 * half, 0);
-    std::mt19937 random(7);
+    std::mt19937 random(7); // NOLINT(bugprone-random-generator-seed): a failure must repeat
 
     for (std::uint32_t step = 1; step <= 1500; ++step) {
         gpumem_stream_t stream = streams[random() % streams.size()];

@@ -1,7 +1,5 @@
 /* load_and_close LIBRARY DRIVER: uses gpumem through dlopen alone, and closes it with a callback
  * pending. Prints only what went wrong. */
-#define _POSIX_C_SOURCE 200809L
-
 #include "gpumem.h"
 
 #include <dlfcn.h>

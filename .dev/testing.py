@@ -43,7 +43,7 @@ def run_tests(build: Build, *, on_gpu: bool, sanitized: bool, extra: list[str]) 
         for name, value in SANITIZER_SETTINGS.items():
             os.environ.setdefault(name, value)
 
-    # Meson adds the test setup's name to that of the log.
+    # Meson may add the name of a test setup or wrapper to that of the log.
     logs = build.folder / "meson-logs"
     for old in logs.glob("dev*.json"):
         old.unlink()

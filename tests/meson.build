@@ -22,7 +22,8 @@ if get_option('tests')
         'support/catch_main.cpp',
         dependencies: catch,
         include_directories: test_include,
-        override_options: ['optimization=0', 'debug=false'],
+        # The slowest file of the build, and none of it is ours to check.
+        override_options: ['optimization=0', 'debug=false', 'b_sanitize=none'],
       ),
     )
   endif

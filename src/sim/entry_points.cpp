@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <sstream>
 #include <string>
 #include <string_view>
 
@@ -34,7 +35,8 @@ struct Record {
     bool repeats = false;
 
     CUresult take_planned_result() {
-        if (calls_until_failure == 0 || --calls_until_failure != 0) {
+        if (calls_until_failure != 1) {
+            calls_until_failure -= calls_until_failure > 1 ? 1 : 0;
             return CUDA_SUCCESS;
         }
         calls_until_failure = repeats ? 1 : 0;
@@ -130,9 +132,11 @@ Record &record_for(const char *name) {
 
 bool is_hidden(std::size_t index) {
     const char *listed = std::getenv("GPUMEM_SIM_HIDE");
-    const std::string item = "," + std::string(entry_points()[index].name) + ",";
-    if (listed != nullptr && ("," + std::string(listed) + ",").find(item) != std::string::npos) {
-        return true;
+    std::istringstream names(listed != nullptr ? listed : "");
+    for (std::string name; std::getline(names, name, ',');) {
+        if (name == entry_points()[index].name) {
+            return true;
+        }
     }
     return records[index].hidden;
 }

@@ -14,9 +14,25 @@ constexpr std::array<int, 4> crash_signals{SIGSEGV, SIGBUS, SIGILL, SIGFPE};
 // function would make a loop. Each layer is a function of its own, with its own predecessor.
 constexpr std::size_t layer_count = 8;
 
+struct Predecessor {
+    struct sigaction action {};
+
+    // Copies from `action` for the handler, which cannot take the state lock.
+    std::atomic<void (*)(int)> plain{nullptr};
+    std::atomic<void (*)(int, siginfo_t *, void *)> detailed{nullptr};
+    std::atomic<int> flags{0};
+
+    void set(const struct sigaction &displaced) {
+        action = displaced;
+        plain = displaced.sa_handler;
+        detailed = displaced.sa_sigaction;
+        flags = displaced.sa_flags;
+    }
+};
+
 struct Chain {
     std::size_t layer = 0;
-    std::array<struct sigaction, layer_count> previous{};
+    std::array<Predecessor, layer_count> previous{};
 };
 
 std::array<Chain, crash_signals.size()> chains;
@@ -36,22 +52,23 @@ pthread_key_t guard_key() {
     return key;
 }
 
-void forward(const struct sigaction &previous, int signal, siginfo_t *info, void *context) {
-    if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
+void forward(const Predecessor &previous, int signal, siginfo_t *info, void *context) {
+    const auto plain = previous.plain.load();
+    if (plain == SIG_DFL || plain == SIG_IGN) {
         // A crash happens again when this returns. A signal that was sent has to be sent again.
-        sigaction(signal, &previous, nullptr);
+        std::signal(signal, plain);
         if (info->si_code <= 0) {
             raise(signal);
         }
         return;
     }
-    if ((previous.sa_flags & SA_RESETHAND) != 0) {
+    if ((previous.flags & SA_RESETHAND) != 0) {
         std::signal(signal, SIG_DFL);
     }
-    if ((previous.sa_flags & SA_SIGINFO) != 0) {
-        previous.sa_sigaction(signal, info, context);
+    if ((previous.flags & SA_SIGINFO) != 0) {
+        previous.detailed.load()(signal, info, context);
     } else {
-        previous.sa_handler(signal);
+        plain(signal);
     }
 }
 
@@ -80,7 +97,7 @@ void install(int signal) {
     }
     Chain &chain = chain_of(signal);
     chain.layer = (chain.layer + 1) % layer_count;
-    chain.previous[chain.layer] = installed;
+    chain.previous[chain.layer].set(installed);
 
     struct sigaction ours {};
     ours.sa_sigaction = handlers[chain.layer];
@@ -93,7 +110,7 @@ void uninstall(int signal) {
     const std::size_t layer = installed_layer(signal, installed);
     if (layer != layer_count) {
         Chain &chain = chain_of(signal);
-        sigaction(signal, &chain.previous[layer], nullptr);
+        sigaction(signal, &chain.previous[layer].action, nullptr);
         chain.layer = (layer + layer_count - 1) % layer_count;
     }
 }
@@ -140,6 +157,11 @@ FaultGuard *FaultGuard::current() {
 }
 
 void FaultGuard::claim_signals() {
+    // Whoever displaces any of the handlers displaces this one, so one look does for a long run.
+    struct sigaction installed {};
+    if (claimed_ && installed_layer(SIGSEGV, installed) != layer_count) {
+        return;
+    }
     claims += std::exchange(claimed_, true) ? 0 : 1;
     std::for_each(crash_signals.begin(), crash_signals.end(), install);
 }

@@ -164,6 +164,9 @@ CUresult await_done(Operation &operation) {
         await_signal(scheduler().progress, turn_length);
         dispatch();
     }
+    if (operation.result != CUDA_SUCCESS) {
+        await_cancelled_work(); // the caller may be about to free what it is writing to
+    }
     return operation.result;
 }
 

@@ -137,6 +137,24 @@ TEST_CASE("options and attributes limit what a device offers", "[simulator]") {
     CHECK(cu().cuMemCreate(&handle, page, &properties, 0) == CUDA_ERROR_NOT_SUPPORTED);
 }
 
+TEST_CASE("running out of addresses is an error that leaves the process usable", "[simulator]") {
+    NEEDS_SIMULATOR();
+    isolated([] {
+        Gpu gpu;
+        CUresult result = CUDA_SUCCESS;
+        for (std::size_t size = 65536 * gibibyte; size >= 16 * gibibyte;) {
+            CUdeviceptr address = 0;
+            result = cu().cuMemAddressReserve(&address, size, 0, 0, 0);
+            size /= result == CUDA_SUCCESS ? 1 : 2;
+        }
+        CHECK(result == CUDA_ERROR_OUT_OF_MEMORY);
+        const CUdeviceptr word = gpu.device_words(1);
+        STEP(launch(gpu.kernel("write_to_address"), nullptr, word));
+        STEP(cu().cuCtxSynchronize());
+        CHECK(gpu.read_word(word) == 1);
+    });
+}
+
 TEST_CASE("an owner from before a reset cannot harm one from after it", "[simulator]") {
     NEEDS_SIMULATOR();
     const FreshSimulator fresh;

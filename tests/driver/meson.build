@@ -52,3 +52,19 @@ foreach run : driver_runs
     timeout: run[1] == 'gpu' ? 60 : 300,
   )
 endforeach
+
+foreach word, statement : {'__shared__': '__shared__ int word;', '__syncthreads': '__syncthreads();'}
+  test(
+    f'a kernel with @word@ does not compile for the simulator',
+    find_program('sh'),
+    args: [
+      '-c',
+      f'echo "void kernel() { @statement@ }" | "$@" 2>&1 | grep "error: .*simulator.*(@word@)"',
+      'sh',
+      cpp.cmd_array(),
+      ['-std=c++17', '-fsyntax-only', '-include', files('../../kernels/gpumem_sim_kernel.h')],
+      ['-x', 'c++', '-'],
+    ],
+    suite: 'sim',
+  )
+endforeach

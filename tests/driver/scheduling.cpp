@@ -186,6 +186,31 @@ TEST_CASE("a fault or a reset wakes a thread that waits for a kernel", "[simulat
           CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
+TEST_CASE("a download that a fault cuts short writes nothing after it returns", "[simulator]") {
+    NEEDS_SIMULATOR();
+    const FreshSimulator fresh;
+    Gpu gpu;
+    constexpr std::size_t count = 8 * mebibyte;
+    CUstream stream = gpu.stream();
+    const CUdeviceptr source = gpu.device_words(count, 1);
+    Words destination(count);
+    const std::uint64_t waits = counts().host_waits;
+    Words at_return;
+    std::thread downloader([&] {
+        cu().cuCtxSetCurrent(gpu.context());
+        cu().cuMemcpyAsync(address_of(destination.data()), source, count * 4, stream);
+        at_return = {destination.front(), destination.back()};
+    });
+    while (counts().host_waits == waits) {
+        std::this_thread::yield();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1)); // most likely in the middle of it
+    CHECK(CONTROL(inject_fault)(0, 0) == 0);
+    downloader.join();
+    CHECK(CONTROL(reset)(nullptr) == 0);
+    CHECK(at_return == Words{destination.front(), destination.back()});
+}
+
 TEST_CASE("a reset ends a kernel that would never end", "[simulator]") {
     NEEDS_SIMULATOR();
     const FreshSimulator fresh;

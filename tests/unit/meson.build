@@ -1,0 +1,14 @@
+# The library's pure data structures, with no driver.
+test(
+  'unit',
+  executable(
+    'unit_tests',
+    'base.cpp',
+    'block_heap.cpp',
+    'pending_work.cpp',
+    dependencies: [gpumem_core_dep, catch_main_dep],
+    override_options: ['unity=on', 'unity_size=16'],
+  ),
+  suite: 'unit',
+  timeout: 120,
+)

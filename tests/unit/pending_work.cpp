@@ -1,0 +1,94 @@
+#include "stream/pending_work.h"
+
+#include "stream/timeline.h"
+#include "support/catch.h"
+
+#include <bitset>
+#include <random>
+
+using namespace gpumem;
+
+namespace {
+
+MarkSet conflicts_of(const PendingWork &work, Range range, Access access) {
+    MarkSet marks;
+    work.collect(range, access, marks);
+    return marks;
+}
+
+} // namespace
+
+TEST_CASE("a reader waits for the writer, and a writer for every reader") {
+    std::array<Timeline, 3> streams;
+    const Mark writer{streams.data(), 1};
+    const Mark first_reader{&streams[1], 1};
+    const Mark second_reader{&streams[2], 1};
+    PendingWork work;
+    work.declare({0, 100}, Access::write, writer);
+    work.declare({0, 100}, Access::read, first_reader);
+    work.declare({0, 100}, Access::read, second_reader);
+
+    const MarkSet for_reader = conflicts_of(work, {10, 20}, Access::read);
+    CHECK((for_reader.covers(writer) && !for_reader.covers(first_reader)));
+    const MarkSet for_writer = conflicts_of(work, {10, 20}, Access::write);
+    CHECK((for_writer.covers(first_reader) && for_writer.covers(second_reader)));
+    CHECK(conflicts_of(work, {100, 200}, Access::write).empty());
+}
+
+TEST_CASE("work moves with exactly the bytes that change hands") {
+    Timeline stream;
+    PendingWork freed;
+    freed.declare({0, 300}, Access::write, {&stream, 1});
+    PendingWork heir;
+    freed.move_to(heir, {100, 200});
+    CHECK_FALSE(heir.is_known_done({199, 200}));
+    CHECK((heir.is_known_done({0, 100}) && heir.is_known_done({200, 300})));
+    CHECK(freed.is_known_done({100, 200}));
+    CHECK_FALSE((freed.is_known_done({99, 100}) || freed.is_known_done({200, 201})));
+
+    CHECK(heir.move_all_to(freed));
+    CHECK_FALSE(freed.is_known_done({150, 151}));
+    stream.note_done(1);
+    CHECK(freed.is_known_done({0, 300}));
+}
+
+TEST_CASE("every operation follows all the earlier ones that it conflicts with, and no others") {
+    constexpr size_t count = 400;
+    struct Operation {
+        Range range;
+        Access access;
+        Mark mark;
+        std::bitset<count> follows;
+    };
+    const auto conflict = [](const Operation &first, const Operation &second) {
+        return first.range.overlaps(second.range) &&
+               (first.access == Access::write || second.access == Access::write);
+    };
+
+    std::mt19937_64 random(GENERATE(1U, 2U, 3U, 4U));
+    std::array<Timeline, 6> streams;
+    PendingWork work;
+    std::vector<Operation> operations;
+    for (size_t index = 0; index < count; ++index) {
+        const uint64_t begin = random() % 4 == 0 ? 0 : random() % 64;
+        Operation next{{begin, begin + (begin == 0 ? 80 : 1 + random() % 16)},
+                       random() % 2 == 0 ? Access::read : Access::write,
+                       {&streams.at(random() % streams.size()), index + 1},
+                       {}};
+        MarkSet waits;
+        work.claim(next.range, next.access, next.mark, waits);
+
+        bool sound = true;
+        for (size_t earlier = index; earlier-- > 0;) {
+            const Operation &other = operations[earlier];
+            const bool awaited = std::find(waits.begin(), waits.end(), other.mark) != waits.end();
+            if (awaited || other.mark.timeline == next.mark.timeline) {
+                next.follows |= other.follows;
+                next.follows.set(earlier);
+            }
+            sound = sound && (conflict(other, next) ? next.follows[earlier] : !awaited);
+        }
+        REQUIRE(sound);
+        operations.push_back(next);
+    }
+}

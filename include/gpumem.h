@@ -13,6 +13,8 @@
  * Blocking   A function does not wait for the GPU unless its comment says "Waits". Queueing work
  *            can still stall inside the driver while a stream's queue is full.
  * Ordering   Work on the same bytes of a buffer runs in the order of the calls, on any streams.
+ *            Work queued by racing threads runs one after the other, in some order. A blocking
+ *            copy or fill is not ordered against work that another thread queues while it runs.
  * Streams    A NULL stream is the context's default stream. That is a non-blocking stream of
  *            gpumem's own, not CUDA's legacy stream.
  * Threads    Any thread may make any call. The caller's current CUDA context is left as it was.

@@ -47,7 +47,7 @@ core_sources = files(
   'launch/module.cpp',
   'transfer/copy.cpp',
   'transfer/fill.cpp',
-  'transfer/part.cpp',
+  'context/allocation.cpp',
   'context/context.cpp',
 )
 
@@ -69,12 +69,12 @@ api_sources = files(
 library_settings = {
   'cpp_args': [
     '-DGPUMEM_BUILD_VERSION="@0@"'.format(meson.project_version()),
-    cpp.get_supported_arguments('-fno-plt'),
+    cpp.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize'),
   ],
   'dependencies': [cuda_headers, system_libraries],
   'gnu_symbol_visibility': 'inlineshidden',
   'include_directories': [public_include, source_include],
-  'override_options': ['unity=on', 'unity_size=24'],
+  'override_options': ['unity=on', 'unity_size=24', 'b_ndebug=if-release'],
 }
 
 # All but the C interface, so that unit tests can link it.

@@ -1,7 +1,7 @@
 // Allocating, slicing and freeing buffers.
 #include "api/structs.h"
+#include "context/allocation.h"
 #include "transfer/copy.h"
-#include "transfer/fill.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
@@ -16,63 +16,56 @@ uint64_t checked_alignment(uint64_t alignment) {
     return std::max(alignment, BlockHeap::granule);
 }
 
-/// Looks at the context's slot without writing to it: threads on their own streams share it.
-Ref<StreamHandle> find_stream_of(gpumem_context_t context, gpumem_stream_t stream) {
-    Ref<StreamHandle> handle = find(stream);
-    if (!HandleTable<ContextHandle>::is_open_handle_of({to_address(context)}, handle->context()) &&
-        &find(context)->home() != &handle->home()) [[unlikely]] {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the stream belongs to another context");
-    }
-    return handle;
-}
-
-[[gnu::always_inline]] inline Ref<Buffer> allocate(gpumem_context_t context, size_t size,
-                                                   const gpumem_buffer_options_t *options) {
+Ref<Buffer> allocate(gpumem_context_t context, size_t size,
+                     const gpumem_buffer_options_t *options) {
     const auto given = read_options(options, GPUMEM_BUFFER_ZEROED);
     const MemoryKind kind = memory_kind_from(given.kind);
     const Request request{size, checked_alignment(given.alignment), given.label};
+    const auto stream = given.stream == nullptr ? Ref<StreamHandle>() : find(given.stream);
+    return allocate_buffer(find(context), stream, kind, request, given.flags != 0);
+}
 
-    // The one reference that the lookup takes is the one that the buffer keeps.
-    AnyRef keeper;
-    Home *home = nullptr;
-    const StreamHandle *stream = nullptr;
-    if (given.stream != nullptr) {
-        Ref<StreamHandle> found = find_stream_of(context, given.stream);
-        stream = &*found;
-        home = &found->home();
-        keeper = std::move(found);
-    } else {
-        Ref<ContextHandle> found = find(context);
-        home = &found->home();
-        keeper = std::move(found);
-    }
-    home->device().require_alive();
+/// Whether the options name a stream and nothing else.
+bool is_plain(const gpumem_buffer_options_t &options) noexcept {
+    return ((options.flags | options.kind | options.reserved) | options.alignment |
+            to_address(options.label)) == 0;
+}
 
-    Arena &arena = stream != nullptr && kind == MemoryKind::device
-                       ? stream->arena()
-                       : home->pool(kind).arenas().common();
-    Ref<Buffer> buffer = make_ref<Buffer>(std::move(keeper), *home, kind, arena, request);
-    if ((given.flags & GPUMEM_BUFFER_ZEROED) != 0) {
-        zero_new_buffer(*buffer, stream != nullptr ? &stream->stream() : nullptr);
-    }
-    return buffer;
+[[gnu::noinline]] gpumem_status_t allocate_in_general(gpumem_context_t context, size_t size,
+                                                      const gpumem_buffer_options_t *options,
+                                                      gpumem_buffer_t *out) noexcept {
+    return produce(out, [&] { return open<gpumem_buffer_t>(allocate(context, size, options)); });
 }
 
 } // namespace
 
-gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
-                                    const gpumem_buffer_options_t *options, gpumem_buffer_t *out) {
-    return produce(out, [&] { return open<gpumem_buffer_t>(allocate(context, size, options)); });
+[[gnu::flatten]] gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
+                                                     const gpumem_buffer_options_t *options,
+                                                     gpumem_buffer_t *out) {
+    const bool plain =
+        options == nullptr || (options->struct_size == sizeof *options && is_plain(*options));
+    if (plain && out != nullptr && process::is_running()) [[likely]] {
+        const Handle stream{options == nullptr ? 0 : to_address(options->stream)};
+        if (Ref<Buffer> buffer = allocate_buffer_quickly({to_address(context)}, stream, size)) {
+            *out = open<gpumem_buffer_t>(std::move(buffer));
+            return GPUMEM_SUCCESS;
+        }
+    }
+    return allocate_in_general(context, size, options, out);
 }
 
 gpumem_status_t gpumem_buffer_alloc_array(gpumem_context_t context, size_t count,
                                           size_t element_size,
                                           const gpumem_buffer_options_t *options,
                                           gpumem_buffer_t *out) {
-    return produce(out, [&] {
-        return open<gpumem_buffer_t>(
-            allocate(context, checked_array_size(count, element_size), options));
-    });
+    size_t size = 0;
+    if (__builtin_mul_overflow(count, element_size, &size)) {
+        return produce(out, [&]() -> gpumem_buffer_t {
+            fail(GPUMEM_ERROR_OUT_OF_RANGE, count, " elements of ", element_size,
+                 " bytes overflow a 64-bit size");
+        });
+    }
+    return gpumem_buffer_alloc(context, size, options, out);
 }
 
 gpumem_status_t gpumem_buffer_from_host(gpumem_context_t context, const void *source, size_t size,
@@ -116,6 +109,6 @@ gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer) {
     return free_blocking(buffer);
 }
 
-gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer) {
+[[gnu::flatten]] gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer) {
     return free_async(buffer);
 }

@@ -47,13 +47,6 @@ gpumem_status_t produce(Output *out, Body &&body) noexcept {
     });
 }
 
-/// What an object does as its handle closes.
-template <typename T>
-void on_close(T & /*object*/) noexcept {}
-inline void on_close(StreamHandle &stream) noexcept {
-    stream.give_up_arena();
-}
-
 template <typename Pointer>
 gpumem_status_t free_blocking(Pointer pointer) noexcept {
     if (pointer == nullptr || !process::is_running()) {
@@ -61,9 +54,7 @@ gpumem_status_t free_blocking(Pointer pointer) noexcept {
     }
     return call([&] {
         const ReleaseScope releases;
-        const auto object = close(pointer);
-        on_close(*object);
-        object->wait(Deadline::never());
+        close(pointer)->wait(Deadline::never());
     });
 }
 
@@ -73,9 +64,7 @@ gpumem_status_t free_async(Pointer pointer) noexcept {
         return GPUMEM_SUCCESS;
     }
     try {
-        const auto object = close(pointer);
-        on_close(*object);
-        return object->device().status();
+        return close(pointer)->device().status();
     } catch (...) {
         const Error error = Error::current();
         defer_error(error);

@@ -25,7 +25,11 @@ Ref<ObjectOf<Pointer>> find(Pointer pointer) {
 
 template <typename Pointer>
 Ref<ObjectOf<Pointer>> close(Pointer pointer) {
-    return HandleTable<ObjectOf<Pointer>>::close({to_address(pointer)});
+    auto object = HandleTable<ObjectOf<Pointer>>::close({to_address(pointer)});
+    if constexpr (requires { object->on_close(); }) {
+        object->on_close();
+    }
+    return object;
 }
 
 template <typename Pointer>

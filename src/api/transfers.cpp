@@ -37,8 +37,8 @@ auto copying(gpumem_buffer_t source) noexcept {
 auto copying(size_t destination_offset, gpumem_buffer_t source, size_t source_offset,
              size_t size) noexcept {
     return [=](const Buffer &destination, Stream *stream) {
-        copy({destination, destination_offset, size, "a destination"},
-             {*find(source), source_offset, size, "a source"}, stream);
+        copy({destination, destination_offset, size, "the destination"},
+             {*find(source), source_offset, size, "the source"}, stream);
     };
 }
 

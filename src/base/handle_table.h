@@ -70,6 +70,10 @@ public:
     /// Opens the handle of an object that no other thread has seen. The handle takes the reference.
     static Handle open(Ref<T> object) noexcept {
         SlotHeader *slot = std::exchange(object.slot_, nullptr);
+        if constexpr (requires { object->guard(); }) {
+            slot->guard.store(&static_cast<Slot<T> *>(slot)->object()->guard(),
+                              std::memory_order_relaxed);
+        }
         const uint64_t state = slot->state.load(std::memory_order_relaxed);
         slot->state.store(state | SlotHeader::open_bit, std::memory_order_release);
         return handle_of(*slot, state);
@@ -79,6 +83,22 @@ public:
 
     /// Closes a handle, and takes its reference. Of racing callers, one succeeds.
     static Ref<T> close(Handle handle) { return add_to_state(handle, -SlotHeader::open_bit); }
+
+    /// Returns `visit(object)` if the handle is open, else false. It runs under the object's
+    /// `guard()` in place of a reference, which saves two atomic operations where that lock is
+    /// needed anyway. The lock must be Recycled, and whoever closes the handle must take it before
+    /// dropping the handle's reference.
+    template <typename Visitor>
+    [[gnu::always_inline]] static bool visit_unpinned(Handle handle, Visitor &&visit) {
+        Slot<T> *slot = slot_of(handle);
+        SpinLock *guard = slot == nullptr ? nullptr : slot->guard.load(std::memory_order_relaxed);
+        if (guard == nullptr) [[unlikely]] {
+            return false;
+        }
+        const std::lock_guard lock(*guard);
+        return is_open(handle, slot->state.load(std::memory_order_acquire)) &&
+               slot->guard.load(std::memory_order_relaxed) == guard && visit(*slot->object());
+    }
 
     /// Whether `handle` is the open handle of `object`. Unlike `find`, it writes nothing, so many
     /// threads can ask without fighting over the slot's cache line.
@@ -106,24 +126,32 @@ private:
         return Handle::of(T::handle_type, slot.index, state >> SlotHeader::generation_shift);
     }
 
-    static Ref<T> add_to_state(Handle handle, uint64_t change) {
+    static Slot<T> *slot_of(Handle handle) noexcept {
         Chunk *chunk = chunks_[handle.index() / chunk_slots].load(std::memory_order_acquire);
-        if (handle.has_type(T::handle_type) && chunk != nullptr) [[likely]] {
-            SlotHeader &slot = (*chunk)[handle.index() % chunk_slots];
-            const uint64_t open = (uint64_t{handle.generation()} << SlotHeader::generation_shift) |
-                                  SlotHeader::open_bit;
-            uint64_t state = slot.state.load(std::memory_order_relaxed);
-            while ((state & ~SlotHeader::count_mask) == open) {
-                if (slot.state.compare_exchange_weak(state, state + change,
-                                                     std::memory_order_acq_rel)) {
-                    return Ref<T>(&slot);
+        const bool exists = handle.has_type(T::handle_type) && chunk != nullptr;
+        return exists ? &(*chunk)[handle.index() % chunk_slots] : nullptr;
+    }
+
+    static bool is_open(Handle handle, uint64_t state) noexcept {
+        return (state & ~SlotHeader::count_mask) ==
+               ((uint64_t{handle.generation()} << SlotHeader::generation_shift) |
+                SlotHeader::open_bit);
+    }
+
+    [[gnu::always_inline]] static Ref<T> add_to_state(Handle handle, uint64_t change) {
+        if (SlotHeader *slot = slot_of(handle)) [[likely]] {
+            uint64_t state = slot->state.load(std::memory_order_relaxed);
+            while (is_open(handle, state)) {
+                if (slot->state.compare_exchange_weak(state, state + change,
+                                                      std::memory_order_acq_rel)) {
+                    return Ref<T>(slot);
                 }
             }
         }
         throw_invalid_handle(handle, T::handle_type);
     }
 
-    static void destroy(SlotHeader *header) noexcept {
+    [[gnu::flatten]] static void destroy(SlotHeader *header) noexcept {
         auto *slot = static_cast<Slot<T> *>(header);
         slot->object()->~T();
         ASAN_POISON_MEMORY_REGION(slot->storage.data(), sizeof(T));
@@ -137,8 +165,15 @@ private:
         give_slot(slot);
     }
 
+    static Cache &this_threads_cache() noexcept {
+        // Hides where the address came from, or the compiler looks it up again at each use.
+        Cache *cache = &cache_;
+        asm("" : "+r"(cache));
+        return *cache;
+    }
+
     static SlotHeader *take_slot() {
-        Cache &cache = cache_;
+        Cache &cache = this_threads_cache();
         if (cache.count == 0) [[unlikely]] {
             refill(cache);
         }
@@ -147,7 +182,7 @@ private:
     }
 
     static void give_slot(SlotHeader *slot) noexcept {
-        Cache &cache = cache_;
+        Cache &cache = this_threads_cache();
         slot->next_free = std::exchange(cache.first, slot);
         if (++cache.count > 2 * cache_batch || !cache.emptied_at_exit) [[unlikely]] {
             empty_at_exit(cache);

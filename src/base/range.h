@@ -1,8 +1,6 @@
 // Address ranges and the arithmetic on sizes.
 #pragma once
 
-#include "base/error.h"
-
 #include <cstdint>
 
 namespace gpumem {
@@ -39,24 +37,6 @@ constexpr uint64_t align_down(uint64_t value, uint64_t alignment) noexcept {
 /// The whole pages inside a range. Empty if there are none.
 constexpr Range whole_pages(Range range, uint64_t page_size) noexcept {
     return {align_up(range.begin, page_size), align_down(range.end, page_size)};
-}
-
-inline uint64_t checked_array_size(uint64_t count, uint64_t element_size) {
-    uint64_t size = 0;
-    if (__builtin_mul_overflow(count, element_size, &size)) {
-        fail(GPUMEM_ERROR_OUT_OF_RANGE, count, " elements of ", element_size,
-             " bytes overflow a 64-bit size");
-    }
-    return size;
-}
-
-/// The part of `whole` that starts `offset` bytes in. `what` names `whole` in the message.
-inline Range checked_part(Range whole, uint64_t offset, uint64_t size, const char *what) {
-    if (offset > whole.size() || size > whole.size() - offset) {
-        fail(GPUMEM_ERROR_OUT_OF_RANGE, size, " bytes at offset ", offset, " do not fit in ", what,
-             " of ", whole.size(), " bytes");
-    }
-    return {whole.begin + offset, whole.begin + offset + size};
 }
 
 /// Host and device share one address space, which the driver counts in integers.

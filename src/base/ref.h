@@ -10,6 +10,8 @@
 
 namespace gpumem {
 
+class SpinLock;
+
 /// The head of the memory that one object after another lives in. A slot is never freed, so a
 /// stale handle can always be checked against it.
 struct SlotHeader {
@@ -24,6 +26,8 @@ struct SlotHeader {
         void (*destroy)(SlotHeader *) noexcept; // while it holds an object
         SlotHeader *next_free = nullptr;        // while it does not
     };
+    /// For HandleTable::visit_unpinned.
+    std::atomic<SpinLock *> guard{nullptr};
     uint32_t index = 0;
 };
 

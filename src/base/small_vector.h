@@ -3,48 +3,51 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
+#include <cstddef>
 #include <memory>
-#include <type_traits>
 
 namespace gpumem {
 
 /// For the short lists on the submission path, which should not touch the heap.
-template <typename T, uint32_t InlineCount>
+template <typename T, size_t InlineCount>
 class SmallVector {
 public:
     SmallVector() noexcept {} // NOLINT(modernize-use-equals-default): `= default` would zero it
     SmallVector(const SmallVector &other) {
-        for (const T &element : other) {
-            push_back(element);
-        }
+        reserve(other.size());
+        end_ = std::uninitialized_copy(other.begin(), other.end(), begin_);
     }
     SmallVector &operator=(const SmallVector &) = delete;
-    ~SmallVector() = default;
+    ~SmallVector() { release(); }
 
-    T *begin() noexcept { return data_; }
-    T *end() noexcept { return data_ + size_; }
-    const T *begin() const noexcept { return data_; }
-    const T *end() const noexcept { return data_ + size_; }
-    T &operator[](size_t index) noexcept { return data_[index]; }
-    size_t size() const noexcept { return size_; }
-    bool empty() const noexcept { return size_ == 0; }
+    T *begin() noexcept { return begin_; }
+    T *end() noexcept { return end_; }
+    const T *begin() const noexcept { return begin_; }
+    const T *end() const noexcept { return end_; }
+    T &operator[](size_t index) noexcept { return begin_[index]; }
+    size_t size() const noexcept { return static_cast<size_t>(end_ - begin_); }
+    bool empty() const noexcept { return end_ == begin_; }
 
-    void push_back(T element) {
-        reserve(size_ + 1);
-        data_[size_++] = std::move(element);
+    template <typename... Members>
+    T &emplace_back(Members &&...members) {
+        if (end_ == limit_) [[unlikely]] {
+            grow(2 * size());
+        }
+        return *new (end_++) T{std::forward<Members>(members)...};
     }
+    void push_back(T element) { emplace_back(std::move(element)); }
 
-    void reserve(uint32_t count) {
-        if (count > capacity_) [[unlikely]] {
-            grow(std::max(count, capacity_ * 2));
+    void reserve(size_t count) {
+        if (count > static_cast<size_t>(limit_ - begin_)) [[unlikely]] {
+            grow(count);
         }
     }
 
     template <typename Predicate>
     void erase_if(Predicate &&predicate) noexcept {
-        static_assert(std::is_trivially_destructible_v<T>);
-        size_ = static_cast<uint32_t>(std::remove_if(begin(), end(), predicate) - begin());
+        T *kept_end = std::remove_if(begin_, end_, predicate);
+        std::destroy(kept_end, end_);
+        end_ = kept_end;
     }
 
     bool operator==(const SmallVector &other) const noexcept {
@@ -52,21 +55,28 @@ public:
     }
 
 private:
-    using Spilled = T[]; // NOLINT(modernize-avoid-c-arrays)
+    T *inline_elements() noexcept { return reinterpret_cast<T *>(&inline_); }
 
-    [[gnu::noinline]] void grow(uint32_t capacity) {
-        auto larger = std::make_unique<Spilled>(capacity);
-        std::move(begin(), end(), larger.get());
-        spilled_ = std::move(larger);
-        data_ = spilled_.get();
-        capacity_ = capacity;
+    [[gnu::noinline]] void grow(size_t capacity) {
+        T *larger = std::allocator<T>().allocate(capacity);
+        T *moved_end = std::uninitialized_move(begin_, end_, larger);
+        release();
+        begin_ = larger;
+        end_ = moved_end;
+        limit_ = larger + capacity;
     }
 
-    std::array<T, InlineCount> inline_;
-    T *data_ = inline_.data();
-    uint32_t size_ = 0;
-    uint32_t capacity_ = InlineCount;
-    std::unique_ptr<Spilled> spilled_;
+    void release() noexcept {
+        std::destroy(begin_, end_);
+        if (begin_ != inline_elements()) [[unlikely]] {
+            std::allocator<T>().deallocate(begin_, static_cast<size_t>(limit_ - begin_));
+        }
+    }
+
+    T *begin_ = inline_elements();
+    T *end_ = begin_;
+    T *limit_ = begin_ + InlineCount;
+    alignas(T) std::array<std::byte, InlineCount * sizeof(T)> inline_;
 };
 
 } // namespace gpumem

@@ -15,9 +15,13 @@ std::shared_ptr<Context> create(std::shared_ptr<Device> device, const ContextSet
     const std::optional<uint64_t> limit =
         settings.limit ? settings.limit : read_size_setting("GPUMEM_LIMIT", device->total_bytes());
     auto context = std::make_unique<Context>(std::move(device), limit.value_or(Pool::no_limit));
-    return {context.release(), [](Context *unowned) {
-                ReleaseScope::release(std::unique_ptr<Task>(unowned), Worker::releases());
-            }};
+    std::shared_ptr<Context> shared(context.release(), [](Context *unowned) {
+        ReleaseScope::release(std::unique_ptr<Task>(unowned), Worker::releases());
+    });
+    for (Pool &pool : shared->home().pools()) {
+        pool.arenas().set_owner(shared);
+    }
+    return shared;
 }
 
 } // namespace

@@ -48,15 +48,22 @@ public:
     static constexpr HandleType handle_type = HandleType::context;
 
     explicit ContextHandle(std::shared_ptr<Context> context) noexcept
-        : context_(std::move(context)) {}
+        : context_(std::move(context)), home_(context_->home()) {
+        arena().add_handle();
+    }
+
+    void on_close() const noexcept { arena().remove_handle(); }
+    Arena &arena() const noexcept { return home_.pool(MemoryKind::device).arenas().common(); }
+    SpinLock &guard() const noexcept { return arena().lock(); }
 
     Context &context() const noexcept { return *context_; }
-    Home &home() const noexcept { return context_->home(); }
+    Home &home() const noexcept { return home_; }
     Device &device() const noexcept { return home().device(); }
     void wait(const Deadline &deadline) const { context_->wait(deadline); }
 
 private:
     std::shared_ptr<Context> context_;
+    Home &home_;
 };
 
 } // namespace gpumem

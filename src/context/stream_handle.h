@@ -12,15 +12,18 @@ public:
     /// The context's default stream.
     explicit StreamHandle(Ref<ContextHandle> context) noexcept
         : context_(std::move(context)), home_(context_->home()),
-          stream_(home_.streams().default_stream()),
-          arena_(home_.pool(MemoryKind::device).arenas().common()) {}
+          stream_(home_.streams().default_stream()), arena_(context_->arena()) {
+        arena_.add_handle();
+    }
 
     /// A stream of its own: `source` is Stream::Settings, or a CUstream to borrow.
     template <typename Source>
     StreamHandle(Ref<ContextHandle> context, Source source)
         : context_(std::move(context)), home_(context_->home()),
           owned_(std::make_unique<Stream>(home_.streams().timelines(), std::move(source))),
-          stream_(*owned_), arena_(home_.pool(MemoryKind::device).arenas().claim()) {}
+          stream_(*owned_), arena_(home_.pool(MemoryKind::device).arenas().claim()) {
+        arena_.add_handle();
+    }
 
     const Ref<ContextHandle> &context() const noexcept { return context_; }
     Home &home() const noexcept { return home_; }
@@ -30,9 +33,11 @@ public:
 
     void wait(const Deadline &deadline) const { stream_.wait(deadline); }
 
-    /// Call when the handle closes. Buffers may keep this object alive for long after, and its
-    /// cached memory should serve others meanwhile.
-    void give_up_arena() noexcept {
+    SpinLock &guard() const noexcept { return arena_.lock(); }
+
+    /// Its cached memory then serves other streams.
+    void on_close() const noexcept {
+        arena_.remove_handle();
         if (owned_) {
             arena_.claimed = false;
         }

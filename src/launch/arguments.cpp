@@ -6,80 +6,74 @@ namespace {
 /// More than a kernel's 32 KiB of parameters and any sane list of indirect buffers.
 constexpr size_t most_arguments = size_t{1} << 24;
 
-} // namespace
-
-Access access_from(uint32_t access) {
-    if (access != GPUMEM_ACCESS_READ_WRITE && access != GPUMEM_ACCESS_READ) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "unknown access ", access);
-    }
-    return access == GPUMEM_ACCESS_READ ? Access::read : Access::write;
+[[noreturn, gnu::noinline]] void blame_argument(const Error &error, ptrdiff_t index) {
+    throw error.prefixed(text("argument ", index, ": "));
 }
 
-Arguments::Arguments(std::span<const gpumem_argument_t> given, const std::vector<uint32_t> *sizes,
-                     const Stream &stream) {
+} // namespace
+
+[[gnu::flatten]] Arguments::Arguments(std::span<const gpumem_argument_t> given,
+                                      const Device &device)
+    : given_(given) {
     if (given.size() > most_arguments) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, given.size(), " arguments are more than the limit of ",
              most_arguments);
     }
-    addresses_.reserve(static_cast<uint32_t>(given.size()));
-    for (size_t index = 0; index < given.size(); ++index) {
+    held_.reserve(given.size());
+    for (const gpumem_argument_t &argument : given) {
         try {
-            add(given[index], sizes, stream);
+            add(argument, device);
         } catch (const Error &error) {
-            throw error.prefixed(text("argument ", index, ": "));
+            blame_argument(error, &argument - given.data());
         }
-    }
-    if (sizes != nullptr && parameters_.size() != sizes->size()) {
-        const bool too_few = parameters_.size() < sizes->size();
-        fail(GPUMEM_ERROR_SIZE_MISMATCH, "it takes ", sizes->size(), " arguments and was given ",
-             parameters_.size(), ": argument ", std::min(parameters_.size(), sizes->size()),
-             too_few ? " is missing" : " is one too many");
     }
 }
 
-inline void Arguments::add(const gpumem_argument_t &argument, const std::vector<uint32_t> *sizes,
-                           const Stream &stream) {
-    size_t size = sizeof(uint64_t);
-    switch (argument.kind) {
-    case GPUMEM_ARGUMENT_VALUE:
+inline void Arguments::add(const gpumem_argument_t &argument, const Device &device) {
+    if (argument.kind == GPUMEM_ARGUMENT_VALUE) {
         if (argument.value == nullptr) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "`value` is NULL");
         }
         if (argument.buffer != nullptr || argument.access != 0) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a value's `buffer` and `access` must be zero");
         }
-        size = argument.size;
-        // The driver only reads through these pointers.
-        parameters_.push_back(const_cast<void *>(argument.value)); // NOLINT(*-const-cast)
-        break;
-    case GPUMEM_ARGUMENT_BUFFER:
-        addresses_.push_back(add_buffer(argument, stream));
-        parameters_.push_back(addresses_.end() - 1);
-        break;
-    case GPUMEM_ARGUMENT_INDIRECT:
-        add_buffer(argument, stream);
+        parameters_.push_back(to_pointer(to_address(argument.value))); // only read by the driver
         return;
-    default:
+    }
+    if (argument.kind != GPUMEM_ARGUMENT_BUFFER && argument.kind != GPUMEM_ARGUMENT_INDIRECT) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "unknown kind ", argument.kind);
     }
-
-    const size_t position = parameters_.size() - 1;
-    if (sizes != nullptr && position < sizes->size() && (*sizes)[position] != size) {
-        fail(GPUMEM_ERROR_SIZE_MISMATCH, "it has ", size, " bytes, and the parameter takes ",
-             (*sizes)[position]);
-    }
-}
-
-inline uint64_t Arguments::add_buffer(const gpumem_argument_t &argument, const Stream &stream) {
     if (argument.value != nullptr || argument.size != 0) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a buffer's `value` and `size` must be zero");
     }
-    Ref<Buffer> buffer = HandleTable<Buffer>::find({to_address(argument.buffer)});
-    buffer->require_reachable_from(stream.device());
-    uses_.push_back(buffer->use(access_from(argument.access)));
-    const uint64_t address = buffer->address();
-    buffers_.push_back(std::move(buffer));
-    return address;
+    Held &held = held_.emplace_back(HandleTable<Buffer>::find({to_address(argument.buffer)}), 0U);
+    const Buffer &buffer = *held.buffer;
+    buffer.require_reachable_from(device);
+    held.address = buffer.address();
+    uses_.push_back(buffer.use(access_from(argument.access)));
+    if (argument.kind == GPUMEM_ARGUMENT_BUFFER) {
+        parameters_.push_back(&held.address);
+    }
+}
+
+void Arguments::check(std::span<const uint32_t> sizes) const {
+    if (parameters_.size() != sizes.size()) {
+        fail(GPUMEM_ERROR_SIZE_MISMATCH, "it takes ", sizes.size(), " arguments and was given ",
+             parameters_.size(), ": argument ", std::min(parameters_.size(), sizes.size()),
+             parameters_.size() < sizes.size() ? " is missing" : " is one too many");
+    }
+    const uint32_t *expected = sizes.data();
+    for (const gpumem_argument_t &argument : given_) {
+        if (argument.kind == GPUMEM_ARGUMENT_INDIRECT) {
+            continue;
+        }
+        const size_t size = argument.kind == GPUMEM_ARGUMENT_VALUE ? argument.size : sizeof(void *);
+        if (size != *expected) {
+            fail(GPUMEM_ERROR_SIZE_MISMATCH, "argument ", &argument - given_.data(), ": it has ",
+                 size, " bytes, and the parameter takes ", *expected);
+        }
+        ++expected;
+    }
 }
 
 } // namespace gpumem

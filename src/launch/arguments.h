@@ -7,25 +7,34 @@
 namespace gpumem {
 
 /// Refuses a value that is not a GPUMEM_ACCESS_* constant.
-Access access_from(uint32_t access);
+inline Access access_from(uint32_t access) {
+    if (access != GPUMEM_ACCESS_READ_WRITE && access != GPUMEM_ACCESS_READ) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "unknown access ", access);
+    }
+    return access == GPUMEM_ACCESS_READ ? Access::read : Access::write;
+}
 
 /// Keeps the buffers alive for as long as it lives.
 class Arguments {
 public:
-    /// `sizes` has the kernel's parameter sizes, or is null if the driver cannot tell them.
-    Arguments(std::span<const gpumem_argument_t> given, const std::vector<uint32_t> *sizes,
-              const Stream &stream);
+    Arguments(std::span<const gpumem_argument_t> given, const Device &device);
+
+    /// Compares them with the sizes of a kernel's parameters.
+    void check(std::span<const uint32_t> sizes) const;
 
     void **parameters() noexcept { return parameters_.begin(); }
     UseList &uses() noexcept { return uses_; }
 
 private:
-    void add(const gpumem_argument_t &argument, const std::vector<uint32_t> *sizes,
-             const Stream &stream);
-    uint64_t add_buffer(const gpumem_argument_t &argument, const Stream &stream);
+    struct Held {
+        Ref<Buffer> buffer;
+        uint64_t address;
+    };
 
-    SmallVector<Ref<Buffer>, 8> buffers_;
-    SmallVector<uint64_t, 16> addresses_; // never grows: `parameters_` points into it
+    void add(const gpumem_argument_t &argument, const Device &device);
+
+    std::span<const gpumem_argument_t> given_;
+    SmallVector<Held, 16> held_; // never grows: `parameters_` points into it
     SmallVector<void *, 16> parameters_;
     UseList uses_;
 };

@@ -47,9 +47,12 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
              " and the stream is on device ", stream.device().ordinal());
     }
     if (shape.shared_bytes > INT_MAX) {
-        check_launch(CUDA_ERROR_INVALID_VALUE, shape);
+        refuse(CUDA_ERROR_INVALID_VALUE, shape);
     }
-    Arguments checked(arguments, parameter_sizes_ ? &*parameter_sizes_ : nullptr, stream);
+    Arguments checked(arguments, device);
+    if (parameter_sizes_) {
+        checked.check(*parameter_sizes_);
+    }
     LoadedCode &code = module_->code();
     checked.uses().push_back(code.use_of(function_));
     code.add_global_uses(checked.uses());
@@ -68,16 +71,19 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
             result = code.allow_shared_memory(function_, static_cast<int>(shape.shared_bytes));
             result = result == CUDA_SUCCESS ? enqueue() : result;
         }
-        check_launch(result, shape);
+        if (result != CUDA_SUCCESS) [[unlikely]] {
+            refuse(result, shape);
+        }
     });
 } catch (const Error &error) {
-    if (error.is_fatal()) {
-        throw;
-    }
-    throw error.prefixed(text("cannot launch ", name_, ": "));
+    throw_about(error);
 }
 
-void Kernel::check_launch(CUresult result, const LaunchShape &shape) const {
+[[gnu::noinline]] void Kernel::throw_about(const Error &error) const {
+    throw error.is_fatal() ? error : error.prefixed(text("cannot launch ", name_, ": "));
+}
+
+[[gnu::noinline]] void Kernel::refuse(CUresult result, const LaunchShape &shape) const {
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
         throw Error(GPUMEM_ERROR_INVALID_ARGUMENT,
                     text("the device refuses a grid of ", describe(shape.grid), " blocks of ",
@@ -89,9 +95,9 @@ void Kernel::check_launch(CUresult result, const LaunchShape &shape) const {
 }
 
 void Kernel::wait(const Deadline &deadline) {
-    const Use launches = module_->code().use_of(function_);
-    launches.ordering->conflicts(launches.range, Access::write).wait(deadline);
-    device().probe();
+    Use launches = module_->code().use_of(function_);
+    launches.access = Access::write;
+    launches.wait(deadline);
 }
 
 } // namespace gpumem

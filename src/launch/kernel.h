@@ -30,7 +30,8 @@ public:
 
 private:
     void read_parameter_sizes();
-    void check_launch(CUresult result, const LaunchShape &shape) const;
+    [[noreturn]] void throw_about(const Error &error) const;
+    void refuse(CUresult result, const LaunchShape &shape) const;
 
     Ref<Module> module_;
     std::string name_;

@@ -87,7 +87,7 @@ Range LoadedCode::find_global(const char *name, Access kernel_access) {
     }
     device_.check(result, "cuModuleGetGlobal");
 
-    const Use use{&device_.foreign_ordering(), {address, address + size}, kernel_access};
+    const Use use{&device_, &device_.foreign_work(), {address, address + size}, kernel_access};
     {
         const std::lock_guard lock(globals_lock_);
         const auto known = std::find_if(globals_.begin(), globals_.end(),
@@ -99,10 +99,10 @@ Range LoadedCode::find_global(const char *name, Access kernel_access) {
         }
         has_globals_ = true;
     }
-    const MarkSet pending = launches();
-    const std::lock_guard lock(use.ordering->lock);
+    const MarkSet pending = all_launches().conflicts();
+    const std::lock_guard lock(device_.ordering_lock());
     for (const Mark mark : pending) {
-        use.ordering->work.record(use.range, use.access, mark, {});
+        use.work->declare(use.range, use.access, mark);
     }
     return use.range;
 }
@@ -116,17 +116,13 @@ void LoadedCode::add_global_uses(UseList &uses) {
     }
 }
 
-MarkSet LoadedCode::launches() const {
-    return launches_.conflicts({0, UINT64_MAX}, Access::write);
-}
-
 MarkSet LoadedCode::all_work() {
-    MarkSet marks = launches();
+    MarkSet marks = all_launches().conflicts();
     UseList globals;
     add_global_uses(globals);
-    for (const Use &use : globals) {
-        const std::lock_guard lock(use.ordering->lock);
-        use.ordering->work.collect(use.range, Access::write, marks);
+    for (Use use : globals) {
+        use.access = Access::write;
+        use.collect_conflicts(marks);
     }
     return marks;
 }

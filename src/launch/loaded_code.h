@@ -8,8 +8,6 @@
 
 namespace gpumem {
 
-using UseList = SmallVector<Use, 12>;
-
 /// One CUmodule, and the work that needs it.
 class LoadedCode {
 public:
@@ -30,18 +28,20 @@ public:
     /// A launch is kept as a read of its function's address, so that all of this module's launches,
     /// or those of one function, can be waited for.
     Use use_of(CUfunction function) noexcept {
-        return {&launches_, {to_address(function), to_address(function) + 1}, Access::read};
+        return {
+            &device_, &launches_, {to_address(function), to_address(function) + 1}, Access::read};
     }
     void add_global_uses(UseList &uses);
 
-    MarkSet launches() const;
+    /// A use that conflicts with every launch.
+    Use all_launches() noexcept { return {&device_, &launches_, {0, UINT64_MAX}, Access::write}; }
     /// The launches, and the work on the variables.
     MarkSet all_work();
 
 private:
     Device &device_;
     CUmodule raw_ = nullptr;
-    Ordering launches_;
+    PendingWork launches_;
 
     std::mutex shared_memory_mutex_;
     std::map<CUfunction, int> shared_memory_allowed_;

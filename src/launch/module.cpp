@@ -15,8 +15,7 @@ Ref<Buffer> Module::global(const Ref<Module> &module, const char *name, Access k
 }
 
 void Module::wait(const Deadline &deadline) {
-    code().launches().wait(deadline);
-    device().probe();
+    code().all_launches().wait(deadline);
 }
 
 } // namespace gpumem

@@ -1,25 +1,34 @@
 #include "memory/buffer.h"
 
 namespace gpumem {
-namespace {
+static_assert(sizeof(Slot<Buffer>) == 128);
 
-std::string describe(const Buffer &buffer) {
-    return *buffer.label() == '\0' ? "the buffer" : text("the buffer \"", buffer.label(), "\"");
+Buffer::Buffer(const AnyRef &context, Home &home, MemoryKind kind, Arena &arena, Request request)
+    : home_(&home), kind_(kind) {
+    home.device().require_alive();
+    if (request.label != nullptr) {
+        copy_label(request.label);
+    }
+    if (request.size == 0) {
+        keeper_ = context;
+    } else {
+        request.label = label_;
+        allocation_ = home.pool(kind).allocate(arena, request, own_work_);
+        place(request.size);
+    }
 }
 
-} // namespace
-
 Buffer::Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory)
-    : keeper_(std::move(keeper)), home_(home), range_(memory.range),
-      ordering_(&home.device().foreign_ordering()), kind_(memory.kind),
-      ownership_(memory.ownership), read_only_(memory.read_only) {
+    : keeper_(std::move(keeper)), home_(&home), range_(memory.range),
+      work_(&home.device().foreign_work()), kind_(memory.kind), ownership_(memory.ownership),
+      read_only_(memory.read_only) {
     if (memory.label != nullptr) {
         copy_label(memory.label);
     }
 }
 
 Buffer::Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept
-    : keeper_(std::move(keeper)), home_(viewed.home_), range_(part), ordering_(viewed.ordering_),
+    : keeper_(std::move(keeper)), home_(viewed.home_), range_(part), work_(viewed.work_),
       kind_(viewed.kind_), ownership_(viewed.ownership_), read_only_(viewed.read_only_),
       is_slice_(is_slice), is_view_(true), label_(viewed.label_) {}
 
@@ -30,23 +39,43 @@ Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
 }
 
 void Buffer::wait(const Deadline &deadline) const {
-    ordering_->conflicts(range_, Access::write).wait(deadline);
-    device().probe();
+    Use{&device(), work_, range_, Access::write}.wait(deadline);
+}
+
+std::string Buffer::describe(const char *noun) const {
+    return *label_ == '\0' ? noun : text(noun, " \"", label_, "\"");
+}
+
+void Buffer::release_with(std::unique_ptr<Task> task) {
+    extras().release = std::move(task);
+}
+
+Buffer::Extras &Buffer::extras() {
+    if (!extras_) {
+        extras_.reset(std::make_unique<Extras>().release());
+    }
+    return *extras_;
+}
+
+void Buffer::Finish::operator()(Extras *extras) const noexcept {
+    const std::unique_ptr<Extras> owned(extras);
+    if (owned->release) {
+        ReleaseScope::release(std::move(owned->release), Worker::callbacks());
+    }
 }
 
 void Buffer::copy_label(const char *label) {
-    label_storage_ = std::make_unique<const std::string>(label);
-    label_ = label_storage_->c_str();
+    label_ = extras().label.assign(label).c_str();
 }
 
 void Buffer::refuse_write() const {
-    fail(GPUMEM_ERROR_READ_ONLY, describe(*this), " is read-only");
+    fail(GPUMEM_ERROR_READ_ONLY, describe(), " is read-only");
 }
 
 void Buffer::refuse_device(const Device &other) const {
     device().require_alive();
     other.require_alive();
-    fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(*this), " is on device ", device().ordinal(),
+    fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is on device ", device().ordinal(),
          " and cannot be used on device ", other.ordinal());
 }
 

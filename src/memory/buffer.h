@@ -28,21 +28,24 @@ class Buffer {
 public:
     static constexpr HandleType handle_type = HandleType::buffer;
 
-    // In each, `keeper` keeps `home` and the memory alive.
+    /// Pool memory, by all means. `arena` is of the pool of that kind. An empty buffer has no block
+    /// to keep its context alive, and holds `context`.
+    Buffer(const AnyRef &context, Home &home, MemoryKind kind, Arena &arena, Request request);
 
-    /// Allocates. `arena` is of the pool of that kind, and the request may be for no bytes.
-    Buffer(AnyRef keeper, Home &home, MemoryKind kind, Arena &arena, Request request)
-        : keeper_(std::move(keeper)), home_(home), kind_(kind) {
-        if (request.label != nullptr) {
-            copy_label(request.label);
-        }
-        if (request.size != 0) [[likely]] {
-            request.label = label_;
-            allocation_ = home.pool(kind).allocate(arena, request, own_ordering_.work);
-            range_ = {allocation_.block->address, allocation_.block->address + request.size};
+    /// Device memory from what `arena` has at hand, with its lock held. Unless `is_allocated`, the
+    /// buffer is of no use. Call `note_growth` after letting go of the lock.
+    Buffer(Home &home, Arena &arena, uint64_t size) : home_(&home), kind_(MemoryKind::device) {
+        allocation_ = arena.allocate_quickly({size, BlockHeap::granule, label_}, own_work_);
+        if (is_allocated()) [[likely]] {
+            place(size);
         }
     }
+    bool is_allocated() const noexcept { return static_cast<bool>(allocation_); }
+    void note_growth() const noexcept {
+        home_->pool(MemoryKind::device).arenas().note_growth(*allocation_.arena);
+    }
 
+    /// `keeper` keeps `home` and the memory alive.
     Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory);
 
     /// A view of `part` of `viewed`, which `keeper` owns.
@@ -52,17 +55,14 @@ public:
     Buffer &operator=(const Buffer &) = delete;
     ~Buffer() {
         if (allocation_) [[likely]] {
-            allocation_.arena->free(allocation_, own_ordering_.work);
-        } else if (release_) {
-            ReleaseScope::release(std::move(release_), Worker::callbacks());
+            allocation_.arena->free(allocation_.block, own_work_);
         }
     }
 
     static Ref<Buffer> view(const Ref<Buffer> &parent, Range part, bool is_slice);
 
-    Home &home() const noexcept { return home_; }
-    Device &device() const noexcept { return home_.device(); }
-    const AnyRef &keeper() const noexcept { return keeper_; }
+    Home &home() const noexcept { return *home_; }
+    Device &device() const noexcept { return home_->device(); }
     Range range() const noexcept { return range_; }
     uint64_t size() const noexcept { return range_.size(); }
     /// 0 for an empty buffer.
@@ -73,13 +73,16 @@ public:
     bool is_slice() const noexcept { return is_slice_; }
     const char *label() const noexcept { return label_; }
 
+    /// For messages: `noun`, with the label if there is one.
+    std::string describe(const char *noun = "the buffer") const;
+
     /// Checks that the buffer allows `access`.
     Use use(Access access) const { return use(range_, access); }
     Use use(Range part, Access access) const {
         if (read_only_ && access == Access::write) [[unlikely]] {
             refuse_write();
         }
-        return {ordering_, part, access};
+        return {&device(), work_, part, access};
     }
 
     /// Checks that work on that device can use the buffer.
@@ -93,17 +96,30 @@ public:
     void wait(const Deadline &deadline) const;
 
     /// `task` runs when the buffer and its slices are gone.
-    void release_with(std::unique_ptr<Task> task) noexcept { release_ = std::move(task); }
+    void release_with(std::unique_ptr<Task> task);
 
 private:
+    /// What few buffers have, kept apart so that a buffer fits in two cache lines.
+    struct Extras {
+        std::string label;
+        std::unique_ptr<Task> release;
+    };
+    struct Finish {
+        void operator()(Extras *extras) const noexcept;
+    };
+
+    void place(uint64_t size) noexcept {
+        range_ = {allocation_.block->address, allocation_.block->address + size};
+    }
+    Extras &extras();
     void copy_label(const char *label);
     [[noreturn]] void refuse_write() const;
     [[noreturn]] void refuse_device(const Device &other) const;
 
     AnyRef keeper_;
-    Home &home_;
+    Home *home_;
     Range range_;
-    Ordering *ordering_ = &own_ordering_;
+    PendingWork *work_ = &own_work_;
     MemoryKind kind_;
     Ownership ownership_ = Ownership::pool;
     bool read_only_ = false;
@@ -112,10 +128,9 @@ private:
     const char *label_ = "";
 
     // A view leaves these empty.
-    std::unique_ptr<const std::string> label_storage_;
+    std::unique_ptr<Extras, Finish> extras_;
     Allocation allocation_;
-    std::unique_ptr<Task> release_;
-    Ordering own_ordering_;
+    PendingWork own_work_;
 };
 
 } // namespace gpumem

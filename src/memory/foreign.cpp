@@ -90,7 +90,9 @@ public:
           context_(std::move(context)), range_{request.address, request.address + request.size} {}
 
     bool is_ready() override {
-        return device().foreign_ordering().conflicts(range_, Access::write).have_ended();
+        return Use{&device(), &device().foreign_work(), range_, Access::write}
+            .conflicts()
+            .have_ended();
     }
 
 private:
@@ -109,7 +111,8 @@ Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &reque
                                request.label};
     Ref<Buffer> buffer = make_ref<Buffer>(context, home, memory);
 
-    const std::array produced{Use{&home.device().foreign_ordering(), memory.range, Access::write}};
+    const std::array produced{
+        Use{&home.device(), &home.device().foreign_work(), memory.range, Access::write}};
     if (request.producer_stream != nullptr) {
         buffer->require_reachable_from(request.producer_stream->device());
         request.producer_stream->declare(produced);

@@ -11,6 +11,10 @@ Home::Home(std::shared_ptr<Device> device, uint64_t device_limit,
                                       relieve_pressure();
                                   }},
                                  {*device_, MemoryKind::pinned, Pool::no_limit, [] {}},
-                                 {*device_, MemoryKind::managed, Pool::no_limit, [] {}}}} {}
+                                 {*device_, MemoryKind::managed, Pool::no_limit,
+                                  [this, relieve_pressure] {
+                                      pool(MemoryKind::device).trim(0);
+                                      relieve_pressure();
+                                  }}}} {}
 
 } // namespace gpumem

@@ -7,6 +7,7 @@
 #include <bit>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace gpumem {
@@ -20,16 +21,18 @@ struct alignas(64) Block {
     };
 
     uint64_t address;
-    uint64_t size : 56;
-    State state : 8;
+    uint64_t size;
     Block *before; // neighbours by address
     Block *after;
-    Block *previous_in_list; // a free block's size class
-    Block *next_in_list;     // the same; the owner of a used block may link it with this
-
-    // For the owner of a used block.
-    uint64_t requested;
-    const char *label;
+    union {
+        Block **link_to_it; // what points at a free block in its size class
+        uint64_t requested; // for the owner of a used block
+    };
+    Block *next_in_list; // likewise; the owner of a used block may link it with this
+    const char *label;   // for the owner of a used block
+    State state;
+    uint8_t owner_tag; // likewise
+    uint16_t list;     // that a free block is in
 
     Range range() const noexcept { return {address, address + size}; }
     bool fills_its_span() const noexcept {
@@ -49,13 +52,20 @@ public:
 
     enum class Joins : bool { never, neighbours };
 
-    BlockHeap() = default;
+    BlockHeap() noexcept {
+        lists_.fill(&none_);
+        filled_classes_[levels] = 1;
+    }
     BlockHeap(const BlockHeap &) = delete;
     BlockHeap &operator=(const BlockHeap &) = delete;
     ~BlockHeap() = default;
 
-    /// Null if nothing fits. `alignment` is a power of two.
+    /// In constant time. It can return null though a hole fits, if that hole barely fits.
+    /// `alignment` is a power of two, and at least the granule.
     Block *allocate(uint64_t size, uint64_t alignment);
+
+    /// Null only if nothing fits. It walks the size classes that `allocate` cannot be sure of.
+    Block *allocate_thoroughly(uint64_t size, uint64_t alignment);
 
     /// The same, from the start of one free block.
     Block *allocate_in(Block *hole, uint64_t size, uint64_t alignment);
@@ -77,7 +87,7 @@ public:
     void for_each_hole(uint64_t size, Visitor &&visit) const {
         for (uint32_t list = first_filled_list(list_of(size)); list != no_list;
              list = first_filled_list(list + 1)) {
-            for (Block *hole = lists_[list]; hole != nullptr; hole = hole->next_in_list) {
+            for (Block *hole = lists_[list]; hole != &none_; hole = hole->next_in_list) {
                 if (hole->size >= size) {
                     visit(hole);
                 }
@@ -107,6 +117,7 @@ private:
     static constexpr uint32_t levels = 36;
     static constexpr uint32_t no_list = levels * classes;
 
+    using State = Block::State;
     using Edges = std::map<uint64_t, Block *>;
 
     static uint32_t list_of(uint64_t size) noexcept {
@@ -115,9 +126,20 @@ private:
             static_cast<uint32_t>(std::bit_width(granules | classes)) - class_bits - 1;
         return shift * classes + static_cast<uint32_t>(granules >> shift);
     }
+    static bool fits(const Block &hole, uint64_t size, uint64_t alignment) noexcept {
+        return padding_of(hole, alignment) + size <= hole.size;
+    }
+    static uint64_t padding_of(const Block &hole, uint64_t alignment) noexcept {
+        return alignment == granule ? 0 : align_up(hole.address, alignment) - hole.address;
+    }
+    static void link(Block *first, Block *second) noexcept {
+        first->after = second;
+        second->before = first;
+    }
     uint32_t first_filled_list(uint32_t from) const noexcept;
     Block *find_hole(uint64_t size, uint64_t alignment) const noexcept;
 
+    Block *cut(Block *hole, uint64_t size, uint64_t alignment);
     void list(Block *block) noexcept;
     void unlist(Block *block) noexcept;
     Block *split(Block *block, uint64_t first_size) noexcept;
@@ -128,15 +150,127 @@ private:
     Block *take_record(Range range, Block::State state) noexcept;
     void give_record(Block *record) noexcept;
 
-    uint64_t filled_levels_ = 0;
+    uint64_t filled_levels_ = uint64_t{1} << levels;
     Block *spare_records_ = nullptr;
     uint32_t spare_count_ = 0;
     std::array<uint32_t, levels + 1> filled_classes_{};
-    std::array<Block *, no_list> lists_{};
+    std::array<Block *, no_list + 1> lists_;
+    /// Ends every list. With it, and with `link_to_it`, list operations have no branches: which way
+    /// those would go is a coin toss, and one wrong guess costs as much as fifty instructions.
+    Block none_{};
 
     Edges span_starts_;
     Edges joining_span_ends_;
     std::vector<std::vector<Block>> record_chunks_;
 };
+
+// The usual allocate and free are inline: the calls would be a fifth of their cost.
+
+inline Block *BlockHeap::allocate(uint64_t size, uint64_t alignment) {
+    Block *hole = find_hole(size, alignment);
+    return hole == &none_ ? nullptr : cut(hole, size, alignment);
+}
+
+inline Block *BlockHeap::cut(Block *hole, uint64_t size, uint64_t alignment) {
+    reserve_records(2);
+    unlist(hole);
+    Block *block = hole;
+    if (const uint64_t padding = padding_of(*hole, alignment); padding != 0) {
+        block = split(hole, padding);
+        list(hole);
+    }
+    if (block->size != size) {
+        list(split(block, size));
+    }
+    block->state = State::used;
+    return block;
+}
+
+inline Block *BlockHeap::free(Block *block) noexcept {
+    if (block->after->state == State::free) {
+        unlist(block->after);
+        absorb_next(block);
+    }
+    if (block->before->state == State::free) {
+        block = block->before;
+        unlist(block);
+        absorb_next(block);
+    }
+    list(block);
+    return block;
+}
+
+inline uint32_t BlockHeap::first_filled_list(uint32_t from) const noexcept {
+    const uint32_t level = from / classes;
+    const uint32_t here = filled_classes_[level] & (~0U << (from % classes));
+    // The level past the last is always marked filled, with `no_list` as its one class.
+    const uint32_t lowest = level + (here == 0 ? 1 : 0);
+    const uint32_t found =
+        lowest + static_cast<uint32_t>(__builtin_ctzll(filled_levels_ >> lowest));
+    const uint32_t filled = here | (filled_classes_[found] & -static_cast<uint32_t>(here == 0));
+    return found * classes + static_cast<uint32_t>(__builtin_ctz(filled));
+}
+
+inline Block *BlockHeap::find_hole(uint64_t size, uint64_t alignment) const noexcept {
+    // A block in the request's own class may be too small, but is the tightest fit if it is not.
+    const uint32_t own = list_of(size + alignment - granule);
+    return lists_[first_filled_list(own + (fits(*lists_[own], size, alignment) ? 0 : 1))];
+}
+
+inline void BlockHeap::list(Block *block) noexcept {
+    const uint32_t list = list_of(block->size);
+    block->state = State::free;
+    block->list = static_cast<uint16_t>(list);
+    block->link_to_it = &lists_[list];
+    block->next_in_list = std::exchange(lists_[list], block);
+    block->next_in_list->link_to_it = &block->next_in_list;
+    filled_classes_[list / classes] |= 1U << (list % classes);
+    filled_levels_ |= uint64_t{1} << (list / classes);
+}
+
+inline void BlockHeap::unlist(Block *block) noexcept {
+    const uint32_t list = block->list;
+    block->next_in_list->link_to_it = block->link_to_it;
+    *block->link_to_it = block->next_in_list;
+    uint32_t &filled = filled_classes_[list / classes];
+    filled ^= static_cast<uint32_t>(lists_[list] == &none_) << (list % classes);
+    filled_levels_ ^= static_cast<uint64_t>(filled == 0) << (list / classes);
+}
+
+/// Cuts an unlisted block in two, and returns the second part, also unlisted.
+inline Block *BlockHeap::split(Block *block, uint64_t first_size) noexcept {
+    Block *second = take_record({block->address + first_size, block->range().end}, State::used);
+    block->size = first_size;
+    link(second, block->after);
+    link(block, second);
+    return second;
+}
+
+inline void BlockHeap::absorb_next(Block *block) noexcept {
+    Block *next = block->after;
+    block->size += next->size;
+    link(block, next->after);
+    give_record(next);
+}
+
+inline void BlockHeap::reserve_records(uint32_t count) {
+    if (spare_count_ < count) [[unlikely]] {
+        add_records();
+    }
+}
+
+inline Block *BlockHeap::take_record(Range range, State state) noexcept {
+    Block *record = std::exchange(spare_records_, spare_records_->next_in_list);
+    --spare_count_;
+    record->address = range.begin;
+    record->size = range.size();
+    record->state = state;
+    return record;
+}
+
+inline void BlockHeap::give_record(Block *record) noexcept {
+    record->next_in_list = std::exchange(spare_records_, record);
+    ++spare_count_;
+}
 
 } // namespace gpumem

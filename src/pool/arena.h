@@ -1,6 +1,7 @@
 // One stream's share of a pool: what the usual allocate and free touch, and nothing else.
 #pragma once
 
+#include "base/recycled.h"
 #include "placement/block_heap.h"
 #include "stream/pending_work.h"
 
@@ -13,10 +14,16 @@ enum class SizeClass : uint8_t { small, large };
 inline constexpr std::array size_classes{SizeClass::small, SizeClass::large};
 
 struct Request {
-    uint64_t size;      // more than 0, and below BlockHeap::size_limit with the alignment
+    uint64_t size;
     uint64_t alignment; // a power of two, at least BlockHeap::granule
     const char *label;  // outlives the block
 
+    /// Larger requests must not reach a heap.
+    static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;
+
+    SizeClass size_class() const noexcept {
+        return size < mebibyte ? SizeClass::small : SizeClass::large;
+    }
     uint64_t block_size() const noexcept { return align_up(size, BlockHeap::granule); }
     /// A hole of this size holds the block wherever it starts.
     uint64_t padded_size() const noexcept { return block_size() + alignment - BlockHeap::granule; }
@@ -27,7 +34,6 @@ class Arena;
 struct Allocation {
     Arena *arena = nullptr;
     Block *block = nullptr;
-    SizeClass size_class = SizeClass::small;
 
     explicit operator bool() const noexcept { return block != nullptr; }
 };
@@ -42,23 +48,28 @@ public:
         when_idle
     };
 
-    explicit Arena(Reuse reuse) noexcept : reuse_(reuse) {}
+    /// The arena keeps `owner` alive while it has live blocks or open handles. That way a buffer
+    /// holds its context with no counter shared between streams.
+    Arena(Reuse reuse, const std::weak_ptr<void> &owner) : reuse_(reuse), owner_(owner) {}
+
+    SpinLock &lock() const noexcept { return *lock_; }
+
+    void add_handle() noexcept;
+    void remove_handle() noexcept;
 
     /// Empty if nothing fits. `heir` receives the work pending on the block.
-    Allocation allocate(SizeClass size_class, const Request &request, PendingWork &heir) {
-        const std::lock_guard guard(lock);
-        Block *block = heap(size_class).allocate(request.block_size(), request.alignment);
-        return block == nullptr ? Allocation() : hand_out(size_class, block, request, heir);
-    }
+    Allocation allocate(SizeClass size_class, const Request &request, PendingWork &heir);
 
     /// `pending` is the block's work, by address. Makes no driver call, and needs no memory.
-    void free(const Allocation &allocation, PendingWork &pending) noexcept {
-        const std::lock_guard guard(lock);
-        add_to_live(-allocation.block->requested, -uint64_t{1});
-        if (!pending.empty() && keep_pending(allocation, pending)) {
-            return;
+    void free(Block *block, PendingWork &pending) noexcept {
+        std::unique_lock guard(lock());
+        add_to_live(-block->requested, -uint64_t{1});
+        if (pending.empty() || !keep_pending(block, pending)) [[likely]] {
+            merge(std::exchange(last_freed_, block));
         }
-        heap(allocation.size_class).free(allocation.block);
+        if (handles_ == 0) [[unlikely]] {
+            let_go_if_unused(guard);
+        }
     }
 
     /// Frees the blocks that were held back, whose work has since ended. Asks the driver.
@@ -70,44 +81,81 @@ public:
     uint64_t live_bytes() const noexcept { return live_bytes_.load(std::memory_order_relaxed); }
     uint64_t live_blocks() const noexcept { return live_blocks_.load(std::memory_order_relaxed); }
 
-    // The functions from here on need `lock`.
+    // The functions from here on need the lock.
 
-    BlockHeap &heap(SizeClass size_class) noexcept { return heaps_[static_cast<int>(size_class)]; }
+    /// The constant-time form of `allocate`, for the least alignment.
+    Allocation allocate_quickly(const Request &request, PendingWork &heir) {
+        Block *block = std::exchange(last_freed_, nullptr);
+        if (block == nullptr || block->size != request.block_size()) {
+            merge(block);
+            const auto size_class = static_cast<uint8_t>(request.size_class());
+            block = heaps_[size_class].allocate(request.block_size(), request.alignment);
+            if (block == nullptr) [[unlikely]] {
+                return {};
+            }
+            block->owner_tag = size_class;
+        }
+        return make_live(block, request, heir);
+    }
+
+    BlockHeap &heap(SizeClass size_class) noexcept {
+        merge(std::exchange(last_freed_, nullptr));
+        return heaps_[static_cast<int>(size_class)];
+    }
     PendingWork &pending() noexcept { return pending_; }
 
     /// Makes a block that was just cut from a heap live.
     Allocation hand_out(SizeClass size_class, Block *block, const Request &request,
                         PendingWork &heir) {
-        if (!pending_.empty()) {
-            bequeath(size_class, block, heir);
-        }
-        block->requested = request.size;
-        block->label = request.label;
-        add_to_live(request.size, 1);
-        return {this, block, size_class};
+        block->owner_tag = static_cast<uint8_t>(size_class);
+        return make_live(block, request, heir);
     }
 
     /// Takes idle addresses, whose work has ended, out of a hole.
     void remove_idle(SizeClass size_class, Block *hole, Range range);
 
-    SpinLock lock;
     /// Whether a stream calls this arena its own.
     std::atomic<bool> claimed{true};
     /// While `live_bytes` stays within this, the pool's live total is below its peak.
     std::atomic<uint64_t> allowance{0};
 
 private:
+    void merge(Block *freed) noexcept {
+        if (freed != nullptr) {
+            heaps_[freed->owner_tag].free(freed);
+        }
+    }
+    Allocation make_live(Block *block, const Request &request, PendingWork &heir) {
+        if (!pending_.empty()) {
+            bequeath(block, heir);
+        }
+        block->requested = request.size;
+        block->label = request.label;
+        add_to_live(request.size, 1);
+        if (!keeper_) [[unlikely]] {
+            hold_owner();
+        }
+        return {this, block};
+    }
     void add_to_live(uint64_t bytes, uint64_t blocks) noexcept {
         // Written under the lock; atomic only so that statistics can be read without it.
         live_bytes_.store(live_bytes() + bytes, std::memory_order_relaxed);
         live_blocks_.store(live_blocks() + blocks, std::memory_order_relaxed);
     }
-    void bequeath(SizeClass size_class, Block *block, PendingWork &heir);
-    bool keep_pending(const Allocation &allocation, PendingWork &pending) noexcept;
+    void bequeath(Block *block, PendingWork &heir);
+    bool keep_pending(Block *block, PendingWork &pending) noexcept;
+    void hold_owner() noexcept;
+    void let_go_if_unused(std::unique_lock<SpinLock> &guard) noexcept;
 
+    Recycled<SpinLock> lock_;
     Reuse reuse_;
+    uint32_t handles_ = 0;
+    const std::weak_ptr<void> &owner_;
+    std::shared_ptr<void> keeper_;
     std::atomic<uint64_t> live_bytes_{0};
     std::atomic<uint64_t> live_blocks_{0};
+    /// Merged only at the next call, since programs often ask for the same size again at once.
+    Block *last_freed_ = nullptr;
     PendingWork pending_;
     std::array<Block *, size_classes.size()> held_back_{};
     std::array<BlockHeap, size_classes.size()> heaps_;

@@ -8,7 +8,7 @@ Arena &ArenaSet::claim() {
             return node->arena;
         }
     }
-    auto made = std::make_unique<Node>(reuse_);
+    auto made = std::make_unique<Node>(reuse_, owner_);
     const std::lock_guard guard(lock_);
     Node &last = others_.empty() ? first_ : *others_.back();
     others_.push_back(std::move(made));

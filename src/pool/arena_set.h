@@ -10,13 +10,16 @@ namespace gpumem {
 /// Arenas are added and never removed, so the list can be walked without a lock.
 class ArenaSet {
     struct Node {
-        explicit Node(Arena::Reuse reuse) noexcept : arena(reuse) {}
+        Node(Arena::Reuse reuse, const std::weak_ptr<void> &owner) : arena(reuse, owner) {}
         Arena arena;
         std::atomic<Node *> next{nullptr};
     };
 
 public:
-    explicit ArenaSet(Arena::Reuse reuse) : reuse_(reuse), first_(reuse) {}
+    explicit ArenaSet(Arena::Reuse reuse) : reuse_(reuse), first_(reuse, owner_) {}
+
+    /// What live blocks keep alive. Set it before the first allocation.
+    void set_owner(std::weak_ptr<void> owner) noexcept { owner_ = std::move(owner); }
 
     /// For requests that name no stream.
     Arena &common() noexcept { return first_.arena; }
@@ -46,6 +49,7 @@ private:
     void deal_allowances(Arena &grown) noexcept;
 
     Arena::Reuse reuse_;
+    std::weak_ptr<void> owner_;
     Node first_;
     SpinLock lock_;
     std::vector<std::unique_ptr<Node>> others_;

@@ -38,7 +38,7 @@ Allocation MappedBacking::supply(Arena &arena, SizeClass size_class, const Reque
     Space &space = this->space(size_class);
     BlockHeap &heap = arena.heap(size_class);
     for (;;) {
-        std::unique_lock guard(arena.lock);
+        std::unique_lock guard(arena.lock());
         const Range range = find_addresses(space, heap, request.padded_size());
         guard.unlock();
         if (range.empty()) {
@@ -74,7 +74,7 @@ void MappedBacking::release_idle(Arena &arena, uint64_t keep_bytes,
     for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
         Space &space = this->space(size_class);
         while (reserved_bytes() > keep_bytes) {
-            std::unique_lock guard(arena.lock);
+            std::unique_lock guard(arena.lock());
             Block *idle = nullptr;
             arena.heap(size_class).for_each_hole(space.page_size, [&](Block *hole) {
                 const Range pages = whole_pages(hole->range(), space.page_size);

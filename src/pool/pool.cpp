@@ -18,12 +18,21 @@ Pool::Pool(Device &device, MemoryKind kind, uint64_t limit, std::function<void()
     : device_(device), kind_(kind), limit_(limit), relieve_pressure_(std::move(relieve_pressure)),
       arenas_(kind == MemoryKind::device ? Arena::Reuse::inheriting : Arena::Reuse::when_idle) {}
 
-Allocation Pool::allocate_slowly(Arena &arena, const Request &request, PendingWork &heir) {
-    if (request.size >= largest_request || request.size > limit_) {
+Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &heir) {
+    if (request.size >= Request::size_limit || request.size > limit_) {
         fail_for_memory(request);
     }
+    Allocation allocation = arena.allocate(request.size_class(), request, heir);
+    if (!allocation) {
+        allocation = allocate_slowly(arena, request, heir);
+    }
+    arenas_.note_growth(*allocation.arena);
+    return allocation;
+}
+
+Allocation Pool::allocate_slowly(Arena &arena, const Request &request, PendingWork &heir) {
     arena.reclaim();
-    if (Allocation reclaimed = arena.allocate(size_class_of(request), request, heir)) {
+    if (Allocation reclaimed = arena.allocate(request.size_class(), request, heir)) {
         return reclaimed;
     }
     shed_excess();
@@ -39,7 +48,7 @@ Allocation Pool::allocate_slowly(Arena &arena, const Request &request, PendingWo
 }
 
 Allocation Pool::allocate_or_grow(Arena &arena, const Request &request, PendingWork &heir) {
-    const SizeClass size_class = size_class_of(request);
+    const SizeClass size_class = request.size_class();
     Allocation allocation;
     const auto look_in = [&](SizeClass where, bool claimed_too) {
         arenas_.for_each([&](Arena &other) {

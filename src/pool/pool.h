@@ -19,17 +19,7 @@ public:
     uint64_t limit() const noexcept { return limit_; }
 
     /// `heir` receives the work pending on the block. Free it with Arena::free.
-    Allocation allocate(Arena &arena, const Request &request, PendingWork &heir) {
-        Allocation allocation;
-        if (request.size < largest_request) [[likely]] {
-            allocation = arena.allocate(size_class_of(request), request, heir);
-        }
-        if (!allocation) [[unlikely]] {
-            allocation = allocate_slowly(arena, request, heir);
-        }
-        arenas_.note_growth(*allocation.arena);
-        return allocation;
-    }
+    Allocation allocate(Arena &arena, const Request &request, PendingWork &heir);
 
     /// Waits for the work on freed memory, then releases down to `keep_bytes`.
     void trim(uint64_t keep_bytes);
@@ -41,13 +31,6 @@ public:
     gpumem_pool_stats_t statistics();
 
 private:
-    static constexpr uint64_t largest_request = BlockHeap::size_limit / 2;
-    static constexpr uint64_t smallest_large_block = mebibyte;
-
-    static SizeClass size_class_of(const Request &request) noexcept {
-        return request.size < smallest_large_block ? SizeClass::small : SizeClass::large;
-    }
-
     Allocation allocate_slowly(Arena &arena, const Request &request, PendingWork &heir);
     Allocation allocate_or_grow(Arena &arena, const Request &request, PendingWork &heir);
     void release_idle(uint64_t keep_bytes);

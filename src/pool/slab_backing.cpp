@@ -42,7 +42,7 @@ Allocation SlabBacking::supply(Arena &arena, SizeClass size_class, const Request
     }
 
     const Range span = whole_pages({slab.raw, slab.raw + slab.size}, BlockHeap::granule);
-    std::unique_lock guard(arena.lock);
+    std::unique_lock guard(arena.lock());
     BlockHeap &heap = arena.heap(size_class);
     Block *hole = nullptr;
     try {
@@ -74,7 +74,7 @@ void SlabBacking::release_idle(Arena &arena, uint64_t keep_bytes,
 
 /// Returns the start of the span that it took out of the arena, or 0.
 uint64_t SlabBacking::take_idle_slab(Arena &arena) {
-    const std::lock_guard guard(arena.lock);
+    const std::lock_guard guard(arena.lock());
     for (const SizeClass size_class : size_classes) {
         Block *idle = nullptr;
         arena.heap(size_class).for_each_hole(slab_granule - BlockHeap::granule, [&](Block *hole) {

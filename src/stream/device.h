@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error_store.h"
+#include "base/spin_lock.h"
 #include "driver/context_guard.h"
 #include "stream/pending_work.h"
 
@@ -71,8 +72,12 @@ public:
     };
     MemoryInfo memory_info();
 
+    /// Guards the pending work of every live buffer on the device. It is held for a few dozen
+    /// nanoseconds of a submission, and allocation and `free_async` never take it.
+    SpinLock &ordering_lock() noexcept { return ordering_lock_; }
+
     /// One for all foreign memory, so that overlapping borrows meet.
-    Ordering &foreign_ordering() noexcept { return foreign_ordering_; }
+    PendingWork &foreign_work() noexcept { return foreign_work_; }
 
 private:
     friend class EnqueueScope;
@@ -95,7 +100,8 @@ private:
     std::mutex latch_mutex_;
     Error first_cause_; // written once, before `status_`
 
-    alignas(64) Ordering foreign_ordering_;
+    alignas(64) SpinLock ordering_lock_;
+    PendingWork foreign_work_;
 };
 
 /// Makes the device's context current, after checking that it is alive and has not been reset.

@@ -1,45 +1,66 @@
 #include "stream/pending_work.h"
 
-#include <mutex>
-
 namespace gpumem {
+namespace {
 
-void PendingWork::Segment::add(Use use, const MarkSet &waited_for) {
-    uses.reserve(static_cast<uint32_t>(uses.size()) + 1);
-    uses.erase_if([&](const Use &earlier) {
-        // A reader does not hide a writer: the next reader need wait only for the writer.
-        const bool can_hide = use.access == Access::write || earlier.access == Access::read;
-        const bool follows = earlier.mark.timeline == use.mark.timeline
-                                 ? earlier.mark.sequence <= use.mark.sequence
-                                 : waited_for.covers(earlier.mark);
-        return (can_hide && follows) || earlier.mark.is_known_done();
+bool are_in_conflict(Access first, Access second) noexcept {
+    return first == Access::write || second == Access::write;
+}
+
+} // namespace
+
+/// With `conflicts`, the new entry is going to wait for whatever is added there.
+void PendingWork::Segment::add(Entry entry, MarkSet *conflicts) {
+    // A reader does not replace a writer: the next reader need wait only for the writer.
+    const auto can_replace = [&](const Entry &earlier) {
+        return entry.access == Access::write || earlier.access == Access::read;
+    };
+    const auto is_in_line = [&](const Entry &earlier) {
+        return earlier.mark.timeline == entry.mark.timeline &&
+               earlier.mark.sequence <= entry.mark.sequence;
+    };
+    const auto is_awaited = [&](const Entry &earlier) {
+        return conflicts != nullptr && are_in_conflict(earlier.access, entry.access);
+    };
+
+    for (const Entry &earlier : entries) {
+        if (is_awaited(earlier) && !is_in_line(earlier) && !earlier.mark.is_known_done()) {
+            conflicts->add(earlier.mark);
+        }
+    }
+    // If this removes anything, the push below cannot fail.
+    entries.erase_if([&](const Entry &earlier) {
+        return (can_replace(earlier) && (is_in_line(earlier) || is_awaited(earlier))) ||
+               earlier.mark.is_known_done();
     });
-    uses.push_back(use);
+    entries.push_back(entry);
 }
 
 bool PendingWork::Segment::is_known_done() const noexcept {
-    return std::all_of(uses.begin(), uses.end(),
-                       [](const Use &use) { return use.mark.is_known_done(); });
+    return std::all_of(entries.begin(), entries.end(),
+                       [](const Entry &entry) { return entry.mark.is_known_done(); });
 }
 
 void PendingWork::collect(Range range, Access access, MarkSet &out) const {
-    if (range.empty()) {
+    if (range.empty() || empty()) {
         return;
     }
-    for (auto at = first_ending_after(range.begin); at != segments_.end() && at->first < range.end;
-         ++at) {
-        for (const Use &use : at->second.uses) {
-            const bool conflicts = access == Access::write || use.access == Access::write;
-            if (conflicts && !use.mark.is_known_done()) {
-                out.add(use.mark);
+    for (auto at = state_->first_ending_after(range.begin);
+         at != state_->segments.end() && at->first < range.end; ++at) {
+        for (const Entry &entry : at->second.entries) {
+            if (are_in_conflict(entry.access, access) && !entry.mark.is_known_done()) {
+                out.add(entry.mark);
             }
         }
     }
 }
 
 bool PendingWork::is_known_done(Range range) const noexcept {
-    for (auto at = first_ending_after(range.begin); at != segments_.end() && at->first < range.end;
-         ++at) {
+    if (empty()) {
+        return true;
+    }
+    for (auto at = state_->first_ending_after(range.begin);
+         at != state_->segments.end() && at->first < range.end; ++at) {
         if (!at->second.is_known_done()) {
             return false;
         }
@@ -47,33 +68,33 @@ bool PendingWork::is_known_done(Range range) const noexcept {
     return true;
 }
 
-void PendingWork::record(Range range, Access access, Mark mark, const MarkSet &waited_for) {
+void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
     if (range.empty()) {
         return;
     }
-    const Use use{mark, access};
-    if (const auto same = segments_.find(range.begin);
-        same != segments_.end() && same->second.end == range.end) [[likely]] {
-        same->second.add(use, waited_for);
+    State &state = this->state();
+    Segments &segments = state.segments;
+    if (const auto same = segments.find(range.begin);
+        same != segments.end() && same->second.end == range.end) {
+        same->second.add(entry, conflicts);
         return;
     }
-
-    prune_when_grown();
-    split_at(range.end);
-    auto at = split_at(range.begin);
+    state.prune_when_grown();
+    state.split_at(range.end);
+    auto at = state.split_at(range.begin);
     Segment *previous = nullptr;
     for (uint64_t cursor = range.begin; cursor < range.end;) {
-        if (at == segments_.end() || at->first != cursor) {
-            const uint64_t gap_end = at == segments_.end() ? range.end : at->first;
-            at = segments_.try_emplace(at, cursor);
+        if (at == segments.end() || at->first != cursor) {
+            const uint64_t gap_end = at == segments.end() ? range.end : at->first;
+            at = segments.try_emplace(at, cursor);
             at->second.end = std::min(gap_end, range.end);
         }
-        at->second.add(use, waited_for);
+        at->second.add(entry, conflicts);
         cursor = at->second.end;
         // Merging makes an operation on a whole buffer undo the splits left by its slices.
-        if (previous != nullptr && previous->uses == at->second.uses) {
+        if (previous != nullptr && previous->entries == at->second.entries) {
             previous->end = cursor;
-            at = segments_.erase(at);
+            at = segments.erase(at);
         } else {
             previous = &(at++)->second;
         }
@@ -81,68 +102,92 @@ void PendingWork::record(Range range, Access access, Mark mark, const MarkSet &w
 }
 
 void PendingWork::move_to(PendingWork &heir, Range range) {
-    const auto first = first_ending_after(range.begin);
-    if (first == segments_.end() || first->first >= range.end) {
+    if (is_known_done(range)) {
+        forget(range);
         return;
     }
-    split_at(range.end);
-    for (auto at = split_at(range.begin); at != segments_.end() && at->first < range.end;) {
-        auto entry = segments_.extract(at++);
+    Segments &inherited = heir.state().segments;
+    Segments &segments = state_->segments;
+    state_->split_at(range.end);
+    for (auto at = state_->split_at(range.begin); at != segments.end() && at->first < range.end;) {
+        auto entry = segments.extract(at++);
         if (!entry.mapped().is_known_done()) {
-            heir.segments_.insert(std::move(entry));
+            inherited.insert(std::move(entry));
         }
     }
 }
 
 bool PendingWork::move_all_to(PendingWork &heir) noexcept {
-    heir.prune_when_grown();
-    const size_t size_before = heir.segments_.size();
-    while (!segments_.empty()) {
-        auto entry = segments_.extract(segments_.begin());
-        if (!entry.mapped().is_known_done()) {
-            heir.segments_.insert(std::move(entry));
-        }
+    if (is_known_done({0, UINT64_MAX})) {
+        return false;
     }
-    return heir.segments_.size() != size_before;
+    if (heir.empty()) {
+        std::swap(state_, heir.state_);
+        return true;
+    }
+    heir.state_->prune_when_grown();
+    heir.state_->segments.merge(state_->segments);
+    return true;
 }
 
-auto PendingWork::first_ending_after(uint64_t address) const noexcept -> Segments::const_iterator {
-    if (segments_.empty() || segments_.begin()->second.end > address) {
-        return segments_.begin();
+void PendingWork::forget(Range range) {
+    if (touches(range)) {
+        const auto end = state_->split_at(range.end);
+        state_->segments.erase(state_->split_at(range.begin), end);
     }
-    const auto next = segments_.upper_bound(address);
+}
+
+PendingWork::State &PendingWork::state() {
+    if (!state_) {
+        state_.reset(std::make_unique<State>().release());
+    }
+    return *state_;
+}
+
+/// Out of line, to keep the destructor of a buffer with no work down to one test.
+void PendingWork::Destroy::operator()(State *state) const noexcept {
+    std::default_delete<State>()(state);
+}
+
+bool PendingWork::touches(Range range) const noexcept {
+    if (empty()) {
+        return false;
+    }
+    const auto first = state_->first_ending_after(range.begin);
+    return first != state_->segments.end() && first->first < range.end;
+}
+
+auto PendingWork::State::first_ending_after(uint64_t address) const noexcept
+    -> Segments::const_iterator {
+    if (segments.empty() || segments.begin()->second.end > address) {
+        return segments.begin();
+    }
+    const auto next = segments.upper_bound(address);
     const auto previous = std::prev(next);
     return previous->second.end > address ? previous : next;
 }
 
 /// Makes `address` a boundary, and returns the first segment at or after it.
-auto PendingWork::split_at(uint64_t address) -> Segments::iterator {
-    const auto next = segments_.lower_bound(address);
-    if (next == segments_.begin()) {
+auto PendingWork::State::split_at(uint64_t address) -> Segments::iterator {
+    const auto next = segments.lower_bound(address);
+    if (next == segments.begin()) {
         return next;
     }
     Segment &previous = std::prev(next)->second;
     if (previous.end <= address) {
         return next;
     }
-    const auto second = segments_.emplace_hint(next, address, previous);
+    const auto second = segments.emplace_hint(next, address, previous);
     previous.end = address;
     return second;
 }
 
 /// Sweeps each time the map has doubled, which costs each insertion a constant.
-void PendingWork::prune_when_grown() noexcept {
-    if (segments_.size() >= 2 * size_after_pruning_ + 16) {
-        std::erase_if(segments_, [](const auto &entry) { return entry.second.is_known_done(); });
-        size_after_pruning_ = segments_.size();
+void PendingWork::State::prune_when_grown() noexcept {
+    if (segments.size() >= 2 * size_after_pruning + 16) {
+        std::erase_if(segments, [](const auto &entry) { return entry.second.is_known_done(); });
+        size_after_pruning = segments.size();
     }
-}
-
-MarkSet Ordering::conflicts(Range range, Access access) const {
-    MarkSet marks;
-    const std::lock_guard guard(lock);
-    work.collect(range, access, marks);
-    return marks;
 }
 
 } // namespace gpumem

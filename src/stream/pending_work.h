@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/range.h"
-#include "base/spin_lock.h"
 #include "stream/mark.h"
 
 #include <map>
@@ -11,10 +10,11 @@ namespace gpumem {
 
 enum class Access : uint8_t { write, read };
 
-/// A map from address ranges to the operations pending on them. It has no lock of its own.
+/// A map from address ranges to the operations pending on them. It has no lock of its own, and
+/// costs one null pointer until there is any work.
 class PendingWork {
 public:
-    bool empty() const noexcept { return segments_.empty(); }
+    bool empty() const noexcept { return !state_ || state_->segments.empty(); }
 
     /// Adds to `out` what must end before `access` to the range: writers, and for a write readers.
     void collect(Range range, Access access, MarkSet &out) const;
@@ -22,9 +22,16 @@ public:
     /// Whether all the work on a range is known to have finished.
     bool is_known_done(Range range) const noexcept;
 
-    /// Notes an operation. It replaces only the uses that it is sure to follow: those on its own
-    /// timeline, or covered by `waited_for`. So a use published by a racing thread is never lost.
-    void record(Range range, Access access, Mark mark, const MarkSet &waited_for);
+    /// Notes an operation that is about to be queued, and adds to `conflicts` the work of other
+    /// timelines that it must wait for. It replaces that work, even if this throws half-way.
+    void claim(Range range, Access access, Mark mark, MarkSet &conflicts) {
+        if (!renew(range, {mark, access})) {
+            add(range, {mark, access}, &conflicts);
+        }
+    }
+
+    /// Notes an operation that is already queued. It replaces only its own timeline's work.
+    void declare(Range range, Access access, Mark mark) { add(range, {mark, access}, nullptr); }
 
     /// Hands the work on a range to `heir`, which has none there. If it throws, nothing has moved.
     void move_to(PendingWork &heir, Range range);
@@ -32,35 +39,61 @@ public:
     /// Hands over all that is not known to be done, and says if there was any. Needs no memory.
     bool move_all_to(PendingWork &heir) noexcept;
 
+    /// Drops the work on a range.
+    void forget(Range range);
+
 private:
-    struct Use {
+    struct Entry {
         Mark mark;
         Access access;
-        bool operator==(const Use &) const = default;
+        bool operator==(const Entry &) const = default;
     };
     struct Segment {
         uint64_t end = 0;
-        SmallVector<Use, 2> uses;
+        SmallVector<Entry, 2> entries;
 
-        void add(Use use, const MarkSet &waited_for);
+        void add(Entry entry, MarkSet *conflicts);
         bool is_known_done() const noexcept;
     };
     using Segments = std::map<uint64_t, Segment>; // by start; disjoint
 
-    Segments::const_iterator first_ending_after(uint64_t address) const noexcept;
-    Segments::iterator split_at(uint64_t address);
-    void prune_when_grown() noexcept;
+    struct State {
+        Segments segments;
+        size_t size_after_pruning = 0;
 
-    Segments segments_;
-    size_t size_after_pruning_ = 0;
-};
+        Segments::const_iterator first_ending_after(uint64_t address) const noexcept;
+        Segments::iterator split_at(uint64_t address);
+        void prune_when_grown() noexcept;
+    };
+    struct Destroy {
+        void operator()(State *state) const noexcept;
+    };
 
-/// The pending work that all views of one piece of memory share.
-struct Ordering {
-    mutable SpinLock lock;
-    PendingWork work;
+    /// The usual case: the range's one pending use is the same stream's, and the new one replaces
+    /// it.
+    bool renew(Range range, Entry entry) noexcept {
+        if (empty()) {
+            return false;
+        }
+        auto &[begin, segment] = *state_->segments.begin();
+        if (begin != range.begin || segment.end != range.end || segment.entries.size() != 1) {
+            return false;
+        }
+        Entry &earlier = segment.entries[0];
+        if (earlier.mark.timeline != entry.mark.timeline ||
+            (earlier.access == Access::write && entry.access == Access::read)) {
+            return false;
+        }
+        earlier = entry;
+        return true;
+    }
 
-    MarkSet conflicts(Range range, Access access) const;
+    State &state();
+    void add(Range range, Entry entry, MarkSet *conflicts);
+
+    bool touches(Range range) const noexcept;
+
+    std::unique_ptr<State, Destroy> state_;
 };
 
 } // namespace gpumem

@@ -48,13 +48,28 @@ CUstream Stream::expose() noexcept {
 }
 
 void Stream::prepare(std::span<const Use> uses) {
+    MarkSet conflicts;
+    for (const Use &use : uses) {
+        use.collect_conflicts(conflicts);
+    }
     const Submission submission(*this);
-    follow_conflicts(uses);
+    follow(conflicts);
 }
 
 Mark Stream::declare(std::span<const Use> uses) {
     const Submission submission(*this);
-    return publish(uses);
+    const Mark mark = timeline().open();
+    try {
+        const OrderingLocks locks(uses);
+        for (const Use &use : uses) {
+            use.work->declare(use.range, use.access, mark);
+        }
+    } catch (...) {
+        abandon_operation({});
+        throw;
+    }
+    end_operation();
+    return mark;
 }
 
 void Stream::record(const DriverEvent &event) {
@@ -107,13 +122,30 @@ void Stream::refuse_if_captured() const {
     device_.check(result, "cuStreamIsCapturing");
 }
 
-void Stream::follow_conflicts(std::span<const Use> uses) {
+/// The operation takes its place in the order before it is queued, in one step with finding its
+/// conflicts. So operations that race from several threads still run one after the other.
+Mark Stream::begin_operation(std::span<const Use> uses) {
+    const Mark mark = timeline().open();
     MarkSet conflicts;
-    for (const Use &use : uses) {
-        const std::lock_guard lock(use.ordering->lock);
-        use.ordering->work.collect(use.range, use.access, conflicts);
+    try {
+        {
+            const OrderingLocks locks(uses);
+            for (const Use &use : uses) {
+                use.work->claim(use.range, use.access, mark, conflicts);
+            }
+        }
+        if (!conflicts.empty()) {
+            follow(conflicts);
+        }
+    } catch (...) {
+        abandon_operation(conflicts);
+        throw;
     }
-    for (const Mark mark : conflicts) {
+    return mark;
+}
+
+void Stream::follow(const MarkSet &marks) {
+    for (const Mark mark : marks) {
         if (mark.timeline == &timeline() || waited_for_.covers(mark)) {
             continue;
         }
@@ -129,19 +161,27 @@ void Stream::follow_conflicts(std::span<const Use> uses) {
     }
 }
 
-Mark Stream::publish(std::span<const Use> uses) {
-    try {
-        const Mark mark = timeline().record(raw_);
-        for (const Use &use : uses) {
-            const std::lock_guard lock(use.ordering->lock);
-            use.ordering->work.record(use.range, use.access, mark, waited_for_);
-        }
-        return mark;
-    } catch (...) {
-        // The operation is queued, and no record will protect its memory. So it must end here.
-        deferring_errors([this] { wait(Deadline::never()); });
-        throw;
+void Stream::end_operation() {
+    const CUresult result = timeline().record(raw_);
+    if (result == CUDA_SUCCESS) [[likely]] {
+        timeline().close();
+        return;
     }
+    abandon_operation({});
+    device_.check(result, "cuEventRecord");
+}
+
+/// The open mark stands for its conflicts and for the stream's work, and no event will stand for
+/// the mark. So all that must end here.
+void Stream::abandon_operation(const MarkSet &conflicts) noexcept {
+    for (const Mark mark : conflicts) {
+        deferring_errors([mark] { mark.wait(Deadline::never()); });
+    }
+    deferring_errors([this] {
+        wait(Deadline::never());
+        timeline().note_done(tail().sequence + 1);
+    });
+    timeline().close();
 }
 
 } // namespace gpumem

@@ -2,17 +2,9 @@
 #pragma once
 
 #include "stream/timeline_set.h"
-
-#include <span>
+#include "stream/use.h"
 
 namespace gpumem {
-
-/// One operation's use of some bytes. The submitter keeps their buffer alive.
-struct Use {
-    Ordering *ordering;
-    Range range;
-    Access access;
-};
 
 class Stream {
 public:
@@ -43,15 +35,16 @@ public:
     template <typename Enqueue>
     Mark submit(std::span<const Use> uses, Enqueue &&enqueue) {
         const Submission submission(*this);
-        follow_conflicts(uses);
+        const Mark mark = begin_operation(uses);
         try {
             enqueue(raw_);
         } catch (...) {
-            // Part of it may have been queued.
-            deferring_errors([&] { publish(uses); });
+            // It has its place in the order, and part of it may have been queued.
+            deferring_errors([this] { end_operation(); });
             throw;
         }
-        return publish(uses);
+        end_operation();
+        return mark;
     }
 
     /// The two halves of `submit`, for work that other code queues between them.
@@ -76,8 +69,10 @@ private:
 
     Timeline &timeline() const noexcept { return *entry_->timeline; }
     void refuse_if_captured() const;
-    void follow_conflicts(std::span<const Use> uses);
-    Mark publish(std::span<const Use> uses);
+    Mark begin_operation(std::span<const Use> uses);
+    void follow(const MarkSet &marks);
+    void end_operation();
+    void abandon_operation(const MarkSet &conflicts) noexcept;
 
     struct GiveBack {
         void operator()(TimelineSet::Entry *entry) const noexcept { entry->has_stream = false; }

@@ -5,75 +5,63 @@
 namespace gpumem {
 namespace {
 
-/// One query serves this many operations.
-constexpr uint64_t query_interval = 32;
-
-SpinLock retired_lock;
-Timeline *first_retired = nullptr;
+/// One query and one turn of the lock serve this many operations.
+constexpr uint64_t batch = 32;
 
 } // namespace
 
-Timeline::Owner Timeline::acquire(std::shared_ptr<Device> device) {
-    Owner timeline;
-    if (const std::lock_guard lock(retired_lock); first_retired != nullptr) {
-        timeline.reset(std::exchange(first_retired, first_retired->next_retired_));
-    }
-    if (!timeline) {
-        timeline.reset(std::make_unique<Timeline>().release());
-    }
-    timeline->device_ = std::move(device);
-    return timeline;
-}
-
-void Timeline::Retire::operator()(Timeline *timeline) const noexcept {
+void Timeline::retire() noexcept {
+    Ring ring;
     {
-        // Once all is done, nobody else reads `events_`.
-        const std::lock_guard lock(timeline->lock_);
-        timeline->note_done(timeline->tail().sequence);
+        const std::lock_guard lock(lock_);
+        note_done(tail().sequence);
+        ring.swap(ring_);
     }
-    timeline->events_.clear();
-    timeline->device_.reset();
-    const std::lock_guard lock(retired_lock);
-    timeline->next_retired_ = std::exchange(first_retired, timeline);
+    room_until_ = 0;
+    device_.reset();
 }
 
-Mark Timeline::record(CUstream stream) {
-    const uint64_t sequence = recorded_.load(std::memory_order_relaxed) + 1;
-    if (sequence % query_interval == 0) {
-        notice_progress();
+Mark Timeline::open() {
+    const uint64_t sequence = tail().sequence + 1;
+    if (sequence >= room_until_) [[unlikely]] {
+        make_room(sequence);
     }
-    std::shared_ptr<const DriverEvent> event = reusable_event();
-    if (!event) {
+    if (auto &event = place_in(ring_, sequence); !event) [[unlikely]] {
         event = std::make_shared<const DriverEvent>(device_, CU_EVENT_DISABLE_TIMING);
     }
-    device_->check(device_->driver().cuEventRecord(event->raw(), stream), "cuEventRecord");
-
-    const std::lock_guard lock(lock_);
-    events_.push_back(std::move(event));
-    recorded_.store(sequence, std::memory_order_release);
     return {this, sequence};
 }
 
-/// Nobody may ever wait for this stream, so it finds out for itself which events are free. Asking
-/// about the middle of the backlog keeps the events at about twice the work really in flight.
-void Timeline::notice_progress() {
-    const uint64_t done = done_.load(std::memory_order_relaxed);
-    const uint64_t backlog = recorded_.load(std::memory_order_relaxed) - done;
-    if (backlog >= 2 * query_interval) {
-        query(done + backlog / 2);
-    }
+CUresult Timeline::record(CUstream stream) noexcept {
+    return device_->driver().cuEventRecord(place_in(ring_, tail().sequence + 1)->raw(), stream);
 }
 
-std::shared_ptr<const DriverEvent> Timeline::reusable_event() noexcept {
-    std::shared_ptr<const DriverEvent> oldest;
-    if (!events_.empty() &&
-        is_known_done(recorded_.load(std::memory_order_relaxed) - events_.size() + 1)) {
-        const std::lock_guard lock(lock_);
-        oldest = std::move(events_.front());
-        events_.pop_front();
+/// Frees the places of the next batch. Nobody may ever wait for this stream, so it asks the driver
+/// itself, and doubles the ring if the work that holds those places is still running.
+void Timeline::make_room(uint64_t first) {
+    const uint64_t end = first + batch;
+    const auto are_free = [&] {
+        return end <= ring_.size() || query(first - ring_.size() / 2) ||
+               query(end - 1 - ring_.size());
+    };
+    Ring larger(ring_.empty() || (first > ring_.size() / 2 && !are_free())
+                    ? std::max(2 * ring_.size(), 2 * batch)
+                    : 0);
+    std::array<std::shared_ptr<const DriverEvent>, batch> still_held; // let go after the lock
+
+    const std::lock_guard lock(lock_);
+    if (!larger.empty()) {
+        for (uint64_t age = 1; age <= ring_.size(); ++age) {
+            place_in(larger, first - age) = std::move(place_in(ring_, first - age));
+        }
+        ring_.swap(larger);
     }
-    // If a waiter still holds it, the waiter destroys it.
-    return oldest.use_count() == 1 ? std::move(oldest) : nullptr;
+    for (uint64_t sequence = first; sequence < end; ++sequence) {
+        if (auto &event = place_in(ring_, sequence); event.use_count() > 1) {
+            still_held[sequence - first] = std::move(event);
+        }
+    }
+    room_until_ = end;
 }
 
 void Timeline::note_done(uint64_t sequence) noexcept {
@@ -84,6 +72,9 @@ void Timeline::note_done(uint64_t sequence) noexcept {
 }
 
 bool Timeline::query(uint64_t sequence) {
+    if (sequence > tail().sequence) {
+        return false;
+    }
     if (const auto event = event_of(sequence); event && !event->query()) {
         return false;
     }
@@ -102,11 +93,9 @@ std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
     if (is_known_done(sequence)) {
         return nullptr;
     }
+    Deadline::never().poll_until([&] { return sequence <= tail().sequence; });
     const std::lock_guard lock(lock_);
-    if (is_known_done(sequence)) {
-        return nullptr;
-    }
-    return events_[events_.size() - 1 - (recorded_.load(std::memory_order_relaxed) - sequence)];
+    return is_known_done(sequence) ? nullptr : place_in(ring_, sequence);
 }
 
 } // namespace gpumem

@@ -3,26 +3,27 @@
 
 #include "stream/driver_event.h"
 
-#include <deque>
+#include <vector>
 
 namespace gpumem {
 
-class alignas(64) Timeline {
-    struct Retire {
-        void operator()(Timeline *timeline) const noexcept;
-    };
-
+/// Always held as Recycled, so that the marks that name it stay valid.
+class Timeline {
 public:
-    /// Letting go declares all its work ended. The timeline then waits for its next owner, so that
-    /// the marks that name it stay valid.
-    using Owner = std::unique_ptr<Timeline, Retire>;
-    static Owner acquire(std::shared_ptr<Device> device);
+    void adopt(std::shared_ptr<Device> device) noexcept { device_ = std::move(device); }
+    /// Declares all its work ended, and lets go of the device.
+    void retire() noexcept;
 
-    /// Marks the end of what is on `stream`. The stream's submit lock must be held.
-    Mark record(CUstream stream);
+    // An operation is numbered before it is queued, so that it can take its place in the order.
+    // The stream's submit lock must be held from `open` to `close`.
 
-    /// The latest mark.
-    Mark tail() noexcept { return {this, recorded_.load(std::memory_order_acquire)}; }
+    /// Gets the next operation's event ready.
+    Mark open();
+    CUresult record(CUstream stream) noexcept;
+    void close() noexcept { closed_.store(tail().sequence + 1, std::memory_order_release); }
+
+    /// The latest closed mark.
+    Mark tail() noexcept { return {this, closed_.load(std::memory_order_acquire)}; }
 
     bool is_known_done(uint64_t sequence) const noexcept {
         return sequence <= done_.load(std::memory_order_acquire);
@@ -34,20 +35,25 @@ public:
     void synchronize(uint64_t sequence);
 
     /// Null if the operation is known to be done. While the event is held it is not recorded
-    /// again, so a wait on it is for that operation and never a later one.
+    /// again, so a wait on it is for that operation and never a later one. If another thread is
+    /// still queueing the operation, this waits for that.
     std::shared_ptr<const DriverEvent> event_of(uint64_t sequence);
 
 private:
-    std::shared_ptr<const DriverEvent> reusable_event() noexcept;
-    void notice_progress();
+    using Ring = std::vector<std::shared_ptr<const DriverEvent>>;
+
+    static auto &place_in(Ring &ring, uint64_t sequence) noexcept {
+        return ring[sequence & (ring.size() - 1)];
+    }
+    void make_room(uint64_t first);
 
     std::atomic<uint64_t> done_{0};
-    std::atomic<uint64_t> recorded_{0};
+    std::atomic<uint64_t> closed_{0};
+    uint64_t room_until_ = 0; // the submitter alone touches the places from `closed_` up to here
     std::shared_ptr<Device> device_;
-    Timeline *next_retired_ = nullptr;
 
     SpinLock lock_;
-    std::deque<std::shared_ptr<const DriverEvent>> events_; // the last is that of `recorded_`
+    Ring ring_; // a power of two long
 };
 
 } // namespace gpumem

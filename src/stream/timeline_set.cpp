@@ -9,9 +9,7 @@ TimelineSet::Entry &TimelineSet::claim() {
         return !candidate.has_stream && candidate.timeline->tail().has_ended();
     });
     if (entry == entries_.end()) {
-        Timeline::Owner timeline = Timeline::acquire(device_);
-        entry = entries_.emplace(entries_.end());
-        entry->timeline = std::move(timeline);
+        entry = entries_.emplace(entries_.end(), device_);
     }
     entry->has_stream = true;
     return *entry;

@@ -1,6 +1,7 @@
 // The timelines of one context's streams.
 #pragma once
 
+#include "base/recycled.h"
 #include "stream/timeline.h"
 
 #include <list>
@@ -11,7 +12,12 @@ namespace gpumem {
 class TimelineSet {
 public:
     struct Entry {
-        Timeline::Owner timeline;
+        explicit Entry(std::shared_ptr<Device> device) { timeline->adopt(std::move(device)); }
+        Entry(const Entry &) = delete;
+        Entry &operator=(const Entry &) = delete;
+        ~Entry() { timeline->retire(); }
+
+        Recycled<Timeline> timeline;
         std::atomic<bool> has_stream{false};
     };
 

@@ -12,6 +12,15 @@ auto enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_
     };
 }
 
+/// Memory for one operation. Its work follows it back into the pool.
+Buffer scratch(Home &home, MemoryKind kind, uint64_t size) {
+    return {{},
+            home,
+            kind,
+            home.pool(kind).arenas().common(),
+            {size, BlockHeap::granule, "gpumem staging"}};
+}
+
 /// A blocking copy between the caller's memory and `part`, which is one of the two addresses.
 void copy_with_host(const Part &part, Access access, uint64_t destination, uint64_t source) {
     const std::array uses{part.use(access)};
@@ -20,11 +29,39 @@ void copy_with_host(const Part &part, Access access, uint64_t destination, uint6
     if (size == 0) {
         device.require_alive();
     } else if (part.buffer.kind() == MemoryKind::pinned) {
-        wait_for_conflicts(device, uses);
+        uses[0].wait(Deadline::never());
         std::memmove(to_pointer(destination), to_pointer(source), size);
     } else {
-        run_now(part.buffer.home(), uses, enqueue_copy(device, destination, source, size));
+        run_now(part.buffer.home(), uses, [&](CUstream stream) {
+            const CUresult result =
+                device.driver().cuMemcpyAsync(destination, source, size, stream);
+            if (result == CUDA_ERROR_INVALID_VALUE) {
+                fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the driver refuses the ", size,
+                     " bytes of host memory, as it does if only part of them is registered or "
+                     "pinned");
+            }
+            device.check(result, "cuMemcpyAsync");
+        });
     }
+}
+
+/// The driver makes a copy from host to host on the calling thread, after waiting for the stream.
+/// Going through the device is asynchronous, and faster too.
+void copy_through_device(const Part &destination, const Part &source, Stream &stream) {
+    constexpr uint64_t largest_piece = 4 * mebibyte;
+    const uint64_t size = source.range.size();
+    const Buffer stop =
+        scratch(destination.buffer.home(), MemoryKind::device, std::min(size, largest_piece));
+    const std::array uses{destination.use(Access::write), source.use(Access::read),
+                          stop.use(Access::write)};
+    stream.submit(uses, [&](CUstream raw) {
+        for (uint64_t offset = 0; offset < size; offset += stop.size()) {
+            const uint64_t piece = std::min(stop.size(), size - offset);
+            enqueue_copy(stream.device(), stop.address(), source.range.begin + offset, piece)(raw);
+            enqueue_copy(stream.device(), destination.range.begin + offset, stop.address(),
+                         piece)(raw);
+        }
+    });
 }
 
 } // namespace
@@ -38,10 +75,7 @@ void write(const Part &destination, const void *source, Stream *stream) {
     destination.use(Access::write);
     destination.buffer.device().require_alive();
     // The driver would read a pinned source later, and may wait for the stream with any other.
-    Home &home = destination.buffer.home();
-    const Buffer staging({}, home, MemoryKind::pinned,
-                         home.pool(MemoryKind::pinned).arenas().common(),
-                         {size, BlockHeap::granule, nullptr});
+    const Buffer staging = scratch(destination.buffer.home(), MemoryKind::pinned, size);
     std::memcpy(to_pointer(staging.address()), source, size);
     copy(destination, staging, stream);
 }
@@ -68,6 +102,11 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
     }
     if (destination.range.overlaps(source.range)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the source and the destination overlap");
+    }
+    if (stream != nullptr && destination.buffer.kind() == MemoryKind::pinned &&
+        source.buffer.kind() == MemoryKind::pinned) {
+        copy_through_device(destination, source, *stream);
+        return;
     }
     run_on(stream, destination.buffer.home(), uses,
            enqueue_copy(device, destination.range.begin, source.range.begin, size));

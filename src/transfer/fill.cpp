@@ -99,11 +99,10 @@ void zero_new_buffer(const Buffer &buffer, Stream *stream) {
         return;
     }
     if (stream == nullptr) {
-        const Use use = buffer.use(Access::write);
+
         StreamSet &streams = buffer.home().streams();
-        stream = use.ordering->conflicts(use.range, use.access).empty()
-                     ? &streams.unblocked_stream()
-                     : &streams.default_stream();
+        stream = buffer.use(Access::write).conflicts().empty() ? &streams.unblocked_stream()
+                                                               : &streams.default_stream();
     }
     const uint8_t zero = 0;
     fill(buffer, &zero, 1, stream);

@@ -12,20 +12,25 @@ struct Part {
 
     Part(const Buffer &whole) noexcept
         : buffer(whole), range(whole.range()) {} // NOLINT(*explicit*)
-    Part(const Buffer &whole, uint64_t offset, uint64_t size, const char *what = "a buffer")
-        : buffer(whole), range(checked_part(whole.range(), offset, size, what)) {}
+    /// `role` names the buffer in the message.
+    Part(const Buffer &whole, uint64_t offset, uint64_t size, const char *role = "the buffer")
+        : buffer(whole), range{whole.range().begin + offset, whole.range().begin + offset + size} {
+        if (offset > whole.size() || size > whole.size() - offset) {
+            fail(GPUMEM_ERROR_OUT_OF_RANGE, size, " bytes at offset ", offset, " do not fit in ",
+                 whole.describe(role), " of ", whole.size(), " bytes");
+        }
+    }
 
     Use use(Access access) const { return buffer.use(range, access); }
 };
-
-/// Waits on the host for the work that conflicts with `uses`, then reports any fault.
-void wait_for_conflicts(Device &device, std::span<const Use> uses);
 
 /// Runs `enqueue(CUstream)` to its end. It starts only when it has nothing left to wait for, and on
 /// a stream of its own, so it needs no event and waits for nothing unrelated.
 template <typename Enqueue>
 void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
-    wait_for_conflicts(home.device(), uses);
+    for (const Use &use : uses) {
+        use.wait(Deadline::never());
+    }
     StreamSet::Lease lease(home.streams());
     const DeviceScope scope(home.device());
     try {

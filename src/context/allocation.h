@@ -1,0 +1,48 @@
+// Allocates a buffer for a context and a stream.
+#pragma once
+
+#include "context/stream_handle.h"
+#include "memory/buffer.h"
+
+namespace gpumem {
+
+/// `stream` may be empty.
+Ref<Buffer> allocate_buffer(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
+                            MemoryKind kind, const Request &request, bool zeroed);
+
+/// Runs `use(home, arena)` with the lock of the stream's arena held, or for no stream that of the
+/// context's. That lock also vouches for the handles, so there is no other atomic operation, and no
+/// write to what threads with streams of their own share. False if anything is amiss.
+template <typename Use>
+bool with_locked_arena(Handle context, Handle stream, Use &&use) {
+    const auto if_alive = [&](const auto &handle) {
+        return !handle.device().is_dead() && use(handle.home(), handle.arena());
+    };
+    if (stream.bits == 0) {
+        return HandleTable<ContextHandle>::visit_unpinned(context, if_alive);
+    }
+    return HandleTable<StreamHandle>::visit_unpinned(stream, [&](const StreamHandle &handle) {
+        return HandleTable<ContextHandle>::is_open_handle_of(context, handle.context()) &&
+               if_alive(handle);
+    });
+}
+
+/// The usual allocation: plain device memory that the arena has at hand. Empty for anything else,
+/// errors included, which `allocate_buffer` then deals with.
+inline Ref<Buffer> allocate_buffer_quickly(Handle context, Handle stream, uint64_t size) noexcept {
+    try {
+        Ref<Buffer> buffer;
+        const auto take = [&](Home &home, Arena &arena) {
+            buffer = make_ref<Buffer>(home, arena, size);
+            return buffer->is_allocated();
+        };
+        if (size != 0 && size < Request::size_limit && with_locked_arena(context, stream, take)) {
+            buffer->note_growth();
+            return buffer;
+        }
+    } catch (...) { // NOLINT(bugprone-empty-catch): the general path meets it again, and reports it
+    }
+    return {};
+}
+
+} // namespace gpumem

@@ -12,13 +12,15 @@ from common import ROOT, DevError, run, run_quietly, say, succeeds
 
 RELEASE = {"optimization": "3", "debug": "false", "b_sanitize": "none", "benchmarks": "true"}
 
-# Compile time is most of a sanitizer run, so these builds are not optimised, and keep only the
-# debug information that a stack trace needs.
+# Compile time is most of a sanitizer run, so these builds are not optimised, compile a target's
+# files together, and keep only the debug information that a stack trace needs.
 SANITIZED = {
     "optimization": "0",
     "debug": "false",
     "c_args": "-g1",
     "cpp_args": "-g1",
+    "unity": "on",
+    "unity_size": "16",
     "b_lundef": "false",
     "benchmarks": "false",
 }

@@ -1,6 +1,6 @@
 """Runs clang-tidy on all C and C++ sources.
 
-Parsing the standard headers is most of its cost, so the files of a folder are checked together.
+Parsing the standard headers is much of its cost, so files with equal flags are checked together.
 """
 
 import json
@@ -16,7 +16,7 @@ import tools
 from building import Build
 from common import CORES, ROOT, UNPACKED_TREES, capture
 
-FILES_PER_UNIT = 12  # few enough that the units spread over the cores
+FILES_PER_UNIT = 24  # few enough that the units spread over the cores
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ def plan_units(build: Build, sources: list[Path]) -> list[Unit]:
     for source in sources:
         # Programs that a test compiles are unknown to Meson.
         flags = known.get(source, ("-I", str(ROOT / "include")))
-        groups[source if source.suffix == ".c" else source.parent, flags].append(source)
+        # C files are cheap alone. Top folders stay apart because tests get fewer checks.
+        family = source if source.suffix == ".c" else ROOT / source.relative_to(ROOT).parts[0]
+        groups[family, flags].append(source)
     units = [
         Unit(tuple(files[start : start + FILES_PER_UNIT]), flags)
         for (_, flags), files in groups.items()

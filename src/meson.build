@@ -106,6 +106,7 @@ gpumem_sim = shared_library(
   dependencies: [cuda_headers, system_libraries],
   link_args: sim_link_args,
   link_depends: sim_link_depends,
+  override_options: ['unity=on', 'unity_size=40'],
   install: true,
 )
 

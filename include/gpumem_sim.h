@@ -46,9 +46,14 @@ int32_t gpumem_sim_fail_call(const char *entry_point, uint64_t nth, int32_t driv
  * this before its first use, or list the names, with commas, in GPUMEM_SIM_HIDE. */
 int32_t gpumem_sim_hide_symbol(const char *entry_point);
 
-/* Changes a CUdevice_attribute until the next reset. A 0 for managed memory (83), virtual memory
- * management (102) or its host NUMA form (141, of device 0) also turns that feature off. */
+/* Changes a CUdevice_attribute until the next reset. A 0 for managed memory (83), its migration on
+ * demand (89), virtual memory management (102) or its host NUMA form (141, of device 0) also turns
+ * that feature off. */
 int32_t gpumem_sim_set_attribute(int32_t device, int32_t attribute, int32_t value);
+
+/* Cuts (0) or restores (1) the peer path between two devices, both ways, until the next reset. At
+ * first every pair has one. Access that was already granted stays. */
+int32_t gpumem_sim_set_peer_path(int32_t device, int32_t peer, int32_t exists);
 
 /* Starts all work that is queued on a device, and does not wait for its kernels. */
 int32_t gpumem_sim_start_work(int32_t device);
@@ -74,6 +79,7 @@ typedef struct gpumem_sim_counts {
     uint64_t host_waits;    /* calls since the last reset that had to wait for queued work */
     uint64_t device_waits;  /* those among them that waited for the whole device */
     uint64_t contexts_made; /* since the last reset */
+    uint64_t graphs;        /* executable or not */
 } gpumem_sim_counts_t;
 
 /* What is live on a device, or on all of them if `device` is -1. */

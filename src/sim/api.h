@@ -19,6 +19,7 @@
     X(cuDeviceGetUuid, 11040, 0)                                                                   \
     X(cuDeviceTotalMem, 3020, 0)                                                                   \
     X(cuDeviceGetAttribute, 2000, 0)                                                               \
+    X(cuDeviceCanAccessPeer, 4000, 0)                                                              \
     X(cuDevicePrimaryCtxRetain, 7000, 0)                                                           \
     X(cuDevicePrimaryCtxRelease, 11000, 0)                                                         \
     X(cuDevicePrimaryCtxReset, 11000, 0)                                                           \
@@ -33,6 +34,7 @@
     X(cuCtxGetDevice, 2000, 13000)                                                                 \
     X(cuCtxGetStreamPriorityRange, 5050, 0)                                                        \
     X(cuCtxSynchronize, 2000, 13000)                                                               \
+    X(cuCtxEnablePeerAccess, 4000, 0)                                                              \
     X(cuStreamCreate, 2000, 0)                                                                     \
     X(cuStreamCreateWithPriority, 5050, 0)                                                         \
     X(cuStreamDestroy, 4000, 0)                                                                    \
@@ -48,6 +50,9 @@
     X(cuStreamEndCapture, 10000, 0)                                                                \
     X(cuStreamIsCapturing, 10000, 0)                                                               \
     X(cuGraphDestroy, 10000, 0)                                                                    \
+    X(cuGraphInstantiateWithFlags, 11040, 0)                                                       \
+    X(cuGraphLaunch, 10000, 0)                                                                     \
+    X(cuGraphExecDestroy, 10000, 0)                                                                \
     X(cuEventCreate, 2000, 0)                                                                      \
     X(cuEventDestroy, 4000, 0)                                                                     \
     X(cuEventRecord, 2000, 0)                                                                      \
@@ -72,7 +77,11 @@
     X(cuMemSetAccess, 10020, 0)                                                                    \
     X(cuMemGetAddressRange, 3020, 0)                                                               \
     X(cuPointerGetAttributes, 7000, 0)                                                             \
+    X(cuMemPrefetchAsync, 8000, 12020)                                                             \
+    X(cuMemAdvise, 8000, 12020)                                                                    \
+    X(cuMemRangeGetAttribute, 8000, 0)                                                             \
     X(cuMemcpyAsync, 4000, 0)                                                                      \
+    X(cuMemcpyPeerAsync, 4000, 0)                                                                  \
     X(cuMemcpyHtoD, 3020, 0)                                                                       \
     X(cuMemcpyDtoH, 3020, 0)                                                                       \
     X(cuMemsetD8Async, 3020, 0)                                                                    \

@@ -2,21 +2,12 @@
 
 #include "sim/api.h"
 #include "sim/calling_thread.h"
+#include "sim/graph.h"
 #include "sim/stream.h"
 
 #include <algorithm>
 
 namespace gpumem::sim {
-
-struct Graph {
-    struct Node {
-        WorkRef work;
-        std::set<std::size_t> dependencies; // earlier nodes
-    };
-
-    Context context;
-    std::vector<Node> nodes;
-};
 
 struct Capture {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -32,7 +23,6 @@ namespace {
 
 struct Captures {
     std::vector<std::shared_ptr<Capture>> open;
-    std::map<CUgraph, Graph> graphs;
 };
 
 Captures &captures() {
@@ -150,8 +140,6 @@ void drop_captures(const Context &context) {
             end_capture(capture);
         }
     }
-    std::erase_if(captures().graphs,
-                  [&](const auto &entry) { return entry.second.context.id == context.id; });
 }
 
 CUresult api::cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
@@ -192,7 +180,7 @@ CUresult api::cuStreamEndCapture(CUstream handle, CUgraph *graph) {
             CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     require(!capture->ruined, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     require(is_joined(recorded, stream.captured.nodes), CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
-    *graph = captures().graphs.emplace(make_handle<CUgraph>(), std::move(recorded)).first->first;
+    *graph = add_graph(std::move(recorded));
     return CUDA_SUCCESS;
 }
 
@@ -209,11 +197,6 @@ CUresult api::cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status
         *status = stream.captured.capture->ruined ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     }
-    return CUDA_SUCCESS;
-}
-
-CUresult api::cuGraphDestroy(CUgraph graph) {
-    require(captures().graphs.erase(graph) == 1);
     return CUDA_SUCCESS;
 }
 

@@ -37,7 +37,7 @@ void forbid_unsafe_call();
 void forbid_during_any_capture(const Context &context);
 void forbid_legacy_stream_during_capture(const Context &context);
 
-// Ends the context's captures, and destroys the graphs that came from it.
+// Ends the context's captures.
 void drop_captures(const Context &context);
 
 } // namespace gpumem::sim

@@ -4,7 +4,9 @@
 #include "sim/calling_thread.h"
 #include "sim/capture.h"
 #include "sim/event.h"
+#include "sim/graph.h"
 #include "sim/module.h"
+#include "sim/peers.h"
 #include "sim/regions.h"
 #include "sim/stream.h"
 #include "sim/workers.h"
@@ -82,6 +84,8 @@ void deactivate(CUcontext handle) {
     if (const std::optional<Context> context = find_active(handle)) {
         drop_events(*context);
         drop_streams(*context);
+        drop_graphs(*context);
+        drop_peer_access(*context);
         drop_regions(*context);
         drop_modules(*context);
         contexts().active.erase(handle);
@@ -92,7 +96,11 @@ void deactivate(CUcontext handle) {
 } // namespace
 
 Context current_context() {
-    const Context context = active_context(current_handle());
+    return context_for(current_handle());
+}
+
+Context context_for(CUcontext handle) {
+    const Context context = active_context(handle);
     context.require_healthy();
     return context;
 }

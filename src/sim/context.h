@@ -17,6 +17,9 @@ struct Context {
 // Fails if there is none, if it is destroyed, or if its device has faulted.
 Context current_context();
 
+// Fails unless the handle is that of an active context on a healthy device.
+Context context_for(CUcontext handle);
+
 // The device of the current context, faulted or not, or else device 0.
 Device &likeliest_device();
 

@@ -52,7 +52,7 @@ void add_counts(gpumem_sim_counts_t &total, const gpumem_sim_counts_t &part) {
          {&Counts::contexts, &Counts::streams, &Counts::events, &Counts::modules,
           &Counts::allocations, &Counts::pages, &Counts::mappings, &Counts::reservations,
           &Counts::device_bytes, &Counts::pinned_bytes, &Counts::queued, &Counts::host_waits,
-          &Counts::device_waits, &Counts::contexts_made}) {
+          &Counts::device_waits, &Counts::contexts_made, &Counts::graphs}) {
         total.*field += part.*field;
     }
 }
@@ -114,6 +114,16 @@ int32_t gpumem_sim_set_attribute(int32_t device, int32_t attribute, int32_t valu
     return control([&] {
         require(attribute >= 1 && attribute <= last_attribute);
         named_device(device).changed_attributes[attribute] = value;
+    });
+}
+
+int32_t gpumem_sim_set_peer_path(int32_t device, int32_t peer, int32_t exists) {
+    return control([&] {
+        Device &one = named_device(device);
+        Device &other = named_device(peer);
+        require(device != peer);
+        one.cut_paths[peer] = exists == 0;
+        other.cut_paths[device] = exists == 0;
     });
 }
 

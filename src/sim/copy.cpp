@@ -8,21 +8,25 @@
 namespace gpumem::sim {
 namespace {
 
-// A copy engine reaches another device's memory with no peer access.
-Operand operand_for(const Stream &stream, Address address, std::uint64_t size, Operand::Use use) {
-    Accessors accessors;
-    accessors.set(stream.context().device->ordinal);
-    if (const Region *region = region_at(address); region != nullptr && !region->is_on_host()) {
-        accessors.set(region->device()->ordinal);
-    }
-    return {address, size, use, accessors};
+// One end of a copy, and the device that reaches it.
+struct CopyEnd {
+    Address address;
+    const Device &accessor;
+};
+
+// The driver knows the context of an allocation, and reaches it from there with no peer access.
+// A mapping has no context, so the stream's device needs access to it.
+CopyEnd end_for(Address address, const Context &user) {
+    const Region *region = region_at(address);
+    const bool has_context = region != nullptr && region->kind != MemoryKind::mapped;
+    return {address, has_context ? *region->device() : *user.device};
 }
 
 class Copy final : public Work {
 public:
-    Copy(const Stream &stream, Address destination, Address source, std::uint64_t size)
-        : destination_(operand_for(stream, destination, size, Operand::Use::write)),
-          source_(operand_for(stream, source, size, Operand::Use::read)), size_(size) {}
+    Copy(const CopyEnd &destination, const CopyEnd &source, std::uint64_t size)
+        : destination_(destination.address, size, Operand::Use::write, destination.accessor),
+          source_(source.address, size, Operand::Use::read, source.accessor), size_(size) {}
 
     // Takes the source's bytes now.
     void stage() {
@@ -57,10 +61,9 @@ bool is_pageable(Address address) {
     return region_at(address) == nullptr;
 }
 
-// Host pages from cuMemCreate do not count, since CUDA promises nothing about them.
-bool is_plain_host_memory(Address address) {
+bool is_on_host(Address address) {
     const Region *region = region_at(address);
-    return region == nullptr || (region->is_on_host() && region->kind != MemoryKind::mapped);
+    return region == nullptr || region->is_on_host();
 }
 
 enum class Call { asynchronous, blocking };
@@ -70,12 +73,12 @@ CUresult copy(Address destination, Address source, std::uint64_t size, CUstream 
     if (size == 0) {
         return CUDA_SUCCESS;
     }
-    const auto work = std::make_shared<Copy>(stream, destination, source, size);
+    const auto work = std::make_shared<Copy>(end_for(destination, stream.context()),
+                                             end_for(source, stream.context()), size);
     if (stream.captured.is_open()) {
         return pace(submit(stream, work));
     }
-    if (is_pageable(destination) ||
-        (is_plain_host_memory(destination) && is_plain_host_memory(source))) {
+    if (is_pageable(destination) || (is_on_host(destination) && is_on_host(source))) {
         return synchronize(submit(stream, work));
     }
     if (!is_pageable(source)) {
@@ -96,6 +99,20 @@ CUresult copy(Address destination, Address source, std::uint64_t size, CUstream 
 CUresult api::cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t size,
                             CUstream stream) {
     return copy(destination, source, size, stream, Call::asynchronous);
+}
+
+CUresult api::cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext destination_context,
+                                CUdeviceptr source, CUcontext source_context, std::size_t size,
+                                CUstream handle) {
+    Stream &stream = stream_for_work(handle);
+    const CopyEnd to = end_for(destination, context_for(destination_context));
+    const CopyEnd from = end_for(source, context_for(source_context));
+    stream.captured.forbid(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (size == 0) {
+        return CUDA_SUCCESS;
+    }
+    require(!is_pageable(destination) && !is_pageable(source));
+    return pace(submit(stream, std::make_shared<Copy>(to, from, size)));
 }
 
 CUresult api::cuMemcpyHtoD(CUdeviceptr destination, const void *source, std::size_t size) {

@@ -97,6 +97,7 @@ void reset_devices() {
     for (Device &device : all_devices()) {
         device.fault = CUDA_SUCCESS;
         device.changed_attributes.clear();
+        device.cut_paths.reset();
         device.counts.host_waits = 0;
         device.counts.device_waits = 0;
         device.counts.contexts_made = 0;

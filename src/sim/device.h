@@ -5,6 +5,7 @@
 #include "sim/state.h"
 
 #include <array>
+#include <bitset>
 #include <map>
 
 namespace gpumem::sim {
@@ -30,6 +31,7 @@ struct Device {
     CUresult fault = CUDA_SUCCESS; // the first one
     gpumem_sim_counts_t counts{};
     std::map<int, int> changed_attributes;
+    std::bitset<max_devices> cut_paths; // the devices that it has no peer path to
 
     int attribute(int which) const;
 };
@@ -43,7 +45,7 @@ std::array<Device, max_devices> &all_devices();
 // What belongs to no device.
 gpumem_sim_counts_t &host_counts();
 
-// Forgets faults, changed attributes and the counts that run from the last reset.
+// Forgets faults, changed attributes, cut paths and the counts that run from the last reset.
 void reset_devices();
 
 } // namespace gpumem::sim

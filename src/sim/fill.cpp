@@ -70,8 +70,7 @@ CUresult fill(Address address, Element value, std::uint64_t width, std::uint64_t
     const Region *region = region_at(address);
     require(region != nullptr);
 
-    const Operand destination(address, extent, Operand::Use::write,
-                              Accessors().set(stream.context().device->ordinal));
+    const Operand destination(address, extent, Operand::Use::write, *stream.context().device);
     return pace(submit(stream, std::make_shared<Fill<Element>>(destination, value, rows,
                                                                region->pages != nullptr)));
 }

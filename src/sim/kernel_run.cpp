@@ -60,10 +60,16 @@ void fail_assertion(const char *condition, const char *file, unsigned line) {
 
 } // namespace
 
-KernelRun::KernelRun(const Function &function, Triple grid_size, Triple block_size,
+KernelRun::KernelRun(CUfunction function, Triple grid_size, Triple block_size,
                      std::vector<std::byte> arguments)
-    : image_(function.image), kernel_(function.kernel), grid_size_(grid_size),
-      block_size_(block_size), arguments_(std::move(arguments)) {}
+    : function_(function), image_(function_for(function).image),
+      kernel_(function_for(function).kernel), grid_size_(grid_size), block_size_(block_size),
+      arguments_(std::move(arguments)) {}
+
+// A graph can outlive the module of its kernel.
+CUresult KernelRun::check() const {
+    return is_loaded(function_) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_INSTRUCTION;
+}
 
 void KernelRun::run() const {
     FaultGuard &guard = *FaultGuard::current();

@@ -8,13 +8,15 @@ namespace gpumem::sim {
 
 class KernelRun final : public Work {
 public:
-    KernelRun(const Function &function, gpumem_sim::Triple grid_size, gpumem_sim::Triple block_size,
+    KernelRun(CUfunction function, gpumem_sim::Triple grid_size, gpumem_sim::Triple block_size,
               std::vector<std::byte> arguments);
 
+    CUresult check() const override;
     bool is_brief() const override { return false; }
     void run() const override;
 
 private:
+    CUfunction function_;
     std::shared_ptr<const ModuleImage> image_; // keeps the code loaded
     const gpumem_sim::KernelRecord *kernel_;
     gpumem_sim::Triple grid_size_;

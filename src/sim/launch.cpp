@@ -71,7 +71,7 @@ CUresult api::cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y
     std::vector<std::byte> arguments = extra != nullptr ? take_packed(*function.kernel, extra)
                                                         : gather(*function.kernel, pointers);
     return pace(
-        submit(stream, std::make_shared<KernelRun>(function, grid, block, std::move(arguments))));
+        submit(stream, std::make_shared<KernelRun>(handle, grid, block, std::move(arguments))));
 }
 
 } // namespace gpumem::sim

@@ -107,6 +107,10 @@ Function &function_for(CUfunction handle) {
     return function;
 }
 
+bool is_loaded(CUfunction handle) {
+    return modules().functions.contains(handle);
+}
+
 void drop_modules(const Context &context) {
     const auto is_its = [&](const auto &entry) { return entry.second.context.id == context.id; };
     std::erase_if(modules().functions, is_its);

@@ -16,6 +16,8 @@ struct Function {
 // Fails for a stale handle, or after a fault.
 Function &function_for(CUfunction handle);
 
+bool is_loaded(CUfunction handle);
+
 // Their globals go with the context's other regions.
 void drop_modules(const Context &context);
 

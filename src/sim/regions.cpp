@@ -1,6 +1,7 @@
 #include "sim/regions.h"
 
 #include "sim/address_range.h"
+#include "sim/peers.h"
 
 #include <map>
 
@@ -76,19 +77,25 @@ bool overlaps_region(Address address, std::uint64_t size) {
            (after != regions().end() && after->first - address < size);
 }
 
-Operand::Operand(Address address, std::uint64_t size, Use use, Accessors accessors)
-    : address_(address), size_(size), use_(use), accessors_(accessors),
+Operand::Operand(Address address, std::uint64_t size, Use use, const Device &accessor)
+    : address_(address), size_(size), use_(use), accessor_(accessor.ordinal),
       pageable_(region_at(address) == nullptr) {
     require(address != 0 && size <= UINTPTR_MAX - address);
     require(pageable_ ? AddressRange::at(address) == nullptr
                       : is_covered(address, size, [](const Region &) { return true; }));
     was_accessible_ = is_accessible();
+    if (!was_accessible_) {
+        const Region &region = *region_at(address);
+        require(region.is_on_host() || region.device() == &accessor);
+    }
 }
 
 bool Operand::is_accessible() const {
     const auto allows = [&](const Region &region) {
         const Accessors &allowed = use_ == Use::write ? region.writers : region.readers;
-        return region.serial < serial_ && (allowed & accessors_).any();
+        return region.serial < serial_ &&
+               (allowed[accessor_] ||
+                (region.kind == MemoryKind::device && peers_of(region.context)[accessor_]));
     };
     return pageable_ || (was_accessible_ && is_covered(address_, size_, allows));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/context.h"
+#include "sim/hints.h"
 #include "sim/pages.h"
 
 #include <bitset>
@@ -42,6 +43,7 @@ struct Region {
 
     std::shared_ptr<Pages> pages;    // none if the memory is the caller's or a module's
     std::shared_ptr<void> placement; // keeps an allocation's addresses
+    HintRuns hints;                  // for managed memory
     Counted counted;
 };
 
@@ -59,8 +61,9 @@ public:
     enum class Use { read, write };
 
     // Fails unless the bytes are pageable, inside one allocation, or in mappings with no gap.
-    // `accessors` are the devices that could do the work: it is enough that one has access.
-    Operand(Address address, std::uint64_t size, Use use, Accessors accessors);
+    // `accessor` is the device that does the work. It also fails if they are another device's, and
+    // `accessor` has not been given access.
+    Operand(Address address, std::uint64_t size, Use use, const Device &accessor);
 
     Address address() const { return address_; }
 
@@ -71,7 +74,7 @@ private:
     Address address_;
     std::uint64_t size_;
     Use use_;
-    Accessors accessors_;
+    int accessor_;
     std::uint64_t serial_ = next_serial();
     bool pageable_;
     bool was_accessible_ = true;

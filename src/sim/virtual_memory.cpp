@@ -2,6 +2,7 @@
 
 #include "sim/address_range.h"
 #include "sim/api.h"
+#include "sim/peers.h"
 #include "sim/regions.h"
 
 #include <sys/mman.h>
@@ -77,6 +78,14 @@ std::vector<Region *> mappings_in(Address address, std::uint64_t size) {
 // Kernels and the host share one address space, so it shows what any of them may do.
 int protection_for(const Accessors &readers, const Accessors &writers) {
     return (readers.any() ? PROT_READ : PROT_NONE) | (writers.any() ? PROT_WRITE : PROT_NONE);
+}
+
+// Null is the host, on either side.
+void require_path(const Device *accessor, const Device *owner) {
+    if (owner != nullptr && owner != accessor) {
+        require(accessor != nullptr, CUDA_ERROR_NOT_SUPPORTED);
+        require(has_peer_path(*accessor, *owner), CUDA_ERROR_INVALID_DEVICE);
+    }
 }
 
 void grant(Region &mapping, const std::vector<CUmemAccessDesc> &grants) {
@@ -197,11 +206,11 @@ CUresult api::cuMemSetAccess(CUdeviceptr address, std::size_t size, const CUmemA
     require(list != nullptr && count != 0);
     const std::vector<CUmemAccessDesc> grants(list, list + count);
     const std::vector<Region *> mappings = mappings_in(address, size);
-    const bool all_on_host =
-        std::all_of(mappings.begin(), mappings.end(),
-                    [](const Region *mapping) { return mapping->is_on_host(); });
     for (const CUmemAccessDesc &access : grants) {
-        require(locate(access.location) != nullptr || all_on_host, CUDA_ERROR_NOT_SUPPORTED);
+        const Device *accessor = locate(access.location);
+        for (const Region *mapping : mappings) {
+            require_path(accessor, mapping->device());
+        }
         require(access.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE ||
                 access.flags == CU_MEM_ACCESS_FLAGS_PROT_READ ||
                 access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);

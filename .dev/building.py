@@ -50,13 +50,14 @@ class Build:
         tools.need_compiler()
         self.meson = tools.find_meson()
         self.ninja = tools.find_ninja()
+        self.nvcc = str(tools.find_nvcc())
         os.environ["NINJA"] = str(self.ninja)  # tells Meson
 
         options = {
             "examples": "true",
             "tests": option_text(tools.has_catch()),
             "libdir": "lib",
-            "nvcc": str(tools.find_nvcc()),
+            "nvcc": self.nvcc,
         }
         if sanitizer:
             self.folder = ROOT / f"build-{sanitizer}"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import peers
 import tools
 from building import Build
 from common import ROOT, run, say
@@ -42,6 +43,8 @@ def lint() -> int:
     c_family = find_files(C_FAMILY)
     python = find_files({".py"})
     typed = [file for file in python if "tests" not in file.relative_to(ROOT).parts]
+    # The benchmarks' plug-ins cannot be parsed without PyTorch's and RMM's headers.
+    parsable = [file for file in find_files(C_SOURCES) if file.parent != peers.SOURCES]
 
     # All of them run, so that one pass shows every finding.
     checks: dict[str, Callable[[], bool]] = {
@@ -49,7 +52,7 @@ def lint() -> int:
         "ruff format": lambda: run_tool("ruff", "format", "--quiet", "--diff", files=python),
         "ruff": lambda: run_tool("ruff", "check", "--quiet", files=python),
         "mypy": lambda: run_tool("mypy", "--strict", "--no-error-summary", files=typed),
-        "clang-tidy": lambda: run_clang_tidy(build, find_files(C_SOURCES)),
+        "clang-tidy": lambda: run_clang_tidy(build, parsable),
     }
     failed = []
     for name, check in checks.items():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import lint
+import peers
 import tools
 from building import SANITIZERS, Build
 from common import DevError, run, run_quietly, say
@@ -62,8 +63,12 @@ def bench(extra: list[str]) -> int:
     need_gpu()
     build = Build()
     build.compile("bench")
-    program = build.folder / "tests" / "bench" / "gpumem_bench"
-    return run([program, "--json", build.folder / "bench.json", *extra])
+    folder = build.folder / "tests" / "bench"
+    command: list[str | Path] = [folder / "gpumem_bench", "--json", build.folder / "bench.json"]
+    if "--peers" in extra:
+        for plugin in peers.prepare(build.nvcc, folder / "peers"):
+            command += ["--peer", plugin]
+    return run([*command, *(word for word in extra if word != "--peers")])
 
 
 def install(prefix_text: str) -> int:
@@ -103,7 +108,9 @@ def make_parser() -> argparse.ArgumentParser:
     installing = commands.add_parser("install", help="install the library and the tool")
     installing.add_argument("prefix", metavar="PREFIX")
 
-    commands.add_parser("bench", add_help=False, help="run the benchmarks on a GPU")
+    commands.add_parser(
+        "bench", add_help=False, help="run the benchmarks on a GPU; --peers adds PyTorch and RMM"
+    )
     commands.add_parser("build", help="build everything and run nothing")
     commands.add_parser("lint", help="check the format, and run the static checks")
     commands.add_parser("format", help="reformat the sources")

@@ -14,6 +14,8 @@ constexpr int rounds = 9;
 // The driver gets fewer steps only so that its rounds do not take far longer than ours.
 constexpr size_t our_steps = 200'000;
 constexpr size_t driver_steps = 20'000;
+constexpr size_t peer_steps = 40'000;
+constexpr double peer_seconds_per_result = 1;
 
 template <typename Allocator>
 double pair_round(const Allocator &allocator, size_t steps) {
@@ -53,9 +55,11 @@ void churn(Harness &harness, const char *name) {
 template <typename Allocator>
 class Team {
 public:
-    explicit Team(const Context &context) : context_(context.get()) {
+    /// Each member's allocator is made from `source`.
+    template <typename Source>
+    Team(const Context &context, const Source &source) : context_(context.get()) {
         for (uint64_t seed = 1; seed <= size; ++seed) {
-            members_.emplace_back(Allocator(context), seed);
+            members_.emplace_back(Allocator(source), seed);
         }
     }
 
@@ -99,8 +103,8 @@ private:
 void threads(Harness &harness) {
     const Context context = make_context();
     const RawPool pool = make_raw_pool();
-    Team<BufferAllocator> ours(context);
-    Team<DriverAllocator> driver(context);
+    Team<BufferAllocator> ours(context, context);
+    Team<DriverAllocator> driver(context, context);
     harness.compare(
         "threads", rounds, [&] { return ours.round(our_steps); },
         [&] { return driver.round(driver_steps / 10); });
@@ -121,6 +125,29 @@ void million_blocks(Harness &harness) {
     fewer.clear();
 }
 
+double warm_median(const Round &round) {
+    round();
+    return median_within(peer_seconds_per_result, rounds, round);
+}
+
+void peer_pair(const Peer &peer) {
+    const PeerAllocator allocator(peer);
+    peer.send("pair", warm_median([&] { return pair_round(allocator, peer_steps); }));
+}
+
+void peer_churn(const Peer &peer) {
+    Churn churn(PeerAllocator(peer), 1);
+    peer.send("churn", warm_median([&] { return churn.round(peer_steps); }));
+    churn.clear();
+}
+
+void peer_threads(const Peer &peer) {
+    const Context context = make_context();
+    Team<PeerAllocator> team(context, peer);
+    peer.send("threads", warm_median([&] { return team.round(peer_steps / 8); }));
+    team.clear();
+}
+
 } // namespace
 
 void allocation(Harness &harness) {
@@ -135,6 +162,18 @@ void allocation(Harness &harness) {
     }
     if (harness.wants("million_blocks")) {
         million_blocks(harness);
+    }
+}
+
+void peer_allocation(const Harness &harness, const Peer &peer) {
+    if (harness.wants("pair")) {
+        with_pool(peer, [&] { peer_pair(peer); });
+    }
+    if (harness.wants("churn")) {
+        with_pool(peer, [&] { peer_churn(peer); });
+    }
+    if (harness.wants("threads")) {
+        with_pool(peer, [&] { peer_threads(peer); });
     }
 }
 

@@ -2,11 +2,16 @@
 #pragma once
 
 #include "harness.h"
+#include "peer.h"
 
 namespace bench {
 
 void allocation(Harness &harness);
 void launches(Harness &harness);
 void replays(Harness &harness, const std::string &trace_folder);
+
+// The same workloads on a peer, for those of the results that the harness wants.
+void peer_allocation(const Harness &harness, const Peer &peer);
+void peer_replays(const Harness &harness, const Peer &peer, const std::string &trace_folder);
 
 } // namespace bench

@@ -53,12 +53,19 @@ void Harness::report(const std::string &name, double ours, double baseline) {
     print_time(ours);
     print_time(baseline);
     std::printf(" %9.3fx\n", baseline / ours);
+    for (const Extra &extra : early_extras_[name]) {
+        add(extra);
+    }
     static_cast<void>(std::fflush(stdout));
 }
 
 void Harness::add(const Extra &extra) {
     results_.back().extras.push_back(extra);
     std::printf("    %s: %.4g\n", extra.name.c_str(), extra.value);
+}
+
+void Harness::add_later(const std::string &name, const Extra &extra) {
+    early_extras_[name].push_back(extra);
 }
 
 void Harness::skip(const std::string &name, const std::string &why) {

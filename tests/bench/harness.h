@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ public:
     void report(const std::string &name, double ours, double baseline);
     /// Adds to the latest result.
     void add(const Extra &extra);
+    /// Adds to the result of that name, once it is reported.
+    void add_later(const std::string &name, const Extra &extra);
     static void skip(const std::string &name, const std::string &why);
 
     void write_json(const std::string &path, const std::string &gpu) const;
@@ -53,6 +56,7 @@ private:
 
     std::vector<std::string> prefixes_;
     std::vector<Result> results_;
+    std::map<std::string, std::vector<Extra>> early_extras_;
 };
 
 } // namespace bench

@@ -9,11 +9,13 @@
 namespace {
 
 constexpr const char *usage =
-    "usage: gpumem_bench [--json FILE] [--traces FOLDER] [NAME_PREFIX...]";
+    "usage: gpumem_bench [--json FILE] [--traces FOLDER] [--peer PLUGIN]... [NAME_PREFIX...]\n"
+    "./dev bench --peers builds and passes the plug-ins for PyTorch and RMM";
 
 struct Options {
     std::string json;
     std::string traces = GPUMEM_BENCH_TRACES;
+    std::vector<std::string> peers;
     std::vector<std::string> prefixes;
 };
 
@@ -23,6 +25,8 @@ Options parse(const std::vector<std::string> &words) {
         const std::string &word = words[index];
         if ((word == "--json" || word == "--traces") && index + 1 < words.size()) {
             (word == "--json" ? options.json : options.traces) = words[++index];
+        } else if (word == "--peer" && index + 1 < words.size()) {
+            options.peers.push_back(words[++index]);
         } else if (word.starts_with('-')) {
             throw std::runtime_error(usage);
         } else {
@@ -33,6 +37,15 @@ Options parse(const std::vector<std::string> &words) {
 }
 
 void run(const Options &options) {
+    bench::Harness harness(options.prefixes);
+    for (const std::string &path : options.peers) {
+        bench::measure_peer(harness, path, [&](const bench::Peer &peer) {
+            const bench::Context context = bench::make_context();
+            bench::peer_allocation(harness, peer);
+            bench::peer_replays(harness, peer, options.traces);
+        });
+    }
+
     gpumem_device_info_t device{};
     device.struct_size = sizeof device;
     bench::check(gpumem_device_get_info(0, &device));
@@ -40,7 +53,6 @@ void run(const Options &options) {
 
     // Held throughout, so that the primary context is made once.
     const bench::Context context = bench::make_context();
-    bench::Harness harness(options.prefixes);
     bench::allocation(harness);
     bench::launches(harness);
     bench::replays(harness, options.traces);

@@ -13,6 +13,7 @@ bench_program = executable(
   'harness.cpp',
   'launches.cpp',
   'main.cpp',
+  'peer.cpp',
   'replays.cpp',
   cpp_args: '-DGPUMEM_BENCH_TRACES="@0@"'.format(meson.project_source_root() / 'tests/data'),
   dependencies: [gpumem_dep, trace_dep, cuda_headers],

@@ -15,6 +15,23 @@ using gpumem::trace::Operation;
 using gpumem::trace::Trace;
 
 constexpr int repeats = 3;
+constexpr double peer_seconds_per_trace = 0.4;
+
+uint64_t peak_live_bytes(const Trace &trace) {
+    uint64_t live = 0;
+    uint64_t peak = 0;
+    for (const auto &event : trace.events) {
+        live = event.operation == Operation::free ? live - event.bytes : live + event.bytes;
+        peak = std::max(peak, live);
+    }
+    return peak;
+}
+
+/// A trace that allocates nothing counts as one byte, since JSON cannot hold a NaN.
+double over_live(uint64_t bytes, const Trace &trace) {
+    return static_cast<double>(bytes) /
+           static_cast<double>(std::max<uint64_t>(peak_live_bytes(trace), 1));
+}
 
 /// `after_allocation` is for passes that are not timed.
 template <typename Allocator, typename Observer>
@@ -95,20 +112,27 @@ void replay(Harness &harness, const std::string &name, const Trace &trace) {
         check(raw().cuMemPoolGetAttribute(pool.get(), CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
                                           &driver_reserved));
     }
-    const auto over_live = [&](uint64_t bytes) {
-        return static_cast<double>(bytes) / static_cast<double>(stats.peak_live_bytes);
-    };
     harness.report(name, median(ours.second), median(driver.second));
     harness.add({"first_pass", median(ours.first)});
     harness.add({"baseline_first_pass", median(driver.first)});
-    harness.add({"reserved_over_live", over_live(stats.peak_reserved_bytes)});
-    harness.add({"device_taken_over_live", over_live(peak_taken_from_device(trace))});
-    harness.add({"baseline_reserved_over_live", over_live(driver_reserved)});
+    harness.add({"reserved_over_live", over_live(stats.peak_reserved_bytes, trace)});
+    harness.add({"device_taken_over_live", over_live(peak_taken_from_device(trace), trace)});
+    harness.add({"baseline_reserved_over_live", over_live(driver_reserved, trace)});
 }
 
-} // namespace
+void peer_replay(const Peer &peer, const std::string &name, const Trace &trace) {
+    uint64_t reserved = 0;
+    const auto second_pass = [&] {
+        Passes passes;
+        reserved = with_pool(peer, [&] { passes.measure(PeerAllocator(peer), trace); });
+        return passes.second.front();
+    };
+    peer.send(name, median_within(peer_seconds_per_trace, repeats, second_pass));
+    peer.send(name, over_live(reserved, trace), "_reserved_over_live");
+}
 
-void replays(Harness &harness, const std::string &trace_folder) {
+/// Their paths, by the names of their results.
+std::map<std::string, std::string> find_traces(const std::string &trace_folder) {
     std::map<std::string, std::string> paths;
     for (const auto &entry : std::filesystem::directory_iterator(trace_folder)) {
         const std::string file = entry.path().filename();
@@ -118,12 +142,27 @@ void replays(Harness &harness, const std::string &trace_folder) {
             paths[name] = entry.path();
         }
     }
+    return paths;
+}
+
+} // namespace
+
+void replays(Harness &harness, const std::string &trace_folder) {
+    const auto paths = find_traces(trace_folder);
     if (paths.empty() && harness.wants("replay_")) {
         Harness::skip("replay_*", "there is no trace in " + trace_folder);
     }
     for (const auto &[name, path] : paths) {
         if (harness.wants(name)) {
             replay(harness, name, gpumem::trace::load(path));
+        }
+    }
+}
+
+void peer_replays(const Harness &harness, const Peer &peer, const std::string &trace_folder) {
+    for (const auto &[name, path] : find_traces(trace_folder)) {
+        if (harness.wants(name)) {
+            peer_replay(peer, name, gpumem::trace::load(path));
         }
     }
 }

@@ -44,6 +44,17 @@ Call elsewhere(const Call &call) {
     return [=] { return on_new_thread(call); };
 }
 
+CUgraph graph_of_one_kernel(Gpu &gpu) {
+    CUstream stream = gpu.stream();
+    CUfunction nothing = gpu.kernel("nothing");
+    CUgraph graph = nullptr;
+    STEP(cu().cuStreamBeginCapture(stream, global_mode));
+    SUCCEEDS(launch(nothing, stream));
+    STEP(cu().cuStreamEndCapture(stream, &graph));
+    gpu.at_end([=] { cu().cuGraphDestroy(graph); });
+    return graph;
+}
+
 } // namespace
 
 TEST_CASE("captured work is recorded and not run", "[facts]") {
@@ -136,6 +147,39 @@ TEST_CASE("no mode lets the host wait for what is being captured", "[facts]") {
     CHECK(cu().cuEventQuery(captured) == CUDA_ERROR_INVALID_VALUE);
     SUCCEEDS(cu().cuEventRecord(captured, stream));
     SUCCEEDS(cu().cuEventSynchronize(captured));
+}
+
+TEST_CASE("a prefetch, a peer copy and a graph launch cannot be captured", "[facts]") {
+    Gpu gpu;
+    CUstream stream = gpu.stream();
+    CUcontext context = gpu.context();
+    const CUdeviceptr managed = gpu.managed(page);
+    const CUdeviceptr words = gpu.device_words(2);
+    CUgraphExec executable = nullptr;
+    STEP(cu().cuGraphInstantiateWithFlags(&executable, graph_of_one_kernel(gpu), 0));
+    const auto outcome = [&](const Call &call) {
+        return during_capture(stream, relaxed_mode, call);
+    };
+    CHECK(outcome([&] { return cu().cuMemPrefetchAsync(managed, page, 0, stream); }) == ruinous());
+    CHECK(outcome([&] {
+              return cu().cuMemcpyPeerAsync(words, context, words + 4, context, 4, stream);
+          }) == ruinous());
+    CHECK(outcome([&] { return cu().cuGraphLaunch(executable, stream); }) == ruinous());
+    SUCCEEDS(cu().cuGraphExecDestroy(executable));
+}
+
+TEST_CASE("making and destroying an executable graph are unsafe calls", "[facts]") {
+    Gpu gpu;
+    CUstream stream = gpu.stream();
+    CUgraph graph = graph_of_one_kernel(gpu);
+    CUgraphExec executable = nullptr;
+    const Call make = [&] { return cu().cuGraphInstantiateWithFlags(&executable, graph, 0); };
+    const Call destroy = [&] { return cu().cuGraphExecDestroy(executable); };
+    CHECK(during_capture(stream, global_mode, make) == ruinous());
+    CHECK(during_capture(stream, global_mode, in_mode(relaxed_mode, make)) == harmless());
+    CHECK(during_capture(stream, global_mode, in_mode(relaxed_mode, destroy)) == harmless());
+    STEP(make());
+    CHECK(during_capture(stream, global_mode, destroy) == ruinous());
 }
 
 TEST_CASE("a ruined capture says so and takes no more work", "[facts]") {

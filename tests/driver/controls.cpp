@@ -48,6 +48,44 @@ TEST_CASE("the counts follow every resource, and a reset drops them all", "[simu
     CHECK(resident_bytes() == 0);
 }
 
+TEST_CASE("a released handle's memory goes back when its last mapping does", "[simulator]") {
+    NEEDS_SIMULATOR();
+    const FreshSimulator fresh;
+    Gpu gpu;
+    constexpr std::size_t copies = 1000;
+    constexpr std::size_t stride = 512 * gibibyte / 1024;
+    const CUdeviceptr start = gpu.reserve(512 * gibibyte);
+    const CUmemGenericAllocationHandle handle = gpu.create(page);
+    for (std::size_t copy = 0; copy < copies; ++copy) {
+        gpu.map(start + copy * stride, page, handle);
+        STEP(set_access(start + copy * stride, page, on_device));
+    }
+    gpu.fill(start + (copies - 1) * stride, 1, 7);
+    STEP(cu().cuMemRelease(handle));
+    for (std::size_t copy = 1; copy < copies; ++copy) {
+        STEP(cu().cuMemUnmap(start + copy * stride, page));
+    }
+    CHECK(gpu.read_word(start) == 7);
+    CHECK(counts().device_bytes == page);
+    CHECK(resident_bytes() <= page);
+    STEP(cu().cuMemUnmap(start, page));
+    CHECK(counts().device_bytes == 0);
+    CHECK(resident_bytes() == 0);
+}
+
+TEST_CASE("the sticky codes, and no others, can be injected as faults", "[simulator]") {
+    NEEDS_SIMULATOR();
+    const FreshSimulator fresh;
+    std::vector<int> sticky;
+    for (int code = 1; code <= CUDA_ERROR_UNKNOWN; ++code) {
+        if (CONTROL(inject_fault)(0, code) == 0) {
+            sticky.push_back(code);
+        }
+    }
+    CHECK(sticky ==
+          std::vector{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
+}
+
 TEST_CASE("calls and waits are counted", "[simulator]") {
     NEEDS_SIMULATOR();
     const FreshSimulator fresh;

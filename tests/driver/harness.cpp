@@ -174,6 +174,13 @@ CUdeviceptr Gpu::pinned_words(std::size_t count, unsigned value) {
     return address_of(pointer);
 }
 
+CUdeviceptr Gpu::managed(std::size_t size) {
+    CUdeviceptr address = 0;
+    STEP(cu().cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL));
+    at_end([=] { cu().cuMemFree(address); });
+    return address;
+}
+
 CUdeviceptr Gpu::reserve(std::size_t size) {
     CUdeviceptr address = 0;
     STEP(cu().cuMemAddressReserve(&address, size, 0, 0, 0));

@@ -84,6 +84,7 @@ public:
     CUevent record(CUstream stream);
     CUdeviceptr device_words(std::size_t count, unsigned value = 0);
     CUdeviceptr pinned_words(std::size_t count, unsigned value = 0);
+    CUdeviceptr managed(std::size_t size);
     CUdeviceptr reserve(std::size_t size);
     CUmemGenericAllocationHandle create(std::size_t size, CUmemLocation location = on_device);
     void map(CUdeviceptr address, std::size_t size, CUmemGenericAllocationHandle handle);

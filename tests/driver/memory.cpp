@@ -153,14 +153,14 @@ TEST_CASE("pages at a host location are shared by the host and the device", "[fa
     CHECK(set_access(gpu.mapped_page().address, page, on_host) != CUDA_SUCCESS);
 }
 
-TEST_CASE("a few hundred gibibytes of addresses can be reserved, with any alignment", "[facts]") {
+TEST_CASE("half a tebibyte of addresses can be reserved, with any alignment", "[facts]") {
     Gpu gpu;
     CUdeviceptr address = 0;
-    STEP(cu().cuMemAddressReserve(&address, 320 * gibibyte, gibibyte, 0, 0));
-    gpu.at_end([=] { cu().cuMemAddressFree(address, 320 * gibibyte); });
+    STEP(cu().cuMemAddressReserve(&address, 512 * gibibyte, gibibyte, 0, 0));
+    gpu.at_end([=] { cu().cuMemAddressFree(address, 512 * gibibyte); });
     CHECK(address % gibibyte == 0);
 
-    const CUdeviceptr last_page = address + 320 * gibibyte - page;
+    const CUdeviceptr last_page = address + 512 * gibibyte - page;
     gpu.map(last_page, page, gpu.create(page));
     STEP(set_access(last_page, page, on_device));
     gpu.fill(last_page, 1, 3);
@@ -173,9 +173,7 @@ TEST_CASE("a few hundred gibibytes of addresses can be reserved, with any alignm
 
 TEST_CASE("a pointer into an allocation tells its kind and its range", "[facts]") {
     Gpu gpu;
-    CUdeviceptr managed = 0;
-    STEP(cu().cuMemAllocManaged(&managed, 4000, CU_MEM_ATTACH_GLOBAL));
-    gpu.at_end([=] { cu().cuMemFree(managed); });
+    const CUdeviceptr managed = gpu.managed(4000);
     const CUdeviceptr device = gpu.device_words(1000);
     const CUdeviceptr pinned = gpu.pinned_words(1000);
 

@@ -191,6 +191,20 @@ TEST_CASE("a copy to pageable memory or from host to host is over when it return
     CHECK(words_at(pinned)[2] == 7);
 }
 
+TEST_CASE("a copy between mapped host pages is over when it returns too", "[facts]") {
+    Gpu gpu;
+    CUstream stream = gpu.stream();
+    const CUdeviceptr address = gpu.reserve(page);
+    gpu.map(address, page, gpu.create(page, on_host));
+    STEP(set_access(address, page, on_host));
+    STEP(set_access(address, page, on_device));
+    words_at(address)[0] = 7;
+    words_at(address)[1] = 0;
+    STEP(launch(gpu.kernel("spin"), stream, 10 * millisecond));
+    SUCCEEDS(cu().cuMemcpyAsync(address + 4, address, 4, stream));
+    CHECK(words_at(address)[1] == 7);
+}
+
 TEST_CASE("blocking copies of any size make a round trip", "[facts]") {
     Gpu gpu;
     for (const std::size_t count : {std::size_t{1}, mebibyte + 3}) {

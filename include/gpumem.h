@@ -10,6 +10,8 @@
  * Frees      `*_free` waits for the object's own work and returns any fault. `*_free_async` never
  *            waits, returns a fault that is already known, and leaves the thread's last error
  *            alone: use it in destructors. Both always consume the handle, and both accept NULL.
+ *            The blocking free that ends a context, whichever child it is of, can wait for the
+ *            whole device.
  * Blocking   A function does not wait for the GPU unless its comment says "Waits". Queueing work
  *            can still stall inside the driver while a stream's queue is full.
  * Ordering   Work on the same bytes of a buffer runs in the order of the calls, on any streams.
@@ -49,6 +51,7 @@ typedef struct gpumem_event *gpumem_event_t;
 typedef struct gpumem_buffer *gpumem_buffer_t;
 typedef struct gpumem_module *gpumem_module_t;
 typedef struct gpumem_kernel *gpumem_kernel_t;
+typedef struct gpumem_graph *gpumem_graph_t;
 
 /* Timeouts are in nanoseconds. 0 polls, and this value (all bits set) never times out. */
 #define GPUMEM_WAIT_FOREVER UINT64_C(0xFFFFFFFFFFFFFFFF)
@@ -98,7 +101,8 @@ enum {
 /* The constant's name, such as "GPUMEM_ERROR_TIMEOUT", or "GPUMEM_UNKNOWN_STATUS". Static. */
 const char *gpumem_status_name(gpumem_status_t status);
 
-/* 1 if no retry can succeed and only frees are still of use, else 0. */
+/* 1 if no retry can succeed and the existing handles can only be freed, else 0. After CONTEXT_LOST
+ * a new context works; the others need a new process. */
 int32_t gpumem_status_is_fatal(gpumem_status_t status);
 
 enum {
@@ -137,9 +141,9 @@ gpumem_status_t gpumem_deferred_error_take(size_t message_capacity, char *messag
 typedef void (*gpumem_fault_callback_t)(void *user_data, int32_t device, gpumem_status_t status,
                                         const char *message);
 
-/* Sets the process's one fault callback; NULL removes it. It runs once for each device, on gpumem's
- * callback thread, as soon as any call has seen that device's first fatal error. It may call
- * gpumem, and may end the process. A run that has begun can outlast its removal. */
+/* Sets the process's one fault callback; NULL removes it. It runs on gpumem's callback thread,
+ * once each time a call first sees a device fault or lose its context; not for an earlier one. It
+ * may call gpumem, and may end the process. A run that has begun can outlast its removal. */
 gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data);
 
 /* A completion or release callback. Once accepted it runs exactly once, unless the process exits
@@ -190,7 +194,11 @@ enum {
      * its own handle. If it exists, asking for settings other than its own gives INVALID_STATE. */
     GPUMEM_CONTEXT_SHARED = 1,
     /* `limit_bytes` is meant even if it is 0. */
-    GPUMEM_CONTEXT_LIMIT_IS_SET = 2
+    GPUMEM_CONTEXT_LIMIT_IS_SET = 2,
+    /* Take memory in slabs from cuMemAlloc and cuMemHostAlloc, as legacy IPC handles need, and not
+     * as mapped pages. Slabs fit less tightly, and do not go back after a fault until the context
+     * ends. GPUMEM_POOL=slabs sets this for every context (the default is GPUMEM_POOL=pages). */
+    GPUMEM_CONTEXT_SLABS = 4
 };
 
 typedef struct gpumem_context_options {
@@ -208,7 +216,8 @@ gpumem_status_t gpumem_context_create(const gpumem_context_options_t *options,
 /* A health check. Probes the driver, and fails only with a fatal status (or a bad handle). */
 gpumem_status_t gpumem_context_status(gpumem_context_t context);
 
-/* Waits for all the work queued through gpumem on the context's streams. Errors: TIMEOUT.
+/* Waits for all the work queued through gpumem on the context's streams, and for their callbacks.
+ * Errors: TIMEOUT.
  * With GPUMEM_WAIT_FOREVER it then makes the driver releases that were put off (those of modules,
  * for one), and the driver waits for the whole device in each. */
 gpumem_status_t gpumem_context_wait(gpumem_context_t context, uint64_t timeout_ns);
@@ -225,20 +234,63 @@ enum {
     GPUMEM_MEMORY_MANAGED = 2 /* migrates between the host and the device */
 };
 
+enum {
+    GPUMEM_POOL_USES_SLABS = 1 /* by choice, or because the device cannot map this kind of memory */
+};
+
 typedef struct gpumem_pool_stats {
     uint32_t struct_size;
-    uint32_t reserved;
+    uint32_t flags; /* GPUMEM_POOL_*; 0 until the pool's first allocation */
     uint64_t live_blocks;
     uint64_t live_bytes; /* as requested */
     uint64_t peak_live_bytes;
     uint64_t reserved_bytes; /* all physical memory not yet released to the driver */
     uint64_t peak_reserved_bytes;
-    uint64_t limit_bytes; /* all bits set if there is no limit */
+    uint64_t limit_bytes;        /* all bits set if there is no limit */
+    uint64_t remapped_bytes;     /* idle pages mapped at another address, in all */
+    uint64_t failed_allocations; /* for want of memory, in all */
 } gpumem_pool_stats_t;
 
 /* The figures of the pool of one GPUMEM_MEMORY_* kind. Works after a fault. */
 gpumem_status_t gpumem_context_get_stats(gpumem_context_t context, uint32_t kind,
                                          gpumem_pool_stats_t *out);
+
+/* Lowers every pool's peaks to its current figures. */
+gpumem_status_t gpumem_context_reset_peaks(gpumem_context_t context);
+
+typedef struct gpumem_block_info {
+    uint32_t struct_size;
+    uint32_t kind; /* GPUMEM_MEMORY_* */
+    void *address;
+    uint64_t size;     /* as requested */
+    const char *label; /* never NULL */
+} gpumem_block_info_t;
+
+/* `block` and its label are valid during the call, which may call gpumem. */
+typedef void (*gpumem_block_callback_t)(void *user_data, const gpumem_block_info_t *block);
+
+/* Takes a snapshot of one pool's live blocks, then calls `visit` for each in the order of their
+ * addresses, on this thread. Works after a fault. */
+gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
+                                        gpumem_block_callback_t visit, void *user_data);
+
+/* Changes the device pool's limit; all bits set means none. Live buffers stay, even above it. If
+ * the pool holds more than the new limit, this waits as gpumem_context_trim does. */
+gpumem_status_t gpumem_context_set_limit(gpumem_context_t context, uint64_t limit_bytes);
+
+typedef void (*gpumem_pressure_callback_t)(void *user_data, uint32_t kind, uint64_t size);
+
+/* Sets the context's one pressure callback; NULL removes it. When an allocation is about to fail
+ * for want of memory, it runs on the allocating thread with no lock held, and may free buffers.
+ * The allocation is then tried once more. Its own allocations do not call it again. A run that has
+ * begun on another thread can outlast its removal. */
+gpumem_status_t gpumem_context_set_pressure_callback(gpumem_context_t context,
+                                                     gpumem_pressure_callback_t callback,
+                                                     void *user_data);
+
+/* Lets work on another device's streams use this context's pool buffers, now and later. It starts
+ * that device's primary context, and holds it. Errors: NO_DEVICE, UNSUPPORTED (no peer path). */
+gpumem_status_t gpumem_context_enable_peer(gpumem_context_t context, int32_t device);
 
 typedef struct gpumem_context_info {
     uint32_t struct_size;
@@ -255,9 +307,9 @@ gpumem_status_t gpumem_context_get_device_memory(gpumem_context_t context, uint6
 /* Makes the primary context current on this thread, for other CUDA libraries. */
 gpumem_status_t gpumem_context_make_current(gpumem_context_t context);
 
-/* Waits for the work queued through gpumem on the context's streams. The pools go back to the
- * driver when the last child is freed too. The blocking free that ends a context can wait for the
- * whole device; after `*_free_async`, a background thread does it. */
+/* Waits for the context's work and callbacks. The pools go back to the driver when the last child
+ * is freed too. After `*_free_async` a background thread does that, and exit gives it up to two
+ * seconds to leave the driver. */
 gpumem_status_t gpumem_context_free(gpumem_context_t context);
 gpumem_status_t gpumem_context_free_async(gpumem_context_t context);
 
@@ -297,7 +349,8 @@ gpumem_status_t gpumem_stream_get_info(gpumem_stream_t stream, gpumem_stream_inf
  * no context is named beside it. */
 gpumem_status_t gpumem_context_get_default_stream(gpumem_context_t context, gpumem_stream_t *out);
 
-/* Waits for everything on the stream, other libraries' work too. Errors: TIMEOUT. */
+/* Waits for everything on the stream: other libraries' work too, and (unless called from a
+ * callback) the stream's callbacks. Errors: TIMEOUT. */
 gpumem_status_t gpumem_stream_wait(gpumem_stream_t stream, uint64_t timeout_ns);
 
 /* Later work on the stream starts after the event's latest record. */
@@ -308,12 +361,13 @@ gpumem_status_t gpumem_stream_wait_event(gpumem_stream_t stream, gpumem_event_t 
 gpumem_status_t gpumem_stream_add_callback(gpumem_stream_t stream, gpumem_callback_t callback,
                                            void *user_data);
 
-/* Waits for everything on the stream. After the asynchronous form, queued work still runs. */
+/* Waits as gpumem_stream_wait does. After the asynchronous form, queued work still runs. */
 gpumem_status_t gpumem_stream_free(gpumem_stream_t stream);
 gpumem_status_t gpumem_stream_free_async(gpumem_stream_t stream);
 
 /* ---- Events --------------------------------------------------------------------------------- */
-/* Buffers need no events. They are for timing, and for meeting other libraries' work. */
+/* Buffers need no events. They are for timing, and for meeting other libraries' work. An event
+ * that other code last recorded inside a graph capture must not be used: that ruins the capture. */
 
 enum {
     GPUMEM_EVENT_TIMING = 1 /* needed by gpumem_event_elapsed; makes a record dearer */
@@ -351,11 +405,12 @@ gpumem_status_t gpumem_event_free(gpumem_event_t event);
 gpumem_status_t gpumem_event_free_async(gpumem_event_t event);
 
 /* ---- Buffers -------------------------------------------------------------------------------- */
-/* A buffer can be used on any stream of its device, whichever context the stream belongs to.
+/* A buffer can be used on any stream of its device, whichever context the stream belongs to, and
+ * on those of its context's peers.
  * Empty buffers and empty ranges work everywhere, and their host pointers may be NULL. */
 
 enum {
-    GPUMEM_BUFFER_ZEROED = 1,   /* allocation only; the fill is ordered like any other write */
+    GPUMEM_BUFFER_ZEROED = 1,   /* allocation only; queues a fill on the options' stream */
     GPUMEM_BUFFER_READ_ONLY = 2 /* foreign memory only; gpumem refuses writes with READ_ONLY */
 };
 
@@ -364,16 +419,20 @@ typedef struct gpumem_buffer_options {
     uint32_t flags;    /* GPUMEM_BUFFER_ZEROED */
     uint32_t kind;     /* GPUMEM_MEMORY_* */
     uint32_t reserved; /* must be 0 */
-    /* The stream that will use it most: one of the context's. This is a hint that affects speed
-     * alone. Threads that each name their own stream share no lock. */
+    /* The stream that will use it most: one of the context's. The buffer works on any
+     * other too. Threads that each name their own stream share no lock. */
     gpumem_stream_t stream;
     size_t alignment;  /* a power of two up to 1 GiB; buffers always get 256 at least */
     const char *label; /* for messages; copied */
+    /* Device memory only. If set, gpumem_buffer_resize goes up to this size at the same address.
+     * Only addresses are set aside, except in a pool of slabs, which takes it all at once. */
+    size_t max_size;
 } gpumem_buffer_options_t;
 
 /* The contents are undefined unless zeroed. From a warm pool this makes no driver call. A device
  * buffer may inherit the pending work of the memory's last user, and its own work runs after that.
- * Waits only under memory pressure. Fails once a fault has been seen.
+ * Waits only under memory pressure, which for managed memory means that over 256 MiB lie idle.
+ * Fails once a fault has been seen.
  * Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the kind). */
 gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
                                     const gpumem_buffer_options_t *options, gpumem_buffer_t *out);
@@ -394,6 +453,15 @@ gpumem_status_t gpumem_buffer_from_host(gpumem_context_t context, const void *so
 gpumem_status_t gpumem_buffer_slice(gpumem_buffer_t buffer, size_t offset, size_t size,
                                     gpumem_buffer_t *out);
 
+/* Changes the size of a whole device pool buffer, under the same handle. The bytes that remain keep
+ * their values, and new ones are undefined. Whole pages are not copied but mapped again; the rest
+ * is copied on `stream`. With a `max_size` the address stays and nothing is copied; otherwise ask
+ * for the address again. No other thread may use the handle meanwhile. A shrink can wait for the
+ * work on the bytes that it cuts off. Errors: OUT_OF_DEVICE_MEMORY, OUT_OF_RANGE (past `max_size`),
+ * INVALID_STATE (a slice or a graph holds the buffer, which then can only grow within `max_size`).
+ */
+gpumem_status_t gpumem_buffer_resize(gpumem_buffer_t buffer, size_t size, gpumem_stream_t stream);
+
 enum {
     GPUMEM_OWNERSHIP_POOL = 0,
     GPUMEM_OWNERSHIP_BORROWED = 1,
@@ -409,14 +477,16 @@ typedef struct gpumem_buffer_info {
     int32_t device;
     uint32_t reserved;
     size_t size;
-    const char *label; /* never NULL; valid while the handle is */
+    const char *label; /* never NULL; valid until the buffer is freed or resized */
 } gpumem_buffer_info_t;
 
 /* Works after a fault. */
 gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_info_t *out);
 
-/* Waits for the work on this buffer's bytes, and no other. The CPU may then touch a pinned or
- * managed buffer, and the owner of a borrowed one may use it again. Errors: TIMEOUT. */
+/* Waits for the work on this buffer's bytes: their last user's too, if the buffer inherited any,
+ * and what is ahead of that work on its streams, but nothing queued behind it. The CPU may then
+ * touch a pinned or managed buffer, and the owner of a borrowed one may use it again. Errors:
+ * TIMEOUT. */
 gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns);
 
 /* Waits as gpumem_buffer_wait does. A kernel that faulted on the buffer is always reported. The
@@ -429,7 +499,8 @@ gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
 
 /* ---- Copies and fills ----------------------------------------------------------------------- */
 /* Each blocking form waits for the earlier work on its bytes, and has landed when it returns. It
- * never waits for other work. Each can return OUT_OF_RANGE and READ_ONLY, and then writes nothing.
+ * waits for no more than gpumem_buffer_wait does. Each can return OUT_OF_RANGE and READ_ONLY, and
+ * then writes nothing.
  */
 
 gpumem_status_t gpumem_buffer_write(gpumem_buffer_t buffer, size_t offset, const void *source,
@@ -442,8 +513,9 @@ gpumem_status_t gpumem_buffer_read(gpumem_buffer_t buffer, size_t offset, void *
 gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset, const void *source,
                                           size_t size, gpumem_stream_t stream);
 
-/* Copies a whole buffer to another, of any kinds. The two must not overlap. A NULL stream is the
- * default stream of the destination's context. Errors: SIZE_MISMATCH. */
+/* Copies a whole buffer to another, of any kinds. The two must not overlap. Device memory can
+ * be copied between devices, on a stream of either, with or without peer access. A NULL stream is
+ * the default stream of the destination's context. Errors: SIZE_MISMATCH. */
 gpumem_status_t gpumem_buffer_copy(gpumem_buffer_t destination, gpumem_buffer_t source);
 gpumem_status_t gpumem_buffer_copy_async(gpumem_buffer_t destination, gpumem_buffer_t source,
                                          gpumem_stream_t stream);
@@ -464,6 +536,26 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
                                          const void *pattern, size_t pattern_size,
                                          gpumem_stream_t stream);
 
+/* ---- Managed memory ------------------------------------------------------------------------- */
+/* Hints, which change no bytes. Slice a buffer to hint at a part. The driver rounds outwards to
+ * whole pages. Both return UNSUPPORTED on a device that cannot migrate pages on demand. */
+
+enum { GPUMEM_LOCATION_HOST = -1 }; /* any other location is a device's ordinal */
+
+/* Queues the buffer's migration. It is ordered like a read. */
+gpumem_status_t gpumem_buffer_prefetch(gpumem_buffer_t buffer, int32_t location,
+                                       gpumem_stream_t stream);
+
+enum {
+    GPUMEM_ADVICE_NONE = 0,               /* withdraws all advice */
+    GPUMEM_ADVICE_READ_MOSTLY = 1,        /* keep a copy wherever it is read */
+    GPUMEM_ADVICE_PREFERRED_LOCATION = 2, /* keep it at `location` */
+    GPUMEM_ADVICE_ACCESSED_BY = 3         /* keep it mapped for `location`, wherever it is */
+};
+
+/* Advice adds up, and does not pass to the memory's next buffer. */
+gpumem_status_t gpumem_buffer_advise(gpumem_buffer_t buffer, uint32_t advice, int32_t location);
+
 /* ---- Raw addresses and foreign memory ------------------------------------------------------- */
 /* gpumem cannot see what is done through a raw address. Declare such work, or wait for it yourself,
  * before the buffer's next use or its free. An empty buffer's address is NULL. */
@@ -471,7 +563,7 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
 enum { GPUMEM_ACCESS_READ_WRITE = 0, GPUMEM_ACCESS_READ = 1 };
 
 /* Waits as gpumem_buffer_wait does, then gives the address. The CPU can use that of a pinned or
- * managed buffer. It stays the same for the buffer's life. */
+ * managed buffer. Only gpumem_buffer_resize changes it. */
 gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out);
 
 /* Opens a scope for outside work, such as cuBLAS: what is queued on the stream from now on runs
@@ -515,6 +607,30 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
                                     const gpumem_foreign_options_t *options,
                                     gpumem_callback_t release, void *user_data,
                                     gpumem_buffer_t *out);
+
+/* ---- Pointers without handles --------------------------------------------------------------- */
+/* Device memory from the same pool, for frameworks and C libraries that have no place for a handle.
+ * gpumem does not see their work, so the rules are those of cudaMallocAsync: memory belongs to its
+ * stream's order. `raw_stream` is a CUstream or cudaStream_t, as for gpumem_stream_borrow. */
+
+/* The memory is ready for work queued on `raw_stream` from now on, and is aligned to 256 bytes. A
+ * size of 0 gives NULL. It keeps the context alive. From a warm pool this makes no driver call, so
+ * it cannot tell that other code is capturing the stream: keep such memory until that graph is
+ * destroyed. Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the per-thread stream). */
+gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
+                                     void **out);
+
+/* Says that the memory is also used on another stream. Its reuse then waits for the work that is on
+ * that stream at the time of the free. Ordering that use is the caller's job. Errors: NOT_FOUND. */
+gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream);
+
+/* The memory is reused after the work now on its stream. This is a `*_free_async`: it never waits,
+ * and leaves the last error alone. Errors: NOT_FOUND (not a live pointer; nothing is harmed). */
+gpumem_status_t gpumem_pointer_free_async(void *address);
+
+/* Call before destroying a stream that was given to the functions above. gpumem does not touch it
+ * again, and its pointers can still be freed. An unknown stream is no error. */
+gpumem_status_t gpumem_pointer_forget_stream(gpumem_context_t context, void *raw_stream);
 
 /* ---- Modules and launches ------------------------------------------------------------------- */
 
@@ -576,6 +692,27 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
 /* Waits for the kernel's launches. */
 gpumem_status_t gpumem_kernel_free(gpumem_kernel_t kernel);
 gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
+
+/* ---- Graphs --------------------------------------------------------------------------------- */
+
+/* From now on, the stream's launches, copies, fills and declared outside work are recorded instead
+ * of run. A write's bytes are those at the time of its capture. A capture is of one stream: waits,
+ * events, callbacks, resizes and graph launches on it give INVALID_STATE and leave it intact. Other
+ * streams and blocking calls work as usual, from any thread. Buffers can be allocated and freed
+ * meanwhile, and those allocated with this stream share memory once freed. Freeing the stream drops
+ * the capture. Errors: INVALID_STATE (already capturing; the default or legacy stream). */
+gpumem_status_t gpumem_stream_begin_capture(gpumem_stream_t stream);
+
+/* Ends the capture, whether or not it succeeds. The graph keeps every buffer and module that it
+ * uses alive, so their handles can be freed. Errors: INVALID_STATE (none, or a ruined one). */
+gpumem_status_t gpumem_stream_end_capture(gpumem_stream_t stream, gpumem_graph_t *out);
+
+/* Queues a replay, which is ordered as one operation on all the graph's buffers. */
+gpumem_status_t gpumem_graph_launch(gpumem_graph_t graph, gpumem_stream_t stream);
+
+/* Waits for the graph's replays. */
+gpumem_status_t gpumem_graph_free(gpumem_graph_t graph);
+gpumem_status_t gpumem_graph_free_async(gpumem_graph_t graph);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

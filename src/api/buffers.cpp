@@ -22,13 +22,14 @@ Ref<Buffer> allocate(gpumem_context_t context, size_t size,
     const MemoryKind kind = memory_kind_from(given.kind);
     const Request request{size, checked_alignment(given.alignment), given.label};
     const auto stream = given.stream == nullptr ? Ref<StreamHandle>() : find(given.stream);
-    return allocate_buffer(find(context), stream, kind, request, given.flags != 0);
+    return allocate_buffer(find(context), stream,
+                           {kind, request, given.flags != 0, given.max_size});
 }
 
 /// Whether the options name a stream and nothing else.
 bool is_plain(const gpumem_buffer_options_t &options) noexcept {
     return ((options.flags | options.kind | options.reserved) | options.alignment |
-            to_address(options.label)) == 0;
+            options.max_size | to_address(options.label)) == 0;
 }
 
 [[gnu::noinline]] gpumem_status_t allocate_in_general(gpumem_context_t context, size_t size,
@@ -84,6 +85,13 @@ gpumem_status_t gpumem_buffer_slice(gpumem_buffer_t buffer, size_t offset, size_
     return produce(out, [&] {
         const auto parent = find(buffer);
         return open<gpumem_buffer_t>(Buffer::view(parent, Part(*parent, offset, size).range, true));
+    });
+}
+
+gpumem_status_t gpumem_buffer_resize(gpumem_buffer_t buffer, size_t size, gpumem_stream_t stream) {
+    return call([&] {
+        resize_buffer({to_address(buffer)}, size,
+                      stream == nullptr ? Ref<StreamHandle>() : find(stream));
     });
 }
 

@@ -9,6 +9,8 @@ namespace gpumem::api {
 
 /// Makes the exception being handled this thread's last error.
 gpumem_status_t report_current_error() noexcept;
+/// Keeps it for gpumem_deferred_error_take instead.
+gpumem_status_t queue_current_error() noexcept;
 
 template <typename Body>
 gpumem_status_t call(Body &&body) noexcept {
@@ -47,29 +49,49 @@ gpumem_status_t produce(Output *out, Body &&body) noexcept {
     });
 }
 
+/// For a call that releases things: the first error among the releases is its error too.
+template <typename Body>
+gpumem_status_t call_releasing(Body &&body) noexcept {
+    return call([&] {
+        DeferredErrorCatcher errors;
+        body();
+        errors.throw_if_any();
+    });
+}
+
+/// Finishes the releases that `close_and_wait` sets off, whether or not it throws.
+gpumem_status_t free_and_release(void (*close_and_wait)(void *handle), void *handle);
+
 template <typename Pointer>
-gpumem_status_t free_blocking(Pointer pointer) noexcept {
-    if (pointer == nullptr || !process::is_running()) {
+gpumem_status_t free_blocking(Pointer pointer) {
+    return free_and_release(
+        [](void *handle) {
+            const auto object = close(static_cast<Pointer>(handle));
+            if constexpr (requires { object->finish(); }) {
+                object->finish();
+            } else {
+                object->wait(Deadline::never());
+            }
+        },
+        pointer);
+}
+
+/// For destructors: leaves the last error alone. `body` returns the fault that is known.
+template <typename Body>
+gpumem_status_t free_quietly(const void *subject, Body &&body) noexcept {
+    if (subject == nullptr || !process::is_running()) [[unlikely]] {
         return GPUMEM_SUCCESS;
     }
-    return call([&] {
-        const ReleaseScope releases;
-        close(pointer)->wait(Deadline::never());
-    });
+    try {
+        return body();
+    } catch (...) {
+        return queue_current_error();
+    }
 }
 
 template <typename Pointer>
 gpumem_status_t free_async(Pointer pointer) noexcept {
-    if (pointer == nullptr || !process::is_running()) [[unlikely]] {
-        return GPUMEM_SUCCESS;
-    }
-    try {
-        return close(pointer)->device().status();
-    } catch (...) {
-        const Error error = Error::current();
-        defer_error(error);
-        return error.status();
-    }
+    return free_quietly(pointer, [pointer] { return close(pointer)->device().status(); });
 }
 
 } // namespace gpumem::api

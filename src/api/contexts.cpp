@@ -7,15 +7,16 @@ using namespace gpumem::api;
 gpumem_status_t gpumem_context_create(const gpumem_context_options_t *options,
                                       gpumem_context_t *out) {
     return produce(out, [&] {
-        const auto given =
-            read_options(options, GPUMEM_CONTEXT_SHARED | GPUMEM_CONTEXT_LIMIT_IS_SET);
+        const auto given = read_options(
+            options, GPUMEM_CONTEXT_SHARED | GPUMEM_CONTEXT_LIMIT_IS_SET | GPUMEM_CONTEXT_SLABS);
         ContextSettings settings;
         settings.device = given.device;
         settings.shared = (given.flags & GPUMEM_CONTEXT_SHARED) != 0;
+        settings.slabs = (given.flags & GPUMEM_CONTEXT_SLABS) != 0;
         if (given.limit_bytes != 0 || (given.flags & GPUMEM_CONTEXT_LIMIT_IS_SET) != 0) {
             settings.limit = given.limit_bytes;
         }
-        const ReleaseScope releases;
+
         return open<gpumem_context_t>(make_ref<ContextHandle>(Context::open(settings)));
     });
 }
@@ -25,23 +26,13 @@ gpumem_status_t gpumem_context_status(gpumem_context_t context) {
 }
 
 gpumem_status_t gpumem_context_wait(gpumem_context_t context, uint64_t timeout_ns) {
-    return call([&] {
+    return call_releasing([&] {
         const auto handle = find(context);
         handle->wait(Deadline(timeout_ns));
         if (timeout_ns == GPUMEM_WAIT_FOREVER) {
             handle->context().release_put_off();
         }
     });
-}
-
-gpumem_status_t gpumem_context_trim(gpumem_context_t context, uint64_t keep_bytes) {
-    return call([&] { find(context)->context().trim(keep_bytes); });
-}
-
-gpumem_status_t gpumem_context_get_stats(gpumem_context_t context, uint32_t kind,
-                                         gpumem_pool_stats_t *out) {
-    return produce_struct(
-        out, [&] { return find(context)->home().pool(memory_kind_from(kind)).statistics(); });
 }
 
 gpumem_status_t gpumem_context_get_info(gpumem_context_t context, gpumem_context_info_t *out) {

@@ -22,7 +22,9 @@ void write_error(const Error &error, gpumem_error_info_t *out) {
 template <typename Source>
 gpumem_status_t copy_error(size_t capacity, char *message, gpumem_error_info_t *out,
                            Source &&source) noexcept {
-    return call([&] {
+    try {
+        // An exit handler is where the errors of destructors get printed.
+        process::require_not_forked();
         require_bytes(message, capacity, "message");
         require_result(out);
         const Error error = source();
@@ -30,7 +32,10 @@ gpumem_status_t copy_error(size_t capacity, char *message, gpumem_error_info_t *
         if (capacity != 0) {
             message[std::string_view(error.what()).copy(message, capacity - 1)] = '\0';
         }
-    });
+        return GPUMEM_SUCCESS;
+    } catch (...) {
+        return report_current_error();
+    }
 }
 
 } // namespace

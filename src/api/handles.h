@@ -14,6 +14,7 @@ Event *object_of(gpumem_event_t);
 Buffer *object_of(gpumem_buffer_t);
 Module *object_of(gpumem_module_t);
 Kernel *object_of(gpumem_kernel_t);
+Graph *object_of(gpumem_graph_t);
 
 template <typename Pointer>
 using ObjectOf = std::remove_pointer_t<decltype(object_of(Pointer()))>;

@@ -20,8 +20,12 @@ uint32_t checked_size(const void *given) {
 
 } // namespace
 
-void read_resized(const void *given, void *known, size_t known_size) {
+void read_resized(const void *given, void *known, size_t known_size, size_t narrow_size) {
     const uint32_t size = checked_size(given);
+    if (size > narrow_size && size < known_size && size % sizeof(uint64_t) != 0) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "`struct_size` is ", size,
+             ", which ends inside a field");
+    }
     const auto *bytes = static_cast<const unsigned char *>(given);
     for (size_t offset = known_size; offset < size; ++offset) {
         if (bytes[offset] != 0) {

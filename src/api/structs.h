@@ -5,8 +5,20 @@
 
 namespace gpumem::api {
 
-void read_resized(const void *given, void *known, size_t known_size);
+void read_resized(const void *given, void *known, size_t known_size, size_t narrow_size);
 void write_resized(const void *known, size_t known_size, void *given);
+
+/// Each options struct has its 4-byte fields first. This is where those end.
+template <typename Options>
+constexpr size_t narrow_fields_size() noexcept {
+    if constexpr (requires(Options options) { options.reserved; }) {
+        return offsetof(Options, reserved) + sizeof(uint32_t);
+    } else if constexpr (requires(Options options) { options.block; }) {
+        return offsetof(Options, block) + sizeof(Options::block);
+    } else {
+        return offsetof(Options, flags) + sizeof(uint32_t);
+    }
+}
 
 /// NULL gives all defaults.
 template <typename Options>
@@ -16,7 +28,7 @@ Options read_options(const Options *given, uint32_t known_flags) {
         options = *given;
     } else if (given != nullptr) {
         Options resized{};
-        read_resized(given, &resized, sizeof resized);
+        read_resized(given, &resized, sizeof resized, narrow_fields_size<Options>());
         options = resized;
     }
     if ((options.flags & ~known_flags) != 0) {

@@ -2,6 +2,7 @@
 #include "api/call.h"
 #include "transfer/copy.h"
 #include "transfer/fill.h"
+#include "transfer/managed.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
@@ -98,4 +99,15 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
                                          const void *pattern, size_t pattern_size,
                                          gpumem_stream_t stream) {
     return queued(buffer, stream, filling(offset, size, pattern, pattern_size));
+}
+
+gpumem_status_t gpumem_buffer_prefetch(gpumem_buffer_t buffer, int32_t location,
+                                       gpumem_stream_t stream) {
+    return queued(buffer, stream, [=](const Buffer &object, Stream *chosen) {
+        prefetch(object, location, *chosen);
+    });
+}
+
+gpumem_status_t gpumem_buffer_advise(gpumem_buffer_t buffer, uint32_t advice, int32_t location) {
+    return call([&] { advise(*find(buffer), advice, location); });
 }

@@ -25,6 +25,10 @@ public:
     gpumem_status_t status() const noexcept { return status_; }
     int32_t driver_code() const noexcept { return driver_code_; }
     bool is_fatal() const noexcept;
+    /// Whether it means that none of the device's work can touch memory any more.
+    bool ends_all_work() const noexcept {
+        return status_ == GPUMEM_ERROR_DEVICE_FAULT || status_ == GPUMEM_ERROR_CONTEXT_LOST;
+    }
 
     /// Whether the cause is earlier work on the GPU rather than the call that failed.
     bool is_asynchronous() const noexcept { return status_ == GPUMEM_ERROR_DEVICE_FAULT; }
@@ -45,7 +49,8 @@ const char *status_name(gpumem_status_t status) noexcept;
 /// Throws an Error whose message is the parts joined. Kept out of line, and given its parts by
 /// value, so that a check on a hot path costs a compare and a branch.
 template <typename... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(gpumem_status_t status, Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void
+fail(gpumem_status_t status, Parts... parts) { // NOLINT(performance-unnecessary-value-param)
     throw Error(status, text(parts...));
 }
 

@@ -8,6 +8,8 @@
 namespace gpumem {
 namespace {
 
+thread_local DeferredErrorCatcher *innermost_catcher = nullptr;
+
 Error &thread_error() noexcept {
     thread_local Immortal<Error> error;
     return *error;
@@ -43,7 +45,31 @@ void set_last_error(const Error &error) noexcept {
     run_at_thread_exit<clear_thread_error>();
 }
 
+DeferredErrorCatcher::DeferredErrorCatcher() noexcept
+    : outer_(std::exchange(innermost_catcher, this)) {}
+
+DeferredErrorCatcher::~DeferredErrorCatcher() {
+    innermost_catcher = outer_;
+    if (first_.status() != GPUMEM_SUCCESS) {
+        queue_error(first_);
+    }
+}
+
+void DeferredErrorCatcher::throw_if_any() {
+    if (first_.status() != GPUMEM_SUCCESS) {
+        throw std::exchange(first_, Error());
+    }
+}
+
 void defer_error(const Error &error) noexcept {
+    if (innermost_catcher != nullptr && innermost_catcher->first_.status() == GPUMEM_SUCCESS) {
+        innermost_catcher->first_ = error;
+    } else {
+        queue_error(error);
+    }
+}
+
+void queue_error(const Error &error) noexcept {
     if (error.is_fatal()) {
         return;
     }

@@ -8,8 +8,29 @@ namespace gpumem {
 const Error &last_error() noexcept;
 void set_last_error(const Error &error) noexcept;
 
-/// Keeps an error that cannot be returned. Fatal ones are dropped, as their device keeps them.
+/// Keeps an error until the user takes it. Fatal ones are dropped, as their device keeps them.
+void queue_error(const Error &error) noexcept;
+
+/// For an error in a release. The call that set the release off reports it if it can.
 void defer_error(const Error &error) noexcept;
+
+/// Lets a call hear of the first error that is deferred on its thread.
+class DeferredErrorCatcher {
+public:
+    DeferredErrorCatcher() noexcept;
+    DeferredErrorCatcher(const DeferredErrorCatcher &) = delete;
+    DeferredErrorCatcher &operator=(const DeferredErrorCatcher &) = delete;
+    /// Queues the error, unless it was thrown.
+    ~DeferredErrorCatcher();
+
+    void throw_if_any();
+
+private:
+    friend void defer_error(const Error &error) noexcept;
+
+    DeferredErrorCatcher *outer_;
+    Error first_;
+};
 
 /// The oldest deferred error, or one whose status is success.
 Error take_deferred_error();

@@ -3,7 +3,8 @@
 namespace gpumem {
 namespace {
 
-constexpr std::array type_names{"context", "stream", "event", "buffer", "module", "kernel"};
+constexpr std::array type_names{"context", "stream", "event", "buffer",
+                                "module",  "kernel", "graph"};
 
 const char *name_of(HandleType type) {
     return type_names.at(static_cast<size_t>(type) - 1);

@@ -17,7 +17,7 @@
 
 namespace gpumem {
 
-enum class HandleType : uint8_t { context = 1, stream, event, buffer, module, kernel };
+enum class HandleType : uint8_t { context = 1, stream, event, buffer, module, kernel, graph };
 
 /// From the top: a set bit, 5 bits of type, 26 of index and 32 of generation.
 struct Handle {
@@ -83,6 +83,28 @@ public:
 
     /// Closes a handle, and takes its reference. Of racing callers, one succeeds.
     static Ref<T> close(Handle handle) { return add_to_state(handle, -SlotHeader::open_bit); }
+
+    /// The sole use of an object. Its handle does not work meanwhile, and then works again.
+    class Exclusive {
+    public:
+        explicit Exclusive(Handle handle) : object_(find(handle)) {
+            std::atomic<uint64_t> &state = object_.slot_->state;
+            uint64_t unshared = (state.load() & ~SlotHeader::count_mask) | SlotHeader::open_bit | 2;
+            if (!state.compare_exchange_strong(unshared, unshared - SlotHeader::open_bit)) {
+                fail(GPUMEM_ERROR_INVALID_STATE,
+                     "a slice, a graph or another thread's call is holding it");
+            }
+        }
+        Exclusive(const Exclusive &) = delete;
+        Exclusive &operator=(const Exclusive &) = delete;
+        ~Exclusive() { object_.slot_->state += SlotHeader::open_bit; }
+
+        T &operator*() const noexcept { return *object_; }
+        T *operator->() const noexcept { return &*object_; }
+
+    private:
+        Ref<T> object_;
+    };
 
     /// Returns `visit(object)` if the handle is open, else false. It runs under the object's
     /// `guard()` in place of a reference, which saves two atomic operations where that lock is

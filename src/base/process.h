@@ -22,6 +22,12 @@ inline void require_running() {
     }
 }
 
+inline void require_not_forked() {
+    if (detail::status == GPUMEM_ERROR_FORKED) {
+        detail::throw_not_running();
+    }
+}
+
 /// Call once the driver has started: from then on a forked child cannot use it.
 void watch_for_fork();
 

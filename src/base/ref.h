@@ -39,6 +39,14 @@ struct alignas(64) Slot : SlotHeader {
     T *object() noexcept { return std::launder(reinterpret_cast<T *>(storage.data())); }
 };
 
+/// For an object that was made by `make_ref`: it starts within its slot's first cache line.
+template <typename T>
+const SlotHeader *slot_holding(const T &object) noexcept {
+    static_assert(sizeof(SlotHeader) < 64 && alignof(T) < 64);
+    const auto *bytes = reinterpret_cast<const std::byte *>(&object);
+    return reinterpret_cast<const SlotHeader *>(bytes - reinterpret_cast<uintptr_t>(bytes) % 64);
+}
+
 /// Keeps an object of any type alive. It lets a child hold a parent from a higher layer.
 class AnyRef {
 public:
@@ -59,7 +67,21 @@ public:
         }
     }
 
+    /// A new reference to an object that is being kept alive.
+    static AnyRef to(const SlotHeader *slot) noexcept {
+        auto *counted =
+            const_cast<SlotHeader *>(slot); // NOLINT(*-const-cast): counting is not a change
+        counted->state.fetch_add(1, std::memory_order_relaxed);
+        return AnyRef(counted);
+    }
+
     explicit operator bool() const noexcept { return slot_ != nullptr; }
+    const SlotHeader *slot() const noexcept { return slot_; }
+
+    /// If so, the object has no handle either, and nobody else can come by it.
+    bool is_only_reference() const noexcept {
+        return (slot_->state.load(std::memory_order_acquire) & SlotHeader::count_mask) == 1;
+    }
 
 protected:
     explicit AnyRef(SlotHeader *counted) noexcept : slot_(counted) {}
@@ -68,10 +90,8 @@ protected:
 
 private:
     bool drop_is_last() const noexcept {
-        // A count of one that is ours means that the handle is closed, so nobody can add to it.
-        const auto is_one = [](uint64_t state) { return (state & SlotHeader::count_mask) == 1; };
-        return is_one(slot_->state.load(std::memory_order_acquire)) ||
-               is_one(slot_->state.fetch_sub(1, std::memory_order_acq_rel));
+        return is_only_reference() ||
+               (slot_->state.fetch_sub(1, std::memory_order_acq_rel) & SlotHeader::count_mask) == 1;
     }
 };
 
@@ -83,12 +103,20 @@ class Ref : public AnyRef {
 public:
     Ref() noexcept = default;
 
+    /// The object in a slot that is known to hold a T.
+    static T *in(const SlotHeader *slot) noexcept {
+        return static_cast<Slot<T> *>(const_cast<SlotHeader *>(slot))
+            ->object(); // NOLINT(*-const-cast)
+    }
+    static Ref to(const T &object) noexcept { return Ref(AnyRef::to(slot_holding(object))); }
+
     T &operator*() const noexcept { return *static_cast<Slot<T> *>(slot_)->object(); }
     T *operator->() const noexcept { return &**this; }
 
 private:
     friend class HandleTable<T>;
     explicit Ref(SlotHeader *counted) noexcept : AnyRef(counted) {}
+    explicit Ref(AnyRef untyped) noexcept : AnyRef(std::move(untyped)) {}
 };
 
 } // namespace gpumem

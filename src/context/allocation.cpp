@@ -1,22 +1,64 @@
 #include "context/allocation.h"
 
 #include "transfer/fill.h"
+#include "transfer/managed.h"
+#include "transfer/resize.h"
 
 namespace gpumem {
+namespace {
+
+Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
+                  const BufferRequest &wanted) {
+    Home &home = context->home();
+    Pool &pool = home.pool(wanted.kind);
+    const bool has_own_arena = stream && wanted.kind == MemoryKind::device;
+    Arena &arena = has_own_arena ? stream->arena() : pool.arenas().common();
+    if (wanted.max_size != 0) {
+        if (wanted.kind != MemoryKind::device) {
+            fail(GPUMEM_ERROR_INVALID_ARGUMENT, "only device memory can have a `max_size`");
+        }
+        return allocate_growable(home, arena, wanted.request, wanted.max_size);
+    }
+
+    const std::shared_ptr<Capture> capture =
+        has_own_arena && stream->stream().is_recording() && wanted.request.size != 0
+            ? stream->capture()
+            : nullptr;
+    if (Ref<Buffer> reused = capture ? capture->reuse_temporary(wanted.request) : Ref<Buffer>()) {
+        return reused;
+    }
+    Ref<Buffer> buffer = make_ref<Buffer>(home, pool, arena, wanted.request);
+    if (!capture) {
+        return buffer;
+    }
+    capture->add_temporary(buffer);
+    // Only an object that no other thread can see may be given a handle.
+    return Buffer::view(buffer, buffer->range(), false);
+}
+
+} // namespace
 
 Ref<Buffer> allocate_buffer(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
-                            MemoryKind kind, const Request &request, bool zeroed) {
-    Home &home = context->home();
-    if (stream && &stream->home() != &home) {
+                            const BufferRequest &wanted) {
+    if (stream && &stream->home() != &context->home()) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the stream belongs to another context");
     }
-    const bool has_own_arena = stream && kind == MemoryKind::device;
-    Arena &arena = has_own_arena ? stream->arena() : home.pool(kind).arenas().common();
-    Ref<Buffer> buffer = make_ref<Buffer>(context, home, kind, arena, request);
-    if (zeroed) {
+    context->device().require_alive();
+    Ref<Buffer> buffer = place(context, stream, wanted);
+    forget_advice(*buffer);
+    if (wanted.zeroed) {
         zero_new_buffer(*buffer, stream ? &stream->stream() : nullptr);
     }
     return buffer;
+}
+
+void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream) {
+    const HandleTable<Buffer>::Exclusive buffer(handle);
+    Home &home = buffer->home();
+    const bool has_own_arena = stream && &stream->home() == &home;
+    resize(*buffer, size,
+           has_own_arena ? stream->arena() : home.pool(MemoryKind::device).arenas().common(),
+           stream ? stream->stream() : home.streams().default_stream());
 }
 
 } // namespace gpumem

@@ -6,9 +6,17 @@
 
 namespace gpumem {
 
-/// `stream` may be empty.
+struct BufferRequest {
+    MemoryKind kind;
+    Request request;
+    bool zeroed;
+    uint64_t max_size;
+};
+
+// In both, `stream` may be empty.
 Ref<Buffer> allocate_buffer(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
-                            MemoryKind kind, const Request &request, bool zeroed);
+                            const BufferRequest &wanted);
+void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream);
 
 /// Runs `use(home, arena)` with the lock of the stream's arena held, or for no stream that of the
 /// context's. That lock also vouches for the handles, so there is no other atomic operation, and no
@@ -23,7 +31,7 @@ bool with_locked_arena(Handle context, Handle stream, Use &&use) {
     }
     return HandleTable<StreamHandle>::visit_unpinned(stream, [&](const StreamHandle &handle) {
         return HandleTable<ContextHandle>::is_open_handle_of(context, handle.context()) &&
-               if_alive(handle);
+               !handle.stream().is_recording() && if_alive(handle);
     });
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/immortal.h"
 #include "base/settings.h"
+#include "stream/callback.h"
 
 namespace gpumem {
 namespace {
@@ -11,13 +12,47 @@ struct SharedContexts {
     std::map<int, std::weak_ptr<Context>> by_device;
 };
 
+/// All of the process's, so that one can take back what the others merely cache.
+class AllContexts {
+public:
+    void add(const std::shared_ptr<Context> &context) {
+        const std::lock_guard lock(mutex_);
+        std::erase_if(contexts_, [](const auto &known) { return known.expired(); });
+        contexts_.push_back(context);
+    }
+
+    std::vector<std::weak_ptr<Context>> list() {
+        const std::lock_guard lock(mutex_);
+        return contexts_;
+    }
+
+private:
+    std::mutex mutex_;
+    std::vector<std::weak_ptr<Context>> contexts_;
+};
+
+AllContexts &all_contexts() noexcept {
+    static Immortal<AllContexts> contexts;
+    return *contexts;
+}
+
+bool setting_asks_for_slabs() {
+    const std::string choice = read_setting("GPUMEM_POOL").value_or("pages");
+    if (choice != "pages" && choice != "slabs") {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_POOL must be \"pages\" or \"slabs\", not \"",
+             choice, "\"");
+    }
+    return choice == "slabs";
+}
+
 std::shared_ptr<Context> create(std::shared_ptr<Device> device, const ContextSettings &settings) {
     const std::optional<uint64_t> limit =
         settings.limit ? settings.limit : read_size_setting("GPUMEM_LIMIT", device->total_bytes());
-    auto context = std::make_unique<Context>(std::move(device), limit.value_or(Pool::no_limit));
-    std::shared_ptr<Context> shared(context.release(), [](Context *unowned) {
-        ReleaseScope::release(std::unique_ptr<Task>(unowned), Worker::releases());
-    });
+    const PoolSettings pool_settings{limit.value_or(PoolSettings::no_limit),
+                                     setting_asks_for_slabs() || settings.slabs};
+    auto context = std::make_unique<Context>(std::move(device), pool_settings);
+    std::shared_ptr<Context> shared(context.release(), Context::end);
+    all_contexts().add(shared);
     for (Pool &pool : shared->home().pools()) {
         pool.arenas().set_owner(shared);
     }
@@ -39,22 +74,55 @@ std::shared_ptr<Context> Context::open(const ContextSettings &settings) {
     if (!context || &context->home().device() != device.get()) {
         known = context = create(device, settings);
     }
-    const uint64_t limit = context->home().pool(MemoryKind::device).limit();
+    const Pool &pool = context->home().pool(MemoryKind::device);
+    if (settings.slabs && !pool.is_slabs_only()) {
+        fail(GPUMEM_ERROR_INVALID_STATE, "the shared context of device ", settings.device,
+             " already exists without GPUMEM_CONTEXT_SLABS");
+    }
+    const uint64_t limit = pool.limit();
     if (settings.limit && *settings.limit != limit) {
         fail(GPUMEM_ERROR_INVALID_STATE, "the shared context of device ", settings.device,
              " already exists with ",
-             limit == Pool::no_limit ? "no limit" : text("a limit of ", limit),
+             limit == PoolSettings::no_limit ? "no limit" : text("a limit of ", limit),
              ", so it cannot have a limit of ", *settings.limit);
     }
     return context;
 }
 
-Context::Context(std::shared_ptr<Device> device, uint64_t limit)
-    : home_(std::move(device), limit, [this] { retired_code_.unload(); }) {}
+Context::Context(std::shared_ptr<Device> device, PoolSettings settings)
+    : device_(std::move(device)), home_(device_, settings, [this] { release_for_pressure(); }),
+      pointers_(home_.pool(MemoryKind::device), home_.streams().timelines()) {}
+
+void Context::end(Context *context) noexcept {
+    ++context->device_->ending_contexts;
+    context->ending_.reset(context->device_.get());
+    // At once, since the user may destroy those streams as soon as this free returns.
+    deferring_errors([context] { context->pointers_.forget_all(); });
+    ReleaseScope::release(std::unique_ptr<Task>(context), Worker::releases());
+}
 
 void Context::wait(const Deadline &deadline) {
-    home_.streams().timelines().tails().wait(deadline);
-    home_.device().probe();
+    TimelineSet &timelines = home_.streams().timelines();
+    wait_with_callbacks(timelines.all(), deadline, [&] {
+        timelines.tails().wait(deadline);
+        device_->probe();
+    });
+}
+
+void Context::release_for_pressure() {
+    for (const std::weak_ptr<Context> &known : all_contexts().list()) {
+        const std::shared_ptr<Context> other = known.lock();
+        if (other && other.get() != this && other->device_ == device_) {
+            other->trim(0);
+        }
+    }
+    retired_code_.unload();
+    // Bounded, as an ending context may be waiting for a kernel that waits for this thread.
+    constexpr uint64_t longest_wait_ns = 2'000'000'000;
+    try {
+        Deadline(longest_wait_ns).poll_until([this] { return device_->ending_contexts == 0; });
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch): the allocation says what is short
+    }
 }
 
 void Context::release_put_off() {
@@ -65,21 +133,20 @@ void Context::release_put_off() {
 }
 
 void Context::trim(uint64_t keep_bytes) {
-    Device &device = home_.device();
-    deferring_errors([&] { device.probe(); });
+    deferring_errors([this] { device_->probe(); });
     for (Pool &pool : home_.pools()) {
         pool.trim(keep_bytes);
     }
     retired_code_.unload();
-    device.require_alive();
+    device_->require_alive();
 }
 
 /// Its memory and modules may also be in use on other contexts' streams.
 bool Context::is_ready() {
     const std::span<Pool> pools = home_.pools();
-    return home_.streams().timelines().tails().have_ended() && retired_code_.have_ended() &&
-           std::all_of(pools.begin(), pools.end(),
-                       [](Pool &pool) { return pool.pending_marks().have_ended(); });
+    return pointers_.forget_all() && home_.streams().timelines().tails().have_ended() &&
+           retired_code_.have_ended() &&
+           std::all_of(pools.begin(), pools.end(), [](Pool &pool) { return pool.is_quiet(); });
 }
 
 } // namespace gpumem

@@ -4,6 +4,7 @@
 #include "base/handle_table.h"
 #include "launch/loaded_code.h"
 #include "memory/home.h"
+#include "memory/pointers.h"
 #include "stream/worker.h"
 
 #include <optional>
@@ -13,6 +14,7 @@ namespace gpumem {
 struct ContextSettings {
     int device = 0;
     bool shared = false;
+    bool slabs = false;
     std::optional<uint64_t> limit;
 };
 
@@ -21,12 +23,13 @@ class Context final : public Task {
 public:
     static std::shared_ptr<Context> open(const ContextSettings &settings);
 
-    Context(std::shared_ptr<Device> device, uint64_t limit);
+    Context(std::shared_ptr<Device> device, PoolSettings settings);
 
     Home &home() noexcept { return home_; }
+    Pointers &pointers() noexcept { return pointers_; }
     RetiredCode &retired_code() noexcept { return retired_code_; }
 
-    /// Waits for the tracked work on its streams, then reports any fault.
+    /// Waits for the tracked work on its streams and for their callbacks, then reports any fault.
     void wait(const Deadline &deadline);
 
     /// Makes the releases that were put off because the driver waits for the device in them.
@@ -34,11 +37,22 @@ public:
 
     void trim(uint64_t keep_bytes);
 
+    /// For the last owner.
+    static void end(Context *context) noexcept;
+
 private:
     bool is_ready() override;
     void run() override {}
+    void release_for_pressure();
 
+    struct CountEnded {
+        void operator()(Device *device) const noexcept { --device->ending_contexts; }
+    };
+
+    std::shared_ptr<Device> device_;
+    std::unique_ptr<Device, CountEnded> ending_; // goes after the memory has
     Home home_;
+    Pointers pointers_;
     RetiredCode retired_code_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "context/context.h"
+#include "launch/graph.h"
 
 namespace gpumem {
 
@@ -30,18 +31,20 @@ public:
     Device &device() const noexcept { return stream_.device(); }
     Stream &stream() const noexcept { return stream_; }
     Arena &arena() const noexcept { return arena_; }
-
-    void wait(const Deadline &deadline) const { stream_.wait(deadline); }
-
     SpinLock &guard() const noexcept { return arena_.lock(); }
 
+    /// For its work, and then its callbacks.
+    void wait(const Deadline &deadline) const;
+    /// The same for its free, which first drops any capture.
+    void finish() const;
+
+    void begin_capture();
+    Ref<Graph> end_capture();
+    /// Null unless it is being captured.
+    std::shared_ptr<Capture> capture() const;
+
     /// Its cached memory then serves other streams.
-    void on_close() const noexcept {
-        arena_.remove_handle();
-        if (owned_) {
-            arena_.claimed = false;
-        }
-    }
+    void on_close() const noexcept;
 
 private:
     Ref<ContextHandle> context_;
@@ -49,6 +52,7 @@ private:
     std::unique_ptr<Stream> owned_;
     Stream &stream_;
     Arena &arena_;
+    std::weak_ptr<Capture> capture_; // under the arena's lock; the stream owns it
 };
 
 } // namespace gpumem

@@ -63,4 +63,15 @@
     X(cuModuleGetGlobal, 3020, required)                                                           \
     X(cuFuncGetParamInfo, 12040, optional)                                                         \
     X(cuFuncSetAttribute, 9000, required)                                                          \
-    X(cuLaunchKernel, 4000, required)
+    X(cuLaunchKernel, 4000, required)                                                              \
+    X(cuDeviceCanAccessPeer, 4000, required)                                                       \
+    X(cuCtxEnablePeerAccess, 4000, required)                                                       \
+    X(cuMemcpyPeerAsync, 4000, required)                                                           \
+    X(cuMemPrefetchAsync, 8000, optional)                                                          \
+    X(cuMemAdvise, 8000, optional)                                                                 \
+    X(cuStreamBeginCapture, 10010, required)                                                       \
+    X(cuStreamEndCapture, 10000, required)                                                         \
+    X(cuGraphInstantiateWithFlags, 11040, required)                                                \
+    X(cuGraphLaunch, 10000, required)                                                              \
+    X(cuGraphExecDestroy, 10000, required)                                                         \
+    X(cuGraphDestroy, 10000, required)

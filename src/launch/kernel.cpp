@@ -40,12 +40,7 @@ void Kernel::read_parameter_sizes() {
 void Kernel::launch(Stream &stream, const LaunchShape &shape,
                     std::span<const gpumem_argument_t> arguments) try {
     Device &device = this->device();
-    if (&stream.device() != &device) {
-        device.require_alive();
-        stream.device().require_alive();
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "it is loaded on device ", device.ordinal(),
-             " and the stream is on device ", stream.device().ordinal());
-    }
+    stream.require_device(device, "it");
     if (shape.shared_bytes > INT_MAX) {
         refuse(CUDA_ERROR_INVALID_VALUE, shape);
     }
@@ -54,8 +49,12 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
         checked.check(*parameter_sizes_);
     }
     LoadedCode &code = module_->code();
+    const size_t first_of_module = checked.uses().size();
     checked.uses().push_back(code.use_of(function_));
-    code.add_global_uses(checked.uses());
+    const uint64_t globals_seen = code.add_global_uses(checked.uses());
+    for (Use &use : std::span(checked.uses()).subspan(first_of_module)) {
+        use.owner = module_.slot();
+    }
 
     stream.submit(checked.uses(), [&](CUstream raw) {
         const Driver &driver = device.driver();
@@ -75,6 +74,10 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
             refuse(result, shape);
         }
     });
+    // A variable that was first asked for during this launch may have missed it.
+    if (code.globals_version() != globals_seen) [[unlikely]] {
+        code.declare_launches_on_globals();
+    }
 } catch (const Error &error) {
     throw_about(error);
 }

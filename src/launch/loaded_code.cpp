@@ -97,21 +97,31 @@ Range LoadedCode::find_global(const char *name, Access kernel_access) {
         } else if (kernel_access == Access::write) {
             known->access = Access::write;
         }
-        has_globals_ = true;
+        ++globals_version_;
     }
-    const MarkSet pending = all_launches().conflicts();
-    const std::lock_guard lock(device_.ordering_lock());
-    for (const Mark mark : pending) {
-        use.work->declare(use.range, use.access, mark);
-    }
+    declare_launches_on_globals();
     return use.range;
 }
 
-void LoadedCode::add_global_uses(UseList &uses) {
-    if (has_globals_.load(std::memory_order_acquire)) {
-        const std::lock_guard lock(globals_lock_);
-        for (const Use &use : globals_) {
-            uses.push_back(use);
+uint64_t LoadedCode::add_global_uses(UseList &uses) {
+    if (globals_version() == 0) {
+        return 0;
+    }
+    const std::lock_guard lock(globals_lock_);
+    for (const Use &use : globals_) {
+        uses.push_back(use);
+    }
+    return globals_version();
+}
+
+void LoadedCode::declare_launches_on_globals() {
+    UseList globals;
+    add_global_uses(globals);
+    const MarkSet pending = all_launches().conflicts();
+    const std::lock_guard lock(device_.ordering_lock());
+    for (const Use &use : globals) {
+        for (const Mark mark : pending) {
+            use.work->declare(use.range, use.access, mark);
         }
     }
 }

@@ -31,7 +31,10 @@ public:
         return {
             &device_, &launches_, {to_address(function), to_address(function) + 1}, Access::read};
     }
-    void add_global_uses(UseList &uses);
+    /// Returns the `globals_version` that they are of.
+    uint64_t add_global_uses(UseList &uses);
+    uint64_t globals_version() const noexcept { return globals_version_; }
+    void declare_launches_on_globals();
 
     /// A use that conflicts with every launch.
     Use all_launches() noexcept { return {&device_, &launches_, {0, UINT64_MAX}, Access::write}; }
@@ -46,7 +49,7 @@ private:
     std::mutex shared_memory_mutex_;
     std::map<CUfunction, int> shared_memory_allowed_;
 
-    std::atomic<bool> has_globals_{false};
+    std::atomic<uint64_t> globals_version_{0};
     SpinLock globals_lock_;
     std::vector<Use> globals_;
 };

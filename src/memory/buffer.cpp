@@ -1,36 +1,58 @@
 #include "memory/buffer.h"
 
+#include "memory/stretch.h"
+
 namespace gpumem {
+
 static_assert(sizeof(Slot<Buffer>) == 128);
 
-Buffer::Buffer(const AnyRef &context, Home &home, MemoryKind kind, Arena &arena, Request request)
-    : home_(&home), kind_(kind) {
+struct Buffer::Extras {
+    std::shared_ptr<void> context; // of pool memory that has no block to hold it
+    std::string label;
+    std::unique_ptr<Task> release;
+    std::unique_ptr<Stretch> stretch;
+};
+
+Buffer::Buffer(Home &home, Pool &pool, Arena &arena, Request request)
+    : home_(&home), kind_(pool.kind()), alignment_bits_(std::countr_zero(request.alignment)) {
     home.device().require_alive();
-    if (request.label != nullptr) {
-        copy_label(request.label);
-    }
+    copy_label(request.label);
     if (request.size == 0) {
-        keeper_ = context;
+        extras().context = arena.owner();
     } else {
         request.label = label_;
-        allocation_ = home.pool(kind).allocate(arena, request, own_work_);
+        allocation_ = pool.allocate(arena, request, own_work_);
         place(request.size);
     }
 }
+
+Buffer::Buffer(Home &home, std::unique_ptr<Stretch> stretch, Range range, const char *label,
+               uint64_t alignment)
+    : home_(&home), range_(range), kind_(MemoryKind::device),
+      alignment_bits_(std::countr_zero(alignment)) {
+    copy_label(label);
+    extras().context = home.pool(kind_).arenas().common().owner();
+    extras().stretch = std::move(stretch);
+}
+
+Buffer::Buffer(Buffer &owner, TakeOver /*tag*/) noexcept
+    : home_(owner.home_), range_(owner.range_), kind_(owner.kind_),
+      alignment_bits_(owner.alignment_bits_), label_(owner.label_),
+      extras_(std::move(owner.extras_)), allocation_(std::exchange(owner.allocation_, {})),
+      own_work_(std::move(owner.own_work_)) {}
 
 Buffer::Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory)
     : keeper_(std::move(keeper)), home_(&home), range_(memory.range),
       work_(&home.device().foreign_work()), kind_(memory.kind), ownership_(memory.ownership),
       read_only_(memory.read_only) {
-    if (memory.label != nullptr) {
-        copy_label(memory.label);
-    }
+    copy_label(memory.label);
 }
 
 Buffer::Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept
     : keeper_(std::move(keeper)), home_(viewed.home_), range_(part), work_(viewed.work_),
       kind_(viewed.kind_), ownership_(viewed.ownership_), read_only_(viewed.read_only_),
-      is_slice_(is_slice), is_view_(true), label_(viewed.label_) {}
+      is_slice_(is_slice), is_view_(true), alignment_bits_(viewed.alignment_bits_),
+      label_(viewed.label_) {}
 
 Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     // A view of a view holds the owner directly, so that chains of slices stay one link long.
@@ -58,25 +80,74 @@ Buffer::Extras &Buffer::extras() {
 }
 
 void Buffer::Finish::operator()(Extras *extras) const noexcept {
-    const std::unique_ptr<Extras> owned(extras);
-    if (owned->release) {
-        ReleaseScope::release(std::move(owned->release), Worker::callbacks());
+    std::default_delete<Extras>()(extras);
+}
+
+void Buffer::release_memory() noexcept {
+    if (extras_->release) {
+        ReleaseScope::release(std::move(extras_->release), Worker::callbacks());
+    } else if (extras_->stretch) {
+        Stretch::release(std::move(extras_->stretch), std::move(own_work_));
     }
 }
 
+void Buffer::become_view() {
+    if (!is_view_) {
+        view_instead(make_ref<Buffer>(*this, TakeOver()), range_);
+    }
+}
+
+Buffer &Buffer::root() const noexcept {
+    return *Ref<Buffer>::in(is_view_ ? keeper_.slot() : slot_holding(*this));
+}
+
+void Buffer::view_instead(const Ref<Buffer> &root, Range part) noexcept {
+    range_ = part;
+    work_ = root->work_;
+    label_ = root->label_;
+    is_view_ = true;
+    keeper_ = root;
+}
+
+Stretch *Buffer::stretch() const noexcept {
+    return extras_ ? extras_->stretch.get() : nullptr;
+}
+
+bool Buffer::resize_block(uint64_t size) {
+    if (!allocation_ || size >= Request::size_limit ||
+        !allocation_.arena->resize(allocation_.block, size, own_work_)) {
+        return false;
+    }
+    place(size);
+    note_growth();
+    return true;
+}
+
 void Buffer::copy_label(const char *label) {
-    label_ = extras().label.assign(label).c_str();
+    if (label != nullptr && *label != '\0') {
+        label_ = extras().label.assign(label).c_str();
+    }
 }
 
 void Buffer::refuse_write() const {
     fail(GPUMEM_ERROR_READ_ONLY, describe(), " is read-only");
 }
 
-void Buffer::refuse_device(const Device &other) const {
+void Buffer::require_peer(const Device &other) const {
     device().require_alive();
     other.require_alive();
-    fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is on device ", device().ordinal(),
-         " and cannot be used on device ", other.ordinal());
+    if (ownership_ != Ownership::pool) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is foreign memory of device ",
+             device().ordinal(), " and cannot be used on device ", other.ordinal());
+    }
+    if (!home_->has_peer(other)) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is on device ", device().ordinal(),
+             " and cannot be used on device ", other.ordinal(),
+             " without gpumem_context_enable_peer");
+    }
+    if (Stretch *own_mappings = root().stretch()) {
+        own_mappings->admit(other);
+    }
 }
 
 } // namespace gpumem

@@ -23,14 +23,24 @@ struct ForeignMemory {
     const char *label;
 };
 
-/// Nothing in it changes once it has a handle, except the pending work.
+class Stretch;
+
+/// Nothing in it changes once it has a handle, except the pending work, and in a resize, which has
+/// it to itself. Always made by `make_ref`.
 class Buffer {
 public:
     static constexpr HandleType handle_type = HandleType::buffer;
 
-    /// Pool memory, by all means. `arena` is of the pool of that kind. An empty buffer has no block
-    /// to keep its context alive, and holds `context`.
-    Buffer(const AnyRef &context, Home &home, MemoryKind kind, Arena &arena, Request request);
+    /// Pool memory, by all means. The request may be for no bytes, and its label null.
+    Buffer(Home &home, Pool &pool, Arena &arena, Request request);
+
+    /// Part of a stretch's addresses, mapped or not.
+    Buffer(Home &home, std::unique_ptr<Stretch> stretch, Range range, const char *label,
+           uint64_t alignment);
+
+    /// For `become_view`: takes all that `owner` owns.
+    struct TakeOver {};
+    Buffer(Buffer &owner, TakeOver /*tag*/) noexcept;
 
     /// Device memory from what `arena` has at hand, with its lock held. Unless `is_allocated`, the
     /// buffer is of no use. Call `note_growth` after letting go of the lock.
@@ -56,6 +66,8 @@ public:
     ~Buffer() {
         if (allocation_) [[likely]] {
             allocation_.arena->free(allocation_.block, own_work_);
+        } else if (extras_) {
+            release_memory();
         }
     }
 
@@ -72,6 +84,7 @@ public:
     bool is_read_only() const noexcept { return read_only_; }
     bool is_slice() const noexcept { return is_slice_; }
     const char *label() const noexcept { return label_; }
+    uint64_t alignment() const noexcept { return uint64_t{1} << alignment_bits_; }
 
     /// For messages: `noun`, with the label if there is one.
     std::string describe(const char *noun = "the buffer") const;
@@ -82,13 +95,13 @@ public:
         if (read_only_ && access == Access::write) [[unlikely]] {
             refuse_write();
         }
-        return {&device(), work_, part, access};
+        return {&device(), work_, part, access, is_view_ ? keeper_.slot() : slot_holding(*this)};
     }
 
     /// Checks that work on that device can use the buffer.
     void require_reachable_from(const Device &other) const {
         if (&other != &device()) [[unlikely]] {
-            refuse_device(other);
+            require_peer(other);
         }
     }
 
@@ -98,12 +111,25 @@ public:
     /// `task` runs when the buffer and its slices are gone.
     void release_with(std::unique_ptr<Task> task);
 
+    // The rest is for resizing. A root owns memory, and a view holds a root.
+
+    /// Hands its memory to a new root, unless it is a view already.
+    void become_view();
+    Buffer &root() const noexcept;
+    bool is_only_view() const noexcept { return keeper_.is_only_reference(); }
+    void set_view(Range part) noexcept { range_ = part; }
+    void view_instead(const Ref<Buffer> &root, Range part) noexcept;
+
+    /// Null unless the root's memory is one.
+    Stretch *stretch() const noexcept;
+    bool has_fixed_address() const noexcept { return has_fixed_address_; }
+    void fix_address() noexcept { has_fixed_address_ = true; }
+    /// Changes the size of a root's block where it lies, if there is room. `size` is not 0.
+    bool resize_block(uint64_t size);
+
 private:
     /// What few buffers have, kept apart so that a buffer fits in two cache lines.
-    struct Extras {
-        std::string label;
-        std::unique_ptr<Task> release;
-    };
+    struct Extras;
     struct Finish {
         void operator()(Extras *extras) const noexcept;
     };
@@ -112,9 +138,10 @@ private:
         range_ = {allocation_.block->address, allocation_.block->address + size};
     }
     Extras &extras();
+    void release_memory() noexcept;
     void copy_label(const char *label);
     [[noreturn]] void refuse_write() const;
-    [[noreturn]] void refuse_device(const Device &other) const;
+    void require_peer(const Device &other) const;
 
     AnyRef keeper_;
     Home *home_;
@@ -125,6 +152,8 @@ private:
     bool read_only_ = false;
     bool is_slice_ = false;
     bool is_view_ = false;
+    bool has_fixed_address_ = false;
+    uint8_t alignment_bits_ = std::countr_zero(BlockHeap::granule);
     const char *label_ = "";
 
     // A view leaves these empty.

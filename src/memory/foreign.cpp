@@ -115,13 +115,11 @@ Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &reque
         Use{&home.device(), &home.device().foreign_work(), memory.range, Access::write}};
     if (request.producer_stream != nullptr) {
         buffer->require_reachable_from(request.producer_stream->device());
+        request.producer_stream->refuse_if_recording("a producer's work");
         request.producer_stream->declare(produced);
     }
     if (request.producer_event != nullptr) {
-        // The user may record the event again, so an idle stream turns this record into a mark.
-        StreamSet::Lease lease(home.streams());
-        lease.stream().follow(request.producer_event->driver_event());
-        lease.stream().declare(produced);
+        home.streams().declare_event(request.producer_event->driver_event(), produced);
     }
     if (request.release != nullptr) {
         buffer->release_with(std::make_unique<Release>(std::move(context), home, request));

@@ -1,20 +1,102 @@
 #include "memory/home.h"
 
-namespace gpumem {
+#include "driver/device_query.h"
 
-Home::Home(std::shared_ptr<Device> device, uint64_t device_limit,
-           const std::function<void()> &relieve_pressure)
+namespace gpumem {
+namespace {
+
+thread_local bool in_pressure_callback = false;
+
+PoolSettings unlimited(PoolSettings settings) noexcept {
+    settings.limit = PoolSettings::no_limit;
+    settings.reuse = Arena::Reuse::when_idle;
+    return settings;
+}
+
+} // namespace
+
+Home::Home(std::shared_ptr<Device> device, PoolSettings settings,
+           std::function<void()> release_other)
     : device_(std::move(device)),
-      streams_(device_), pools_{{{*device_, MemoryKind::device, device_limit,
-                                  [this, relieve_pressure] {
-                                      pool(MemoryKind::managed).trim(0);
-                                      relieve_pressure();
-                                  }},
-                                 {*device_, MemoryKind::pinned, Pool::no_limit, [] {}},
-                                 {*device_, MemoryKind::managed, Pool::no_limit,
-                                  [this, relieve_pressure] {
-                                      pool(MemoryKind::device).trim(0);
-                                      relieve_pressure();
-                                  }}}} {}
+      streams_(device_), pools_{{{*device_, MemoryKind::device, settings, *this},
+                                 {*device_, MemoryKind::pinned, unlimited(settings), *this},
+                                 {*device_, MemoryKind::managed, unlimited(settings), *this},
+                                 {*device_, MemoryKind::device, unlimited(settings), *this}}},
+      release_other_(std::move(release_other)) {}
+
+void Home::set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data) {
+    const std::lock_guard lock(mutex_);
+    pressure_callback_ = callback;
+    pressure_data_ = user_data;
+}
+
+void Home::release_elsewhere(const Pool &needy) {
+    if (needy.kind() == MemoryKind::pinned) {
+        return;
+    }
+    for (Pool &pool : pools_) {
+        if (&pool != &needy && pool.kind() != MemoryKind::pinned) {
+            pool.trim(0);
+        }
+    }
+    release_other_();
+}
+
+bool Home::ask_user(MemoryKind kind, uint64_t size) {
+    std::unique_lock lock(mutex_);
+    const gpumem_pressure_callback_t callback = pressure_callback_;
+    void *user_data = pressure_data_;
+    lock.unlock();
+    if (callback == nullptr || in_pressure_callback) {
+        return false;
+    }
+    in_pressure_callback = true;
+    deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
+    in_pressure_callback = false;
+    return true;
+}
+
+void Home::enable_peer(int ordinal) {
+    const Driver &driver = device_->driver();
+    const CUdevice raw_peer = device_at(driver, ordinal);
+    device_->probe();
+    if (ordinal == device_->ordinal()) {
+        return;
+    }
+    int has_path = 0;
+    driver.check(driver.cuDeviceCanAccessPeer(&has_path, raw_peer, device_->raw()),
+                 "cuDeviceCanAccessPeer");
+    if (has_path == 0) {
+        fail(GPUMEM_ERROR_UNSUPPORTED, "device ", ordinal, " has no peer path to device ",
+             device_->ordinal(), "; copies between the two still work");
+    }
+    std::shared_ptr<Device> peer = Device::acquire(ordinal);
+    if (has_peer(*peer)) {
+        return;
+    }
+
+    // Slabs are opened context to context, and pages one by one.
+    {
+        const DeviceScope scope(*peer);
+        const CUresult result = driver.cuCtxEnablePeerAccess(device_->raw_context(), 0);
+        peer->check(result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result,
+                    "cuCtxEnablePeerAccess");
+    }
+    for (Pool &pool : pools_) {
+        pool.with_pages([raw_peer](Pages *pages) {
+            if (pages != nullptr) {
+                pages->add_peer(raw_peer);
+            }
+        });
+    }
+    const std::lock_guard lock(mutex_);
+    peers_.push_back(std::move(peer));
+}
+
+bool Home::has_peer(const Device &other) {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(peers_.begin(), peers_.end(),
+                       [&](const auto &peer) { return peer.get() == &other; });
+}
 
 } // namespace gpumem

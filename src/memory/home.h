@@ -6,22 +6,42 @@
 
 namespace gpumem {
 
-class Home {
+class Home final : PressureRelief {
 public:
-    /// `relieve_pressure` frees device memory that the context holds outside its pools.
-    Home(std::shared_ptr<Device> device, uint64_t device_limit,
-         const std::function<void()> &relieve_pressure);
+    /// `release_other` frees device memory that is cached outside these pools.
+    Home(std::shared_ptr<Device> device, PoolSettings settings,
+         std::function<void()> release_other);
 
     Device &device() const noexcept { return *device_; }
     const std::shared_ptr<Device> &shared_device() const noexcept { return device_; }
     StreamSet &streams() noexcept { return streams_; }
     Pool &pool(MemoryKind kind) noexcept { return pools_[static_cast<int>(kind)]; }
+    /// Device memory for the library's own use. It is outside the limit, and brings no work with
+    /// it.
+    Pool &scratch_pool() noexcept { return pools_.back(); }
     std::span<Pool> pools() noexcept { return pools_; }
 
+    void set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data);
+
+    void enable_peer(int ordinal);
+    bool has_peer(const Device &other);
+
+    /// A bit for each device that advice has named. A new buffer must not inherit advice.
+    std::atomic<uint64_t> advised_devices{0};
+
 private:
+    void release_elsewhere(const Pool &needy) override;
+    bool ask_user(MemoryKind kind, uint64_t size) override;
+
     std::shared_ptr<Device> device_;
+    std::vector<std::shared_ptr<Device>> peers_;
     StreamSet streams_;
-    std::array<Pool, 3> pools_;
+    std::array<Pool, 4> pools_;
+    std::function<void()> release_other_;
+
+    std::mutex mutex_; // for `peers_` and the callback
+    gpumem_pressure_callback_t pressure_callback_ = nullptr;
+    void *pressure_data_ = nullptr;
 };
 
 } // namespace gpumem

@@ -104,12 +104,20 @@ void BlockHeap::remove(Block *hole, Range range) {
     give_record(removed);
 }
 
-Block *BlockHeap::hole_ending_at(uint64_t address) const noexcept {
-    const auto end = joining_span_ends_.find(address);
-    if (end == joining_span_ends_.end() || end->second->before->state != State::free) {
-        return nullptr;
+bool BlockHeap::resize(Block *block, uint64_t size) {
+    const bool has_hole = block->after->state == State::free;
+    if (size > block->size + (has_hole ? block->after->size : 0)) {
+        return false;
     }
-    return end->second->before;
+    reserve_records(2); // the second lets the caller undo this without fail
+    if (has_hole) {
+        unlist(block->after);
+        absorb_next(block);
+    }
+    if (block->size != size) {
+        list(split(block, size));
+    }
+    return true;
 }
 
 void BlockHeap::add_records() {
@@ -139,7 +147,6 @@ void BlockHeap::check_invariants() const {
     }
     for (const auto &[address, end] : joining_span_ends_) {
         require(end->state == State::edge && end->address == address, "a span's end");
-        
     }
     for (uint32_t list = 0; list < no_list; ++list) {
         require((lists_[list] != &none_) == (first_filled_list(list) == list), "the bitmaps");

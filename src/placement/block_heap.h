@@ -79,8 +79,8 @@ public:
     /// Takes a part of a free block out of the heap. A span that never joins goes whole.
     void remove(Block *hole, Range range);
 
-    /// The free block that ends where a joining span ends at `address`, or null.
-    Block *hole_ending_at(uint64_t address) const noexcept;
+    /// Makes a used block larger, if the hole after it allows, or smaller.
+    bool resize(Block *block, uint64_t size);
 
     /// Visits the free blocks of at least `size` bytes. The visitor must not change the heap.
     template <typename Visitor>
@@ -91,6 +91,22 @@ public:
                 if (hole->size >= size) {
                     visit(hole);
                 }
+            }
+        }
+    }
+
+    /// Visits the free blocks at the ends of spans, each once.
+    template <typename Visitor>
+    void for_each_hole_at_an_edge(Visitor &&visit) const {
+        for (const auto &start : span_starts_) {
+            if (start.second->after->state == Block::State::free) {
+                visit(start.second->after);
+            }
+        }
+        for (const auto &end : joining_span_ends_) {
+            if (Block *last = end.second->before;
+                last->state == Block::State::free && !last->fills_its_span()) {
+                visit(last);
             }
         }
     }

@@ -18,8 +18,46 @@ void Arena::remove_handle() noexcept {
 
 Allocation Arena::allocate(SizeClass size_class, const Request &request, PendingWork &heir) {
     const std::lock_guard guard(lock());
-    Block *block = heap(size_class).allocate_thoroughly(request.block_size(), request.alignment);
-    return block == nullptr ? Allocation() : hand_out(size_class, block, request, heir);
+    return hand_out(size_class,
+                    heap(size_class).allocate_thoroughly(request.block_size(), request.alignment),
+                    request, heir);
+}
+
+Allocation Arena::allocate_in(SizeClass size_class, Block *hole, const Request &request,
+                              PendingWork &heir) {
+    return hand_out(size_class,
+                    heap(size_class).allocate_in(hole, request.block_size(), request.alignment),
+                    request, heir);
+}
+
+Allocation Arena::hand_out(SizeClass size_class, Block *block, const Request &request,
+                           PendingWork &heir) {
+    if (block == nullptr) {
+        return {};
+    }
+    block->owner_tag = static_cast<uint8_t>(size_class);
+    return make_live(block, request, heir);
+}
+
+bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
+    const std::lock_guard guard(lock());
+    BlockHeap &heap = this->heap(static_cast<SizeClass>(block->owner_tag));
+    const Range before = block->range();
+    if (!heap.resize(block, align_up(size, BlockHeap::granule))) {
+        return false;
+    }
+    try {
+        if (block->range().end > before.end) {
+            pending_.move_to(work, {before.end, block->range().end});
+        } else if (block->range().end < before.end) {
+            work.move_to(pending_, {block->range().end, before.end});
+        }
+    } catch (...) {
+        heap.resize(block, before.size());
+        throw;
+    }
+    add_to_live(size - std::exchange(block->requested, size), 0);
+    return true;
 }
 
 void Arena::hold_owner() noexcept {
@@ -70,9 +108,29 @@ MarkSet Arena::pending_marks() {
     return marks;
 }
 
-void Arena::remove_idle(SizeClass size_class, Block *hole, Range range) {
-    pending_.forget(range);
-    heap(size_class).remove(hole, range);
+MarkSet Arena::held_back_work() {
+    return reuse_ == Reuse::when_idle ? pending_marks() : MarkSet();
+}
+
+void Arena::take_idle(SizeClass size_class, Block *hole, Range range, MarkSet &work) {
+    PendingWork taken;
+    pending_.collect(range, Access::write, work);
+    pending_.move_to(taken, range);
+    try {
+        heap(size_class).remove(hole, range);
+    } catch (...) {
+        taken.move_all_to(pending_);
+        throw;
+    }
+}
+
+Block *Arena::add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins,
+                       const MarkSet &work) {
+    PendingWork added;
+    added.declare_writes(range, work);
+    Block *hole = heap(size_class).add_span(range, joins);
+    added.move_all_to(pending_);
+    return hole;
 }
 
 void Arena::bequeath(Block *block, PendingWork &heir) {

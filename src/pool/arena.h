@@ -3,7 +3,7 @@
 
 #include "base/recycled.h"
 #include "placement/block_heap.h"
-#include "stream/pending_work.h"
+#include "stream/untracked_stream.h"
 
 #include <mutex>
 
@@ -13,16 +13,21 @@ namespace gpumem {
 enum class SizeClass : uint8_t { small, large };
 inline constexpr std::array size_classes{SizeClass::small, SizeClass::large};
 
+inline SizeClass other_than(SizeClass size_class) noexcept {
+    return size_class == SizeClass::small ? SizeClass::large : SizeClass::small;
+}
+
 struct Request {
     uint64_t size;
     uint64_t alignment; // a power of two, at least BlockHeap::granule
-    const char *label;  // outlives the block
+    const char *label;  // not null; outlives the block
+    bool wants_small_pages = false;
 
     /// Larger requests must not reach a heap.
     static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;
 
     SizeClass size_class() const noexcept {
-        return size < mebibyte ? SizeClass::small : SizeClass::large;
+        return size < mebibyte || wants_small_pages ? SizeClass::small : SizeClass::large;
     }
     uint64_t block_size() const noexcept { return align_up(size, BlockHeap::granule); }
     /// A hole of this size holds the block wherever it starts.
@@ -52,6 +57,21 @@ public:
     /// holds its context with no counter shared between streams.
     Arena(Reuse reuse, const std::weak_ptr<void> &owner) : reuse_(reuse), owner_(owner) {}
 
+    /// For a stream whose work is not tracked. All its free memory counts as in use by what has
+    /// been queued on the stream. Work on other streams holds a block back, rather than stall this
+    /// one.
+    Arena(std::unique_ptr<UntrackedStream> stream, const std::weak_ptr<void> &owner)
+        : reuse_(Reuse::when_idle), owner_(owner), untracked_stream_(std::move(stream)) {}
+
+    /// Null for an arena of buffers.
+    UntrackedStream *untracked_stream() const noexcept { return untracked_stream_.get(); }
+
+    /// Whether idle memory can be taken from it now. Asks the driver.
+    bool can_give_memory() const { return !untracked_stream_ || !untracked_stream_->is_captured(); }
+
+    /// For holding the context without a block.
+    std::shared_ptr<void> owner() const noexcept { return owner_.lock(); }
+
     SpinLock &lock() const noexcept { return *lock_; }
 
     void add_handle() noexcept;
@@ -72,11 +92,16 @@ public:
         }
     }
 
+    /// Changes a block's size where it lies, if there is room. `work` is the block's.
+    bool resize(Block *block, uint64_t size, PendingWork &work);
+
     /// Frees the blocks that were held back, whose work has since ended. Asks the driver.
     void reclaim();
 
     /// All the work pending on freed memory.
     MarkSet pending_marks();
+    /// The part of it that keeps blocks from being reused.
+    MarkSet held_back_work();
 
     uint64_t live_bytes() const noexcept { return live_bytes_.load(std::memory_order_relaxed); }
     uint64_t live_blocks() const noexcept { return live_blocks_.load(std::memory_order_relaxed); }
@@ -104,18 +129,20 @@ public:
     }
     PendingWork &pending() noexcept { return pending_; }
 
-    /// Makes a block that was just cut from a heap live.
-    Allocation hand_out(SizeClass size_class, Block *block, const Request &request,
-                        PendingWork &heir) {
-        block->owner_tag = static_cast<uint8_t>(size_class);
-        return make_live(block, request, heir);
-    }
+    /// Empty if the hole is too small.
+    Allocation allocate_in(SizeClass size_class, Block *hole, const Request &request,
+                           PendingWork &heir);
 
-    /// Takes idle addresses, whose work has ended, out of a hole.
-    void remove_idle(SizeClass size_class, Block *hole, Range range);
+    /// Takes addresses out of a hole, and adds their tracked work to `work`.
+    void take_idle(SizeClass size_class, Block *hole, Range range, MarkSet &work);
+
+    /// Adds addresses that `work` is pending on. Returns the hole that holds them.
+    Block *add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins, const MarkSet &work);
 
     /// Whether a stream calls this arena its own.
     std::atomic<bool> claimed{true};
+    /// Whether it has ever asked the pool for memory. The pool's mutex guards it.
+    bool has_asked = false;
     /// While `live_bytes` stays within this, the pool's live total is below its peak.
     std::atomic<uint64_t> allowance{0};
 
@@ -137,6 +164,8 @@ private:
         }
         return {this, block};
     }
+    Allocation hand_out(SizeClass size_class, Block *block, const Request &request,
+                        PendingWork &heir);
     void add_to_live(uint64_t bytes, uint64_t blocks) noexcept {
         // Written under the lock; atomic only so that statistics can be read without it.
         live_bytes_.store(live_bytes() + bytes, std::memory_order_relaxed);
@@ -152,6 +181,7 @@ private:
     uint32_t handles_ = 0;
     const std::weak_ptr<void> &owner_;
     std::shared_ptr<void> keeper_;
+    std::unique_ptr<UntrackedStream> untracked_stream_;
     std::atomic<uint64_t> live_bytes_{0};
     std::atomic<uint64_t> live_blocks_{0};
     /// Merged only at the next call, since programs often ask for the same size again at once.

@@ -4,14 +4,18 @@ namespace gpumem {
 
 Arena &ArenaSet::claim() {
     for (Node *node = first_.next; node != nullptr; node = node->next) {
-        if (!node->arena.claimed && !node->arena.claimed.exchange(true)) {
+        if (node->arena.untracked_stream() == nullptr && !node->arena.claimed &&
+            !node->arena.claimed.exchange(true)) {
             return node->arena;
         }
     }
-    auto made = std::make_unique<Node>(reuse_, owner_);
+    return append(std::make_unique<Node>(reuse_, owner_));
+}
+
+Arena &ArenaSet::append(std::unique_ptr<Node> node) {
     const std::lock_guard guard(lock_);
     Node &last = others_.empty() ? first_ : *others_.back();
-    others_.push_back(std::move(made));
+    others_.push_back(std::move(node));
     last.next = others_.back().get();
     return others_.back()->arena;
 }
@@ -20,6 +24,11 @@ uint64_t ArenaSet::live_bytes() noexcept {
     uint64_t total = 0;
     for_each([&](const Arena &arena) { total += arena.live_bytes(); });
     return total;
+}
+
+void ArenaSet::reset_peak() noexcept {
+    peak_ = 0;
+    deal_allowances(common());
 }
 
 void ArenaSet::deal_allowances(Arena &grown) noexcept {

@@ -10,7 +10,8 @@ namespace gpumem {
 /// Arenas are added and never removed, so the list can be walked without a lock.
 class ArenaSet {
     struct Node {
-        Node(Arena::Reuse reuse, const std::weak_ptr<void> &owner) : arena(reuse, owner) {}
+        template <typename Kind>
+        Node(Kind kind, const std::weak_ptr<void> &owner) : arena(std::move(kind), owner) {}
         Arena arena;
         std::atomic<Node *> next{nullptr};
     };
@@ -26,6 +27,11 @@ public:
 
     /// An arena for a new stream: that of a freed one, with its memory, if there is any.
     Arena &claim();
+
+    /// A new arena for a stream whose work is not tracked.
+    Arena &add(std::unique_ptr<UntrackedStream> stream) {
+        return append(std::make_unique<Node>(std::move(stream), owner_));
+    }
 
     template <typename Visitor>
     void for_each(Visitor &&visit) {
@@ -43,9 +49,11 @@ public:
     }
 
     uint64_t live_bytes() noexcept;
+    void reset_peak() noexcept;
     uint64_t peak_live_bytes() const noexcept { return peak_.load(std::memory_order_relaxed); }
 
 private:
+    Arena &append(std::unique_ptr<Node> node);
     void deal_allowances(Arena &grown) noexcept;
 
     Arena::Reuse reuse_;

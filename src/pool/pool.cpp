@@ -1,142 +1,207 @@
 #include "pool/pool.h"
 
+#include "pool/snapshot.h"
+
 namespace gpumem {
 namespace {
 
 /// Idle managed memory can sit on the device, where the device pool's limit does not count it.
 constexpr uint64_t most_idle_managed = 256 * mebibyte;
 
-const char *name_of(MemoryKind kind) noexcept {
-    return kind == MemoryKind::device   ? "device"
-           : kind == MemoryKind::pinned ? "pinned"
-                                        : "managed";
-}
+/// The pool grows freely to this far above the peak of live bytes, and then moves idle pages.
+constexpr uint64_t slack_per_thousand = 30;
+/// Room for each further stream to keep some pages, rather than trade them with the others.
+constexpr uint64_t slack_per_stream = 16 * mebibyte;
 
 } // namespace
 
-Pool::Pool(Device &device, MemoryKind kind, uint64_t limit, std::function<void()> relieve_pressure)
-    : device_(device), kind_(kind), limit_(limit), relieve_pressure_(std::move(relieve_pressure)),
-      arenas_(kind == MemoryKind::device ? Arena::Reuse::inheriting : Arena::Reuse::when_idle) {}
+Pool::Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelief &relief)
+    : device_(device), kind_(kind), limit_(settings.limit), slabs_only_(settings.slabs_only),
+      relief_(relief),
+      arenas_(kind == MemoryKind::device ? settings.reuse : Arena::Reuse::when_idle),
+      slabs_(device, kind, arenas_, ledger_) {}
 
 Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &heir) {
-    if (request.size >= Request::size_limit || request.size > limit_) {
+    if (request.size >= Request::size_limit) {
         fail_for_memory(request);
     }
     Allocation allocation = arena.allocate(request.size_class(), request, heir);
     if (!allocation) {
-        allocation = allocate_slowly(arena, request, heir);
+        shed_excess();
+        allocation = try_all_means(arena, request, heir);
+    }
+    if (!allocation && relief_.ask_user(kind_, request.size)) {
+        allocation = try_all_means(arena, request, heir);
+    }
+    if (!allocation) {
+        fail_for_memory(request);
     }
     arenas_.note_growth(*allocation.arena);
     return allocation;
 }
 
-Allocation Pool::allocate_slowly(Arena &arena, const Request &request, PendingWork &heir) {
-    arena.reclaim();
-    if (Allocation reclaimed = arena.allocate(request.size_class(), request, heir)) {
-        return reclaimed;
+Allocation Pool::try_all_means(Arena &arena, const Request &request, PendingWork &heir) {
+    if (request.size > limit_) {
+        return {};
     }
-    shed_excess();
-    if (Allocation grown = allocate_or_grow(arena, request, heir)) {
-        return grown;
+    Allocation allocation = find_or_make(arena, request, heir);
+    if (!allocation) {
+        trim(0);
+        allocation = find_or_make(arena, request, heir);
     }
-    trim(0);
-    relieve_pressure_();
-    if (Allocation grown = allocate_or_grow(arena, request, heir)) {
-        return grown;
-    }
-    fail_for_memory(request);
-}
-
-Allocation Pool::allocate_or_grow(Arena &arena, const Request &request, PendingWork &heir) {
-    const SizeClass size_class = request.size_class();
-    Allocation allocation;
-    const auto look_in = [&](SizeClass where, bool claimed_too) {
-        arenas_.for_each([&](Arena &other) {
-            if (!allocation && (claimed_too || !other.claimed || &other == &arena)) {
-                allocation = other.allocate(where, request, heir);
-            }
-        });
-        return static_cast<bool>(allocation);
-    };
-    const auto grow = [&](SizeClass where) {
-        const uint64_t room = limit_ - std::min(limit_, backing_->reserved_bytes());
-        allocation = backing_->supply(arena, where, request, room, heir);
-        return static_cast<bool>(allocation);
-    };
-
-    const std::lock_guard lock(mutex_);
-    if (!backing_) {
-        backing_ = Backing::choose(device_, kind_);
-    }
-    // Near a limit, a hole in another stream's memory or in the other class beats a failure, and
-    // small pages may fit where a large one does not.
-    const SizeClass other_class =
-        size_class == SizeClass::small ? SizeClass::large : SizeClass::small;
-    if (!look_in(size_class, false) && !grow(size_class) && !look_in(size_class, true) &&
-        !look_in(other_class, true) && size_class == SizeClass::large) {
-        grow(SizeClass::small);
+    // This can wait for the whole device, and is no help against the pool's own limit.
+    if (!allocation && request.size <= ledger_.room_below(limit_)) {
+        relief_.release_elsewhere(*this);
+        allocation = find_or_make(arena, request, heir);
     }
     return allocation;
 }
 
-void Pool::trim(uint64_t keep_bytes) {
-    try {
-        pending_marks().wait(Deadline::never());
-    } catch (const Error &error) {
-        if (!error.is_fatal()) {
-            throw;
+/// Never waits for the GPU.
+Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &heir) {
+    Allocation allocation;
+    const auto look_in = [&](SizeClass size_class, auto &&is_wanted) {
+        arenas_.for_each([&](Arena &other) {
+            // An untracked stream's holes suit only itself, and its frees only its own arena.
+            const bool compatible = &other == &arena || (other.untracked_stream() == nullptr &&
+                                                         arena.untracked_stream() == nullptr);
+            if (!allocation && compatible && is_wanted(other)) {
+                allocation = other.allocate(size_class, request, heir);
+            }
+        });
+        return static_cast<bool>(allocation);
+    };
+    const auto any = [](const Arena &) { return true; };
+    const SizeClass size_class = request.size_class();
+
+    arenas_.for_each([](Arena &each) { each.reclaim(); });
+    if (look_in(size_class, [&](const Arena &other) { return &other == &arena; })) {
+        return allocation;
+    }
+    // The holes between the live blocks of a freed stream would otherwise wait for a new one.
+    if (look_in(size_class,
+                [](const Arena &other) { return !other.claimed && other.live_blocks() != 0; })) {
+        return allocation;
+    }
+
+    const std::lock_guard lock(mutex_);
+    start();
+    allocation = supply(arena, size_class, request, heir);
+    // Near a limit, any hole beats a failure, and small pages may fit where a large one does not.
+    if (!allocation && !look_in(size_class, any) && !look_in(other_than(size_class), any) &&
+        size_class == SizeClass::large && pages_) {
+        allocation = supply(arena, SizeClass::small, request, heir);
+    }
+    return allocation;
+}
+
+void Pool::start() {
+    if (!started_) {
+        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, limit_, arenas_, ledger_);
+        flags_ = pages_ ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS};
+        started_ = true;
+    }
+}
+
+Allocation Pool::supply(Arena &arena, SizeClass size_class, const Request &request,
+                        PendingWork &heir) {
+    arena.has_asked = true;
+    const uint64_t limit = limit_;
+    const Demand demand{arena, size_class, request, heir, std::min(limit, budget_with(request)),
+                        limit};
+    if (pages_) {
+        if (const Pages::Outcome outcome = pages_->supply(demand); !outcome.lacked_addresses) {
+            return outcome.allocation;
         }
     }
-    release_idle(keep_bytes);
+    return slabs_.supply(demand);
+}
+
+uint64_t Pool::budget_with(const Request &request) {
+    const uint64_t peak = std::max(arenas_.peak_live_bytes(), arenas_.live_bytes() + request.size);
+    uint64_t streams = 0;
+    arenas_.for_each(
+        [&](const Arena &arena) { streams += arena.claimed && arena.has_asked ? 1 : 0; });
+    return peak + std::max(peak / 1000 * slack_per_thousand,
+                           (std::max<uint64_t>(streams, 1) - 1) * 2 * slack_per_stream);
+}
+
+void Pool::set_limit(uint64_t limit) {
+    limit_ = limit;
+    trim(limit);
+}
+
+void Pool::trim(uint64_t keep_bytes) {
+    const auto excess = [&] {
+        return ledger_.reserved() - std::min(ledger_.reserved(), keep_bytes);
+    };
+    if (excess() == 0) {
+        return;
+    }
+    arenas_.for_each([](Arena &arena) {
+        arena.held_back_work().wait_until_ended();
+        arena.reclaim();
+    });
+
+    std::unique_lock lock(mutex_);
+    // Another thread may loosen more pages, with more work, during the wait.
+    for (uint64_t before = UINT64_MAX; pages_ && excess() != 0 && ledger_.reserved() < before;) {
+        before = ledger_.reserved();
+        MarkSet work;
+        pages_->loosen(excess(), work);
+        lock.unlock();
+        work.wait_until_ended();
+        lock.lock();
+        pages_->release_loose(excess());
+    }
+    slabs_.release_idle(keep_bytes, lock);
 }
 
 void Pool::shed_excess() {
     if (kind_ == MemoryKind::managed) {
-        release_idle(arenas_.live_bytes() + most_idle_managed);
+        arenas_.common().reclaim();
+        std::unique_lock lock(mutex_);
+        slabs_.release_idle(arenas_.live_bytes() + most_idle_managed, lock);
     }
 }
 
-void Pool::release_idle(uint64_t keep_bytes) {
-    arenas_.for_each([](Arena &arena) { arena.reclaim(); });
-    std::unique_lock lock(mutex_);
-    if (backing_) {
-        arenas_.for_each([&](Arena &arena) { backing_->release_idle(arena, keep_bytes, lock); });
-    }
-}
-
-MarkSet Pool::pending_marks() {
-    MarkSet marks;
-    arenas_.for_each([&](Arena &arena) {
-        for (const Mark mark : arena.pending_marks()) {
-            marks.add(mark);
-        }
-    });
-    return marks;
+bool Pool::is_quiet() {
+    bool quiet = true;
+    arenas_.for_each([&](Arena &arena) { quiet = quiet && arena.pending_marks().have_ended(); });
+    const std::lock_guard lock(mutex_);
+    return quiet && (!pages_ || pages_->is_quiet());
 }
 
 gpumem_pool_stats_t Pool::statistics() {
     gpumem_pool_stats_t stats{};
+    stats.flags = flags_;
     arenas_.for_each([&](const Arena &arena) { stats.live_blocks += arena.live_blocks(); });
     stats.live_bytes = arenas_.live_bytes();
     stats.peak_live_bytes = std::max(arenas_.peak_live_bytes(), stats.live_bytes);
+    stats.reserved_bytes = ledger_.reserved();
+    stats.peak_reserved_bytes = std::max(ledger_.peak(), stats.reserved_bytes);
     stats.limit_bytes = limit_;
-    const std::lock_guard lock(mutex_);
-    if (backing_) {
-        stats.reserved_bytes = backing_->reserved_bytes();
-        stats.peak_reserved_bytes = backing_->peak_reserved_bytes();
-    }
+    stats.remapped_bytes = ledger_.remapped();
+    stats.failed_allocations = failures_;
     return stats;
 }
 
+void Pool::reset_peaks() {
+    const std::lock_guard lock(mutex_);
+    arenas_.reset_peak();
+    ledger_.reset_peak();
+}
+
 void Pool::fail_for_memory(const Request &request) {
+    ++failures_;
     const gpumem_pool_stats_t stats = statistics();
     fail(kind_ == MemoryKind::pinned ? GPUMEM_ERROR_OUT_OF_HOST_MEMORY
                                      : GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
          "out of ", name_of(kind_), " memory on device ", device_.ordinal(), ": requested ",
          Bytes{request.size}, "; live ", Bytes{stats.live_bytes}, "; cached ",
          Bytes{stats.reserved_bytes - std::min(stats.reserved_bytes, stats.live_bytes)}, "; limit ",
-         limit_ == no_limit ? "none" : text(Bytes{limit_}), "; device free ",
-         Bytes{device_.memory_info().free_bytes});
+         stats.limit_bytes == PoolSettings::no_limit ? "none" : text(Bytes{stats.limit_bytes}),
+         "; device free ", Bytes{device_.memory_info().free_bytes}, describe_largest(arenas_));
 }
 
 } // namespace gpumem

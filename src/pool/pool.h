@@ -1,49 +1,92 @@
 // A cache of one kind of memory on one device.
 #pragma once
 
-#include "pool/arena_set.h"
-#include "pool/backing.h"
+#include "pool/pages.h"
+#include "pool/slabs.h"
 
 #include <functional>
 
 namespace gpumem {
 
-class Pool {
-public:
+struct PoolSettings {
     static constexpr uint64_t no_limit = UINT64_MAX;
 
-    /// `relieve_pressure` frees memory held elsewhere. It is called with no lock held.
-    Pool(Device &device, MemoryKind kind, uint64_t limit, std::function<void()> relieve_pressure);
+    uint64_t limit = no_limit;
+    bool slabs_only = false;
+    /// For device memory. The CPU writes the other kinds at once, so they never inherit.
+    Arena::Reuse reuse = Arena::Reuse::inheriting;
+};
+
+class Pool;
+
+/// What a pool can do when it is out of memory. Both are called with no lock held.
+class PressureRelief {
+public:
+    /// Frees what is cached outside the pool and competes with it.
+    virtual void release_elsewhere(const Pool &needy) = 0;
+    /// False if there is nobody to ask.
+    virtual bool ask_user(MemoryKind kind, uint64_t size) = 0;
+
+protected:
+    ~PressureRelief() = default;
+};
+
+class Pool {
+public:
+    Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelief &relief);
 
     ArenaSet &arenas() noexcept { return arenas_; }
+    MemoryKind kind() const noexcept { return kind_; }
     uint64_t limit() const noexcept { return limit_; }
+    bool is_slabs_only() const noexcept { return slabs_only_; }
+    void set_limit(uint64_t limit);
 
     /// `heir` receives the work pending on the block. Free it with Arena::free.
     Allocation allocate(Arena &arena, const Request &request, PendingWork &heir);
 
-    /// Waits for the work on freed memory, then releases down to `keep_bytes`.
+    /// Waits for the work on freed memory, and releases it down to `keep_bytes`.
     void trim(uint64_t keep_bytes);
 
     /// Bounds the idle memory of a pool that should not keep much. Can wait for the device.
     void shed_excess();
 
-    MarkSet pending_marks();
+    /// Whether the tracked work on all its freed memory has ended.
+    bool is_quiet();
+
+    /// Runs `visit(Pages *)` with the pool's mutex held. Null means that the pool has only slabs.
+    template <typename Visitor>
+    auto with_pages(Visitor &&visit) {
+        const std::lock_guard lock(mutex_);
+        start();
+        return visit(pages_.get());
+    }
+
     gpumem_pool_stats_t statistics();
+    void reset_peaks();
 
 private:
-    Allocation allocate_slowly(Arena &arena, const Request &request, PendingWork &heir);
-    Allocation allocate_or_grow(Arena &arena, const Request &request, PendingWork &heir);
-    void release_idle(uint64_t keep_bytes);
+    void start();
+    Allocation try_all_means(Arena &arena, const Request &request, PendingWork &heir);
+    Allocation find_or_make(Arena &arena, const Request &request, PendingWork &heir);
+    Allocation supply(Arena &arena, SizeClass size_class, const Request &request,
+                      PendingWork &heir);
+    uint64_t budget_with(const Request &request);
     [[noreturn]] void fail_for_memory(const Request &request);
 
     Device &device_;
     MemoryKind kind_;
-    uint64_t limit_;
-    std::function<void()> relieve_pressure_;
+    std::atomic<uint64_t> limit_;
+    bool slabs_only_;
+    PressureRelief &relief_;
     ArenaSet arenas_;
+    Ledger ledger_;
+    std::atomic<uint64_t> failures_{0};
+    std::atomic<uint32_t> flags_{0};
 
-    std::mutex mutex_;                 // for growing and shrinking; a free never takes it
-    std::unique_ptr<Backing> backing_; // chosen at the first allocation
+    std::mutex mutex_; // for growing and shrinking; a free never takes it
+    bool started_ = false;
+    std::unique_ptr<Pages> pages_;
+    Slabs slabs_; // beside pages, only for a request that the driver grants no addresses for
 };
 
 } // namespace gpumem

@@ -53,6 +53,25 @@ std::optional<VirtualMemory> VirtualMemory::find(Device &device, MemoryKind kind
     return memory.works() ? std::optional(memory) : std::nullopt;
 }
 
+VirtualMemory::VirtualMemory(Device &device, const CUmemAllocationProp &properties)
+    : device_(&device), properties_(properties) {
+    add_peer(device.raw());
+    if (is_on_host()) {
+        grants_.push_back({properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    }
+}
+
+bool VirtualMemory::add_peer(CUdevice peer) {
+    const auto is_granted = [peer](const CUmemAccessDesc &grant) {
+        return grant.location.type == CU_MEM_LOCATION_TYPE_DEVICE && grant.location.id == peer;
+    };
+    if (std::any_of(grants_.begin(), grants_.end(), is_granted)) {
+        return false;
+    }
+    grants_.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    return true;
+}
+
 /// Containers and address-space limits can refuse what the attributes promise.
 bool VirtualMemory::works() {
     const DeviceScope scope(*device_);
@@ -90,13 +109,22 @@ uint64_t VirtualMemory::capacity() const noexcept {
            static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
 }
 
-Range VirtualMemory::reserve(uint64_t size, uint64_t alignment) const {
-    CUdeviceptr address = 0;
-    const CUresult result = device_->driver().cuMemAddressReserve(&address, size, alignment, 0, 0);
-    if (is_sticky(result)) {
-        device_->check(result, "cuMemAddressReserve");
+Range VirtualMemory::reserve_up_to(uint64_t size, uint64_t least, uint64_t alignment) const {
+    for (;; size /= 2) {
+        size = align_up(std::max(size, least), alignment);
+        CUdeviceptr address = 0;
+        const CUresult result =
+            device_->driver().cuMemAddressReserve(&address, size, alignment, 0, 0);
+        if (is_sticky(result)) {
+            device_->check(result, "cuMemAddressReserve");
+        }
+        if (result == CUDA_SUCCESS) {
+            return {address, address + size};
+        }
+        if (size <= std::max(align_up(least, alignment), 2 * alignment)) {
+            return {};
+        }
     }
-    return result == CUDA_SUCCESS ? Range{address, address + size} : Range{};
 }
 
 void VirtualMemory::unreserve(Range range) const noexcept {
@@ -122,14 +150,9 @@ bool VirtualMemory::map(Range range, Page page) const {
 }
 
 bool VirtualMemory::grant_access(Range range) const {
-    std::array<CUmemAccessDesc, 2> grants{};
-    grants[0].location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    grants[0].location.id = device_->raw();
-    grants[1].location = properties_.location;
-    grants[0].flags = grants[1].flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    return succeeded(device_->driver().cuMemSetAccess(range.begin, range.size(), grants.data(),
-                                                      is_on_host() ? 2 : 1),
-                     "cuMemSetAccess");
+    return succeeded(
+        device_->driver().cuMemSetAccess(range.begin, range.size(), grants_.data(), grants_.size()),
+        "cuMemSetAccess");
 }
 
 void VirtualMemory::unmap(Range range) const noexcept {

@@ -1,9 +1,12 @@
 // The driver's virtual memory calls, for one place that pages can be in.
 #pragma once
 
-#include "pool/backing.h"
+#include "base/range.h"
+#include "pool/memory_kind.h"
+#include "stream/device.h"
 
 #include <optional>
+#include <vector>
 
 namespace gpumem {
 
@@ -23,8 +26,8 @@ public:
     /// The most physical memory that there could be.
     uint64_t capacity() const noexcept;
 
-    /// Empty if refused.
-    Range reserve(uint64_t size, uint64_t alignment) const;
+    /// Asks for less each time it is refused, down to `least`. Empty if that is refused too.
+    Range reserve_up_to(uint64_t size, uint64_t least, uint64_t alignment) const;
     void unreserve(Range range) const noexcept;
 
     /// Empty if the driver is out of memory.
@@ -36,9 +39,11 @@ public:
     bool grant_access(Range range) const;
     void unmap(Range range) const noexcept;
 
+    /// Later grants include this device. False if they already did.
+    bool add_peer(CUdevice peer);
+
 private:
-    VirtualMemory(Device &device, const CUmemAllocationProp &properties) noexcept
-        : device_(&device), properties_(properties) {}
+    VirtualMemory(Device &device, const CUmemAllocationProp &properties);
 
     bool works();
     bool succeeded(CUresult result, const char *action) const;
@@ -48,6 +53,12 @@ private:
     Device *device_;
     CUmemAllocationProp properties_;
     uint64_t granularity_ = 0;
+    std::vector<CUmemAccessDesc> grants_;
+};
+
+struct MappedPage {
+    Range range;
+    VirtualMemory::Page page;
 };
 
 } // namespace gpumem

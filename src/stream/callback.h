@@ -4,6 +4,8 @@
 #include "stream/stream.h"
 #include "stream/worker.h"
 
+#include <functional>
+
 namespace gpumem {
 
 /// A task that calls the user with the device's status, and with its context current.
@@ -26,5 +28,10 @@ private:
 /// Calls back once the work now on `stream` has ended.
 void add_stream_callback(TimelineSet &timelines, Stream &stream, gpumem_callback_t callback,
                          void *user_data);
+
+/// Runs `wait`, and then, also after a fault, waits for the callbacks that the timelines had before
+/// it. So their `user_data` can go once a stream has been waited for. A callback itself skips that.
+void wait_with_callbacks(std::span<Timeline *const> timelines, const Deadline &deadline,
+                         const std::function<void()> &wait);
 
 } // namespace gpumem

@@ -134,6 +134,7 @@ void Device::latch(const Error &error) noexcept {
         first_cause_ = error;
         fault_board::post(ordinal_, error);
         status_.store(error.status(), std::memory_order_release);
+        fault_board::announce(ordinal_);
     }
 }
 

@@ -79,6 +79,9 @@ public:
     /// One for all foreign memory, so that overlapping borrows meet.
     PendingWork &foreign_work() noexcept { return foreign_work_; }
 
+    /// Contexts that nobody holds any more, and whose memory has not yet gone back.
+    std::atomic<int> ending_contexts{0};
+
 private:
     friend class EnqueueScope;
 

@@ -59,14 +59,19 @@ void prepare(int device) {
 void post(int device, const Error &error) noexcept {
     const std::lock_guard lock(board().mutex);
     const auto found = board().entries.find(device);
-    if (found == board().entries.end() || found->second.error.status() != GPUMEM_SUCCESS) {
-        return;
+    if (found != board().entries.end() && found->second.error.status() == GPUMEM_SUCCESS) {
+        found->second.error = error;
     }
-    Entry &entry = found->second;
-    entry.error = error;
-    if (entry.announcement && board().listener.callback != nullptr) {
+}
+
+void announce(int device) noexcept {
+    const std::lock_guard lock(board().mutex);
+    const auto found = board().entries.find(device);
+    if (found != board().entries.end() && found->second.announcement &&
+        board().listener.callback != nullptr) {
+        Entry &entry = found->second;
         entry.announcement->device = device;
-        entry.announcement->error = error;
+        entry.announcement->error = entry.error;
         Worker::callbacks().post(std::move(entry.announcement));
     }
 }

@@ -8,8 +8,11 @@ namespace gpumem::fault_board {
 /// Makes room for a device, so that `post` needs no memory.
 void prepare(int device);
 
-/// Keeps the error, and has the fault callback told.
+/// Keeps the error, unless the device has one.
 void post(int device, const Error &error) noexcept;
+
+/// Has the fault callback told of it, once.
+void announce(int device) noexcept;
 
 void clear(int device) noexcept;
 

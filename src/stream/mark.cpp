@@ -13,7 +13,7 @@ bool Mark::has_ended() const noexcept {
     try {
         return timeline->query(sequence);
     } catch (...) {
-        return Error::current().is_fatal();
+        return Error::current().ends_all_work();
     }
 }
 
@@ -35,6 +35,16 @@ void MarkSet::add(Mark mark) {
     marks_.push_back(mark);
 }
 
+void MarkSet::add(const MarkSet &marks) {
+    for (const Mark mark : marks) {
+        add(mark);
+    }
+}
+
+void MarkSet::clear() noexcept {
+    marks_.erase_if([](Mark) { return true; });
+}
+
 bool MarkSet::covers(Mark mark) const noexcept {
     return std::any_of(begin(), end(), [mark](Mark held) {
         return held.timeline == mark.timeline && held.sequence >= mark.sequence;
@@ -52,6 +62,18 @@ bool MarkSet::have_ended() const noexcept {
 void MarkSet::wait(const Deadline &deadline) const {
     for (const Mark mark : marks_) {
         mark.wait(deadline);
+    }
+}
+
+void MarkSet::wait_until_ended() const {
+    for (const Mark mark : marks_) {
+        try {
+            mark.wait(Deadline::never());
+        } catch (const Error &error) {
+            if (!error.ends_all_work()) {
+                throw;
+            }
+        }
     }
 }
 

@@ -31,11 +31,15 @@ struct Mark {
 class MarkSet {
 public:
     void add(Mark mark);
+    void add(const MarkSet &marks);
+    void clear() noexcept;
     bool covers(Mark mark) const noexcept;
     void drop_known_done() noexcept;
 
     bool have_ended() const noexcept;
     void wait(const Deadline &deadline) const;
+    /// For releases, to which a dead device's work is as good as finished.
+    void wait_until_ended() const;
 
     bool empty() const noexcept { return marks_.empty(); }
     const Mark *begin() const noexcept { return marks_.begin(); }

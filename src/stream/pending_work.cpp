@@ -73,6 +73,7 @@ void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
         return;
     }
     State &state = this->state();
+    state.touched = true;
     Segments &segments = state.segments;
     if (const auto same = segments.find(range.begin);
         same != segments.end() && same->second.end == range.end) {
@@ -97,6 +98,14 @@ void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
             at = segments.erase(at);
         } else {
             previous = &(at++)->second;
+        }
+    }
+}
+
+void PendingWork::declare_writes(Range range, const MarkSet &marks) {
+    for (const Mark mark : marks) {
+        if (!mark.is_known_done()) {
+            declare(range, Access::write, mark);
         }
     }
 }

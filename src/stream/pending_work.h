@@ -33,11 +33,23 @@ public:
     /// Notes an operation that is already queued. It replaces only its own timeline's work.
     void declare(Range range, Access access, Mark mark) { add(range, {mark, access}, nullptr); }
 
+    /// Notes that a range's bytes are not to be touched until `marks` have ended.
+    void declare_writes(Range range, const MarkSet &marks);
+
     /// Hands the work on a range to `heir`, which has none there. If it throws, nothing has moved.
     void move_to(PendingWork &heir, Range range);
 
     /// Hands over all that is not known to be done, and says if there was any. Needs no memory.
     bool move_all_to(PendingWork &heir) noexcept;
+
+    /// From now on, `was_touched` says whether anyone has queued or waited for work here.
+    void watch() { state().touched = false; }
+    void touch() noexcept {
+        if (state_) {
+            state_->touched = true;
+        }
+    }
+    bool was_touched() const noexcept { return !state_ || state_->touched; }
 
     /// Drops the work on a range.
     void forget(Range range);
@@ -60,6 +72,7 @@ private:
     struct State {
         Segments segments;
         size_t size_after_pruning = 0;
+        bool touched = false;
 
         Segments::const_iterator first_ending_after(uint64_t address) const noexcept;
         Segments::iterator split_at(uint64_t address);
@@ -85,6 +98,7 @@ private:
             return false;
         }
         earlier = entry;
+        state_->touched = true;
         return true;
     }
 

@@ -29,6 +29,7 @@ Stream::Stream(TimelineSet &timelines, CUstream borrowed)
 }
 
 Stream::~Stream() {
+    drop_capture();
     if (owned_) {
         device_.release("cuStreamDestroy",
                         [this](const Driver &driver) { return driver.cuStreamDestroy(raw_); });
@@ -48,16 +49,28 @@ CUstream Stream::expose() noexcept {
 }
 
 void Stream::prepare(std::span<const Use> uses) {
+    if (is_recording()) {
+        submit(uses, [](CUstream) {}); // A replay waits for the conflicts.
+        return;
+    }
     MarkSet conflicts;
     for (const Use &use : uses) {
         use.collect_conflicts(conflicts);
     }
+    follow_marks(conflicts);
+}
+
+void Stream::follow_marks(const MarkSet &marks) {
     const Submission submission(*this);
-    follow(conflicts);
+    follow(marks);
 }
 
 Mark Stream::declare(std::span<const Use> uses) {
     const Submission submission(*this);
+    if (recorder_) {
+        recorder_->note(uses);
+        return tail();
+    }
     const Mark mark = timeline().open();
     try {
         const OrderingLocks locks(uses);
@@ -73,25 +86,29 @@ Mark Stream::declare(std::span<const Use> uses) {
 }
 
 void Stream::record(const DriverEvent &event) {
-    if (&event.device() != &device_) {
-        event.device().require_alive();
-        device_.require_alive();
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the event is on device ", event.device().ordinal(),
-             " and the stream on device ", device_.ordinal());
-    }
+    require_device(event.device(), "the event");
     const Submission submission(*this);
+    refuse_if_recording("an event");
     device_.check(device_.driver().cuEventRecord(event.raw(), raw_), "cuEventRecord");
 }
 
 void Stream::follow(const DriverEvent &event) {
     event.device().probe();
     const Submission submission(*this);
+    refuse_if_recording("a wait for an event");
     device_.check(device_.driver().cuStreamWaitEvent(raw_, event.raw(), 0), "cuStreamWaitEvent");
+    // The driver has no way to ask this of an event beforehand.
+    if (driver_says_capturing()) {
+        exposed_ = true;
+        fail(GPUMEM_ERROR_INVALID_STATE, "the event was recorded in another library's graph "
+                                         "capture, and the stream has now joined that capture");
+    }
 }
 
 void Stream::wait(const Deadline &deadline) {
     const DeviceScope scope(device_);
-    refuse_if_captured();
+    refuse_if_recording("a wait");
+    refuse_if_captured_by_others();
     const Driver &driver = device_.driver();
     const Mark queued = tail();
     if (deadline.is_never()) {
@@ -105,26 +122,19 @@ void Stream::wait(const Deadline &deadline) {
 
 Stream::Submission::Submission(Stream &stream)
     : scope_(stream.device_), lock_(stream.submit_mutex_) {
-    stream.refuse_if_captured();
+    stream.refuse_if_captured_by_others();
 }
 
-/// Our events would become part of the other library's graph, and a wait would ruin its capture.
-void Stream::refuse_if_captured() const {
-    if (!exposed_.load(std::memory_order_relaxed)) {
-        return;
-    }
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = device_.driver().cuStreamIsCapturing(raw_, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
-        fail(GPUMEM_ERROR_INVALID_STATE,
-             "other code is capturing this stream, or one that it synchronises with, into a graph");
-    }
-    device_.check(result, "cuStreamIsCapturing");
+void Stream::refuse_device(const Device &owner, const char *what) const {
+    owner.require_alive();
+    device_.require_alive();
+    fail(GPUMEM_ERROR_INVALID_ARGUMENT, what, " is on device ", owner.ordinal(),
+         " and the stream on device ", device_.ordinal());
 }
 
 /// The operation takes its place in the order before it is queued, in one step with finding its
 /// conflicts. So operations that race from several threads still run one after the other.
-Mark Stream::begin_operation(std::span<const Use> uses) {
+void Stream::begin_operation(std::span<const Use> uses) {
     const Mark mark = timeline().open();
     MarkSet conflicts;
     try {
@@ -141,7 +151,6 @@ Mark Stream::begin_operation(std::span<const Use> uses) {
         abandon_operation(conflicts);
         throw;
     }
-    return mark;
 }
 
 void Stream::follow(const MarkSet &marks) {

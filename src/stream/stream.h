@@ -6,6 +6,21 @@
 
 namespace gpumem {
 
+/// Hears of the operations that are captured instead of run.
+class Recorder {
+public:
+    virtual void note(std::span<const Use> uses) = 0;
+
+protected:
+    ~Recorder() = default;
+};
+
+struct DestroyGraph {
+    Device *device;
+    void operator()(CUgraph graph) const noexcept;
+};
+using CapturedGraph = std::unique_ptr<CUgraph_st, DestroyGraph>;
+
 class Stream {
 public:
     struct Settings {
@@ -33,9 +48,14 @@ public:
     /// Queues one operation: `enqueue(CUstream)` runs between the waits for the work that conflicts
     /// with `uses` and the event that later work will wait for.
     template <typename Enqueue>
-    Mark submit(std::span<const Use> uses, Enqueue &&enqueue) {
+    void submit(std::span<const Use> uses, Enqueue &&enqueue) {
         const Submission submission(*this);
-        const Mark mark = begin_operation(uses);
+        if (recorder_) [[unlikely]] {
+            recorder_->note(uses);
+            enqueue(raw_);
+            return;
+        }
+        begin_operation(uses);
         try {
             enqueue(raw_);
         } catch (...) {
@@ -44,12 +64,30 @@ public:
             throw;
         }
         end_operation();
-        return mark;
     }
 
     /// The two halves of `submit`, for work that other code queues between them.
     void prepare(std::span<const Use> uses);
     Mark declare(std::span<const Use> uses);
+
+    void follow_marks(const MarkSet &marks);
+    /// Throws unless `owner`, the device of `what`, is this stream's.
+    void require_device(const Device &owner, const char *what) const {
+        if (&owner != &device_) [[unlikely]] {
+            refuse_device(owner, what);
+        }
+    }
+
+    void begin_capture(std::shared_ptr<Recorder> recorder);
+    CapturedGraph end_capture();
+    void drop_capture() noexcept;
+    /// Whether gpumem is capturing it.
+    bool is_recording() const noexcept { return recording_.load(std::memory_order_relaxed); }
+    void refuse_if_recording(const char *what) const;
+    /// Whether anyone is. Asks the driver.
+    bool is_captured() const;
+    /// Whether other code may have got hold of it.
+    bool is_exposed() const noexcept { return exposed_; }
 
     void record(const DriverEvent &event);
     void follow(const DriverEvent &event);
@@ -68,8 +106,10 @@ private:
     };
 
     Timeline &timeline() const noexcept { return *entry_->timeline; }
-    void refuse_if_captured() const;
-    Mark begin_operation(std::span<const Use> uses);
+    [[noreturn]] void refuse_device(const Device &owner, const char *what) const;
+    void refuse_if_captured_by_others() const;
+    bool driver_says_capturing() const;
+    void begin_operation(std::span<const Use> uses);
     void follow(const MarkSet &marks);
     void end_operation();
     void abandon_operation(const MarkSet &conflicts) noexcept;
@@ -85,7 +125,10 @@ private:
     std::atomic<bool> exposed_;
     std::string label_;
 
+    std::atomic<bool> recording_{false};
+
     std::mutex submit_mutex_;
+    std::shared_ptr<Recorder> recorder_;
     MarkSet waited_for_; // other streams' marks that this one already follows
 };
 

@@ -22,14 +22,26 @@ Stream &StreamSet::unblocked_stream() {
     return *unblocked_stream_;
 }
 
+void StreamSet::declare_event(const DriverEvent &event, std::span<const Use> uses) {
+    // Past this many, an event also waits for an older one, as it would in the hardware's queues.
+    constexpr size_t most_followers = 8;
+    const std::lock_guard lock(mutex_);
+    event_followers_.remove_if([](const Stream &stream) { return stream.is_exposed(); });
+    if (event_followers_.empty() || (event_followers_.size() < most_followers &&
+                                     !event_followers_.front().tail().has_ended())) {
+        event_followers_.emplace_back(timelines_, labelled("internal"));
+    } else {
+        event_followers_.splice(event_followers_.end(), event_followers_, event_followers_.begin());
+    }
+    event_followers_.back().follow(event);
+    event_followers_.back().declare(uses);
+}
+
 StreamSet::Lease::Lease(StreamSet &set) : set_(set) {
     {
         const std::lock_guard lock(set.mutex_);
-        const auto idle =
-            std::find_if(set.unleased_.begin(), set.unleased_.end(),
-                         [](const Stream &stream) { return stream.tail().has_ended(); });
-        if (idle != set.unleased_.end()) {
-            held_.splice(held_.begin(), set.unleased_, idle);
+        if (!set.unleased_.empty()) {
+            held_.splice(held_.begin(), set.unleased_, set.unleased_.begin());
             return;
         }
     }

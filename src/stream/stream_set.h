@@ -15,7 +15,11 @@ public:
     /// For short work that depends on nothing, and so never holds up what follows it.
     Stream &unblocked_stream();
 
+    /// Makes a mark of an event's latest record, and declares it as work on `uses`.
+    void declare_event(const DriverEvent &event, std::span<const Use> uses);
+
     /// The sole use of a stream with nothing on it, so that work on it waits for nothing unrelated.
+    /// It must be left with nothing on it.
     class Lease {
     public:
         explicit Lease(StreamSet &set);
@@ -38,6 +42,7 @@ private:
     std::mutex mutex_;
     std::unique_ptr<Stream> unblocked_stream_;
     std::list<Stream> unleased_;
+    std::list<Stream> event_followers_; // the least recently used first
 };
 
 } // namespace gpumem

@@ -39,6 +39,10 @@ public:
     /// still queueing the operation, this waits for that.
     std::shared_ptr<const DriverEvent> event_of(uint64_t sequence);
 
+    /// The stream's callbacks, which run in order.
+    std::atomic<uint64_t> callbacks_accepted{0};
+    std::atomic<uint64_t> callbacks_run{0};
+
 private:
     using Ring = std::vector<std::shared_ptr<const DriverEvent>>;
 

@@ -15,6 +15,15 @@ TimelineSet::Entry &TimelineSet::claim() {
     return *entry;
 }
 
+std::vector<Timeline *> TimelineSet::all() {
+    std::vector<Timeline *> timelines;
+    const std::lock_guard lock(mutex_);
+    for (const Entry &entry : entries_) {
+        timelines.push_back(&*entry.timeline);
+    }
+    return timelines;
+}
+
 MarkSet TimelineSet::tails() {
     MarkSet tails;
     const std::lock_guard lock(mutex_);

@@ -31,6 +31,8 @@ public:
     /// The end of all the work queued so far.
     MarkSet tails();
 
+    std::vector<Timeline *> all();
+
 private:
     std::shared_ptr<Device> device_;
     std::mutex mutex_;

@@ -1,6 +1,7 @@
 // One operation's use of some bytes.
 #pragma once
 
+#include "base/ref.h"
 #include "stream/device.h"
 
 #include <span>
@@ -13,11 +14,19 @@ struct Use {
     PendingWork *work;
     Range range;
     Access access;
+    const SlotHeader *owner = nullptr; // of the memory, for a graph to hold
 
     /// Adds what must end before this use.
     void collect_conflicts(MarkSet &out) const {
         const std::lock_guard lock(device->ordering_lock());
+        work->touch();
         work->collect(range, access, out);
+    }
+
+    /// Makes all later work on the range wait for `marks`.
+    void inherit(const MarkSet &marks) const {
+        const std::lock_guard lock(device->ordering_lock());
+        work->declare_writes(range, marks);
     }
 
     MarkSet conflicts() const {

@@ -16,6 +16,7 @@ constexpr auto shortest_poll = std::chrono::microseconds(20);
 constexpr auto longest_poll = std::chrono::microseconds(1000);
 
 thread_local ReleaseScope *innermost_scope = nullptr;
+thread_local const Worker *this_threads_worker = nullptr;
 
 bool is_ready(Task &task) noexcept {
     bool ready = false;
@@ -29,7 +30,7 @@ void run(std::unique_ptr<Task> task) {
     } catch (const abi::__forced_unwind &) {
         throw; // Python ends a thread that calls into it while it shuts down.
     } catch (...) {
-        defer_error(Error::current());
+        queue_error(Error::current());
     }
 }
 
@@ -74,7 +75,12 @@ void Worker::post(std::unique_ptr<Task> task) noexcept {
     deferring_errors([this] { start(); });
 }
 
+bool Worker::is_this_thread() const noexcept {
+    return this_threads_worker == this;
+}
+
 void Worker::serve() {
+    this_threads_worker = this;
     auto pause = shortest_poll;
     while (process::is_running()) {
         {
@@ -126,6 +132,15 @@ bool Worker::run_ready_tasks() {
 ReleaseScope::ReleaseScope() noexcept : outer_(std::exchange(innermost_scope, this)) {}
 
 ReleaseScope::~ReleaseScope() {
+    innermost_scope = outer_;
+    while (!tasks_.empty()) {
+        std::unique_ptr<Task> task = tasks_.pop();
+        Worker &worker = *task->fallback_;
+        worker.post(std::move(task));
+    }
+}
+
+void ReleaseScope::finish() {
     // One release can set off the next: an adopted buffer may be its context's last child.
     while (!tasks_.empty()) {
         std::unique_ptr<Task> task = tasks_.pop();
@@ -136,7 +151,6 @@ ReleaseScope::~ReleaseScope() {
             worker.post(std::move(task));
         }
     }
-    innermost_scope = outer_;
 }
 
 void ReleaseScope::release(std::unique_ptr<Task> task, Worker &worker) noexcept {

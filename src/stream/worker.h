@@ -53,6 +53,9 @@ public:
 
     explicit Worker(const char *name) noexcept : name_(name) {}
 
+    /// Whether the caller is this worker's thread.
+    bool is_this_thread() const noexcept;
+
     /// Call before accepting a task that must run, since `post` cannot report a failure to start.
     void start();
     void post(std::unique_ptr<Task> task) noexcept;
@@ -75,9 +78,13 @@ public:
     ReleaseScope() noexcept;
     ReleaseScope(const ReleaseScope &) = delete;
     ReleaseScope &operator=(const ReleaseScope &) = delete;
+    /// Leaves what has not been run to the workers.
     ~ReleaseScope();
 
-    /// Runs a task at the end of this thread's scope, if there is one and the task is ready by
+    /// Runs what is ready, the user's code included.
+    void finish();
+
+    /// Runs a task when this thread's scope finishes, if there is one and the task is ready by
     /// then. Otherwise `worker` runs it.
     static void release(std::unique_ptr<Task> task, Worker &worker) noexcept;
 

@@ -13,12 +13,30 @@ auto enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_
 }
 
 /// Memory for one operation. Its work follows it back into the pool.
-Buffer scratch(Home &home, MemoryKind kind, uint64_t size) {
-    return {{},
-            home,
-            kind,
-            home.pool(kind).arenas().common(),
-            {size, BlockHeap::granule, "gpumem staging"}};
+Ref<Buffer> scratch(Home &home, Pool &pool, uint64_t size) {
+    return make_ref<Buffer>(home, pool, pool.arenas().common(),
+                            Request{size, BlockHeap::granule, "gpumem staging"});
+}
+
+/// Works with or without peer access. It runs on the stream, or with none on the destination's
+/// device.
+void copy_between_devices(const Part &destination, const Part &source, Stream *stream) {
+    Device &to = destination.buffer.device();
+    Device &from = source.buffer.device();
+    Device &runner = stream != nullptr ? stream->device() : to;
+    if (&runner != &to && &runner != &from) {
+        runner.require_alive();
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a copy from device ", from.ordinal(), " to device ",
+             to.ordinal(), " cannot run on a stream of device ", runner.ordinal());
+    }
+    (&runner == &to ? from : to).probe();
+    run_on(stream, destination.buffer.home(),
+           std::array{destination.use(Access::write), source.use(Access::read)}, [&](CUstream raw) {
+               runner.check(runner.driver().cuMemcpyPeerAsync(
+                                destination.range.begin, to.raw_context(), source.range.begin,
+                                from.raw_context(), source.range.size(), raw),
+                            "cuMemcpyPeerAsync");
+           });
 }
 
 /// A blocking copy between the caller's memory and `part`, which is one of the two addresses.
@@ -48,10 +66,11 @@ void copy_with_host(const Part &part, Access access, uint64_t destination, uint6
 /// The driver makes a copy from host to host on the calling thread, after waiting for the stream.
 /// Going through the device is asynchronous, and faster too.
 void copy_through_device(const Part &destination, const Part &source, Stream &stream) {
-    constexpr uint64_t largest_piece = 4 * mebibyte;
+    constexpr uint64_t largest_piece = mebibyte;
     const uint64_t size = source.range.size();
-    const Buffer stop =
-        scratch(destination.buffer.home(), MemoryKind::device, std::min(size, largest_piece));
+    Home &home = destination.buffer.home();
+    const Ref<Buffer> held = scratch(home, home.scratch_pool(), std::min(size, largest_piece));
+    const Buffer &stop = *held;
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop.use(Access::write)};
     stream.submit(uses, [&](CUstream raw) {
@@ -75,9 +94,10 @@ void write(const Part &destination, const void *source, Stream *stream) {
     destination.use(Access::write);
     destination.buffer.device().require_alive();
     // The driver would read a pinned source later, and may wait for the stream with any other.
-    const Buffer staging = scratch(destination.buffer.home(), MemoryKind::pinned, size);
-    std::memcpy(to_pointer(staging.address()), source, size);
-    copy(destination, staging, stream);
+    Home &home = destination.buffer.home();
+    const Ref<Buffer> staging = scratch(home, home.pool(MemoryKind::pinned), size);
+    std::memcpy(to_pointer(staging->address()), source, size);
+    copy(destination, *staging, stream);
 }
 
 void read(const Part &source, void *destination) {
@@ -91,10 +111,20 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
              " bytes and the source ", size);
     }
     const std::array uses{destination.use(Access::write), source.use(Access::read)};
-    Device &device = destination.buffer.device();
-    source.buffer.require_reachable_from(device);
-    if (stream != nullptr) {
-        destination.buffer.require_reachable_from(stream->device());
+    if (&destination.buffer.device() != &source.buffer.device() && size != 0 &&
+        destination.buffer.kind() == MemoryKind::device &&
+        source.buffer.kind() == MemoryKind::device) {
+        copy_between_devices(destination, source, stream);
+        return;
+    }
+    // A blocking copy runs on the device whose own memory is in it.
+    const bool from_device = source.buffer.kind() == MemoryKind::device &&
+                             destination.buffer.kind() != MemoryKind::device;
+    Home &home = (from_device ? source : destination).buffer.home();
+    Device &device = stream != nullptr ? stream->device() : home.device();
+    if (size != 0) {
+        source.buffer.require_reachable_from(device);
+        destination.buffer.require_reachable_from(device);
     }
     if (size == 0) {
         device.require_alive();
@@ -108,7 +138,7 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
         copy_through_device(destination, source, *stream);
         return;
     }
-    run_on(stream, destination.buffer.home(), uses,
+    run_on(stream, home, uses,
            enqueue_copy(device, destination.range.begin, source.range.begin, size));
 }
 

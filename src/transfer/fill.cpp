@@ -86,8 +86,9 @@ void fill(const Part &part, const void *pattern, size_t pattern_size, Stream *st
              " bytes");
     }
     const Pattern shortest(pattern, pattern_size);
-    run_on(stream, part.buffer.home(), uses,
-           [&](CUstream raw) { enqueue_fill(device, part, shortest, raw); });
+    run_on(stream, part.buffer.home(), uses, [&](CUstream raw) {
+        enqueue_fill(stream != nullptr ? stream->device() : device, part, shortest, raw);
+    });
 }
 
 void zero_new_buffer(const Buffer &buffer, Stream *stream) {

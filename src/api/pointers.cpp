@@ -1,0 +1,30 @@
+// Pointers without handles.
+#include "api/call.h"
+
+using namespace gpumem;
+using namespace gpumem::api;
+
+gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
+                                     void **out) {
+    return produce(out, [&] {
+        return to_pointer(
+            find(context)->context().pointers().allocate(size, static_cast<CUstream>(raw_stream)));
+    });
+}
+
+gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream) {
+    return call([&] {
+        if (address != nullptr) {
+            Pointers::note_use(to_address(address), static_cast<CUstream>(raw_stream));
+        }
+    });
+}
+
+gpumem_status_t gpumem_pointer_free_async(void *address) {
+    return free_quietly(address, [&] { return Pointers::free(to_address(address)); });
+}
+
+gpumem_status_t gpumem_pointer_forget_stream(gpumem_context_t context, void *raw_stream) {
+    return call(
+        [&] { find(context)->context().pointers().forget(static_cast<CUstream>(raw_stream)); });
+}

@@ -1,0 +1,62 @@
+#include "launch/capture.h"
+
+namespace gpumem {
+
+bool Capture::Before::operator()(const Use &left, const Use &right) const noexcept {
+    const auto key = [](const Use &use) {
+        return std::tuple(to_address(use.work), use.access, use.range.begin, use.range.end);
+    };
+    return key(left) < key(right);
+}
+
+void Capture::note(std::span<const Use> uses) {
+    const std::lock_guard lock(mutex_);
+    for (const Use &use : uses) {
+        owners_.try_emplace(use.owner, AnyRef::to(use.owner));
+        uses_.insert(use);
+    }
+}
+
+void Capture::add_temporary(const Ref<Buffer> &buffer) {
+    const Use use = buffer->use(Access::write);
+    use.work->watch();
+    const std::lock_guard lock(mutex_);
+    owners_.try_emplace(use.owner, buffer);
+    temporaries_.emplace(buffer->size(), &*buffer);
+}
+
+Ref<Buffer> Capture::reuse_temporary(const Request &request) {
+    const std::lock_guard lock(mutex_);
+    for (auto at = temporaries_.lower_bound(request.size); at != temporaries_.end(); ++at) {
+        const Buffer &candidate = *at->second;
+        const Use use = candidate.use(Access::write);
+        // Bytes that were put there outside the capture are an input of every replay.
+        if (owners_.at(use.owner).is_only_reference() && !use.work->was_touched() &&
+            candidate.address() % request.alignment == 0) {
+            return Buffer::view(Ref<Buffer>::to(candidate),
+                                {candidate.address(), candidate.address() + request.size}, false);
+        }
+    }
+    return {};
+}
+
+Capture::Contents Capture::take_contents() {
+    const std::lock_guard lock(mutex_);
+    Contents contents;
+    for (const Use &use : uses_) {
+        Use *last = contents.uses.empty() ? nullptr : &contents.uses.back();
+        if (last != nullptr && last->work == use.work && last->access == use.access &&
+            use.range.begin <= last->range.end) {
+            last->range.end = std::max(last->range.end, use.range.end);
+        } else {
+            contents.uses.push_back(use);
+        }
+    }
+    for (const auto &owner : owners_) {
+        contents.owners.push_back(owner.second);
+    }
+    temporaries_.clear();
+    return contents;
+}
+
+} // namespace gpumem

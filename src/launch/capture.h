@@ -1,0 +1,39 @@
+// What a stream's operations use while it is being captured.
+#pragma once
+
+#include "memory/buffer.h"
+
+#include <set>
+
+namespace gpumem {
+
+/// Keeps all that it hears of alive, so that no memory of the graph's is recycled or moved.
+class Capture final : public Recorder {
+public:
+    void note(std::span<const Use> uses) override;
+
+    /// A buffer that was allocated for the captured stream, and may serve again once freed.
+    void add_temporary(const Ref<Buffer> &buffer);
+
+    /// Memory for a new buffer. A capture is one sequence, so whatever is captured later also runs
+    /// later. Empty if no freed temporary suits.
+    Ref<Buffer> reuse_temporary(const Request &request);
+
+    struct Contents {
+        std::vector<AnyRef> owners;
+        std::vector<Use> uses;
+    };
+    Contents take_contents();
+
+private:
+    struct Before {
+        bool operator()(const Use &left, const Use &right) const noexcept;
+    };
+
+    std::mutex mutex_;
+    std::set<Use, Before> uses_;
+    std::map<const SlotHeader *, AnyRef> owners_;
+    std::multimap<uint64_t, const Buffer *> temporaries_; // by size; each is among the owners
+};
+
+} // namespace gpumem

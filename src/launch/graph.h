@@ -1,0 +1,33 @@
+// A captured sequence of operations, ready to replay.
+#pragma once
+
+#include "launch/capture.h"
+
+namespace gpumem {
+
+class Graph {
+public:
+    static constexpr HandleType handle_type = HandleType::graph;
+
+    Graph(AnyRef context, Home &home, const CapturedGraph &captured, Capture::Contents contents);
+    Graph(const Graph &) = delete;
+    Graph &operator=(const Graph &) = delete;
+    ~Graph();
+
+    Home &home() const noexcept { return home_; }
+    Device &device() const noexcept { return home_.device(); }
+
+    void launch(Stream &stream);
+
+    /// Waits for its replays, then reports any fault.
+    void wait(const Deadline &deadline) const { contents_.uses.back().wait(deadline); }
+
+private:
+    AnyRef context_;
+    Home &home_;
+    Capture::Contents contents_; // the last use is of `replays_`
+    PendingWork replays_;
+    CUgraphExec executable_ = nullptr;
+};
+
+} // namespace gpumem

@@ -1,0 +1,180 @@
+#include "memory/pointers.h"
+
+#include "base/address_table.h"
+#include "base/immortal.h"
+#include "stream/worker.h"
+
+namespace gpumem {
+namespace {
+
+struct OtherUses;
+
+struct LivePointer {
+    Pointers *owner = nullptr; // kept alive by the block
+    Allocation allocation;
+    std::unique_ptr<OtherUses> other_uses;
+};
+
+/// The streams beside its own that use a block. If one is being captured at the free, it cannot be
+/// marked, and this task keeps the block until it can.
+struct OtherUses final : Task {
+    bool is_ready() override {
+        if (std::any_of(streams.begin(), streams.end(),
+                        [](UntrackedStream *stream) { return stream->is_captured(); })) {
+            return false;
+        }
+        MarkSet marks;
+        for (UntrackedStream *stream : streams) {
+            stream->mark(marks);
+        }
+        work.declare_writes(allocation.block->range(), marks);
+        return true;
+    }
+    void run() override { allocation.arena->free(allocation.block, work); }
+
+    std::vector<UntrackedStream *> streams;
+    Allocation allocation;
+    PendingWork work;
+};
+
+AddressTable<LivePointer> &live_pointers() noexcept {
+    static Immortal<AddressTable<LivePointer>> table;
+    return *table;
+}
+
+[[noreturn]] void refuse_pointer(uint64_t address) {
+    fail(GPUMEM_ERROR_NOT_FOUND, Hex{address},
+         " is not a live pointer from gpumem_pointer_alloc: it is foreign, points inside a block, "
+         "or was already freed");
+}
+
+} // namespace
+
+uint64_t Pointers::allocate(uint64_t size, CUstream stream) {
+    device().require_alive();
+    if (size == 0) {
+        return 0;
+    }
+    Arena &arena = arena_of(UntrackedStream::canonical(stream));
+    PendingWork inherited;
+    const Allocation allocation = pool_.allocate(arena, {size, BlockHeap::granule, ""}, inherited);
+    const Range range = allocation.block->range();
+    try {
+        if (!inherited.empty()) [[unlikely]] {
+            MarkSet marks;
+            inherited.collect(range, Access::write, marks);
+            arena.untracked_stream()->follow(marks);
+        }
+        live_pointers().insert(range.begin, {this, allocation, nullptr});
+    } catch (...) {
+        arena.free(allocation.block, inherited);
+        throw;
+    }
+    return range.begin;
+}
+
+void Pointers::note_use(uint64_t address, CUstream stream) {
+    Pointers *owner = nullptr;
+    std::shared_ptr<void> context; // in case another thread frees the pointer
+    live_pointers().visit(address, [&](const LivePointer &pointer) {
+        owner = pointer.owner;
+        context = pointer.allocation.arena->owner();
+    });
+    if (owner == nullptr) {
+        refuse_pointer(address);
+    }
+    Arena &user = owner->arena_of(UntrackedStream::canonical(stream));
+    live_pointers().visit(address, [&](LivePointer &pointer) {
+        if (pointer.allocation.arena == &user || pointer.owner != owner) {
+            return;
+        }
+        if (!pointer.other_uses) {
+            pointer.other_uses = std::make_unique<OtherUses>();
+            pointer.other_uses->allocation = pointer.allocation;
+        }
+        auto &streams = pointer.other_uses->streams;
+        if (std::find(streams.begin(), streams.end(), user.untracked_stream()) == streams.end()) {
+            streams.push_back(user.untracked_stream());
+        }
+    });
+}
+
+gpumem_status_t Pointers::free(uint64_t address) {
+    LivePointer pointer;
+    if (!live_pointers().take(address, pointer)) {
+        refuse_pointer(address);
+    }
+    const gpumem_status_t status = pointer.owner->device().status();
+    if (!pointer.other_uses) [[likely]] {
+        PendingWork none;
+        pointer.allocation.arena->free(pointer.allocation.block, none);
+        return status;
+    }
+    bool ready = false;
+    deferring_errors([&] { ready = pointer.other_uses->is_ready(); });
+    if (ready) {
+        pointer.other_uses->run();
+    } else {
+        Worker::releases().post(std::move(pointer.other_uses));
+    }
+    return status;
+}
+
+void Pointers::forget(CUstream stream) {
+    const std::lock_guard lock(mutex_);
+    if (Arena *arena = known_arena_of(UntrackedStream::canonical(stream))) {
+        arena->untracked_stream()->forget();
+        arena->claimed = false;
+    }
+}
+
+bool Pointers::forget_all() {
+    bool all = true;
+    pool_.arenas().for_each([&](Arena &arena) {
+        if (UntrackedStream *stream = arena.untracked_stream()) {
+            if (stream->is_captured()) {
+                all = false;
+            } else {
+                stream->forget();
+            }
+        }
+    });
+    return all;
+}
+
+inline Arena &Pointers::arena_of(CUstream stream) {
+    std::atomic<Arena *> &recent = recent_[scatter(to_address(stream)) >> 58];
+    Arena *arena = recent.load(std::memory_order_acquire);
+    if (arena != nullptr && arena->untracked_stream()->serves(stream)) [[likely]] {
+        return *arena;
+    }
+
+    const std::lock_guard lock(mutex_);
+    arena = known_arena_of(stream);
+    pool_.arenas().for_each([&](Arena &spare) {
+        if (arena == nullptr && spare.untracked_stream() != nullptr &&
+            spare.untracked_stream()->try_serve(stream)) {
+            arena = &spare;
+        }
+    });
+    if (arena == nullptr) {
+        auto untracked = std::make_unique<UntrackedStream>(timelines_);
+        untracked->try_serve(stream);
+        arena = &pool_.arenas().add(std::move(untracked));
+    }
+    arena->claimed = true;
+    recent.store(arena, std::memory_order_release);
+    return *arena;
+}
+
+Arena *Pointers::known_arena_of(CUstream stream) {
+    Arena *found = nullptr;
+    pool_.arenas().for_each([&](Arena &arena) {
+        if (arena.untracked_stream() != nullptr && arena.untracked_stream()->serves(stream)) {
+            found = &arena;
+        }
+    });
+    return found;
+}
+
+} // namespace gpumem

@@ -1,0 +1,117 @@
+#include "placement/page_map.h"
+
+#include "base/error.h"
+#include "placement/window_search.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace gpumem {
+
+void PageMap::add_region(Range addresses) {
+    regions_.reserve(regions_.size() + 1);
+    if (!regions_.empty()) {
+        extend(regions_.back().addresses.size() / page_size_);
+    }
+    regions_.push_back({addresses, static_cast<SlotIndex>(slots_.size())});
+}
+
+std::optional<PageMap::Plan> PageMap::plan(std::span<const Hole> holes, const Need &need) {
+    if (regions_.empty()) {
+        return std::nullopt;
+    }
+    const uint64_t wanted = used_slots_ + (need.size + need.alignment) / page_size_ + 2;
+    extend(wanted - std::min<uint64_t>(wanted, regions_.back().first_slot));
+    return WindowSearch(*this, holes, need).plan();
+}
+
+/// Gives the last region that many slots, or all that it has.
+void PageMap::extend(uint64_t count) {
+    const Region &region = regions_.back();
+    const uint64_t capacity = region.addresses.size() / page_size_;
+    const uint64_t size = region.first_slot + std::min(count, capacity);
+    if (size > slots_.size()) {
+        slots_.resize(size);
+        slots_.back().page = count >= capacity ? barrier : no_page;
+    }
+}
+
+PageMap::PageId PageMap::add_page() {
+    if (spare_ids_.empty()) {
+        homes_.reserve(std::bit_ceil(homes_.size() + 1));
+        spare_ids_.reserve(homes_.capacity()); // so that removing a page needs no memory
+        spare_ids_.push_back(static_cast<PageId>(homes_.size()));
+        homes_.push_back(no_slot);
+    }
+    const PageId page = spare_ids_.back();
+    spare_ids_.pop_back();
+    homes_[page] = loose;
+    ++loose_count_;
+    return page;
+}
+
+void PageMap::remove_page(PageId page) noexcept {
+    homes_[page] = no_slot;
+    --loose_count_;
+    spare_ids_.push_back(page);
+}
+
+std::vector<PageMap::PageId> PageMap::loose_pages() const {
+    std::vector<PageId> pages;
+    for (PageId page = 0; pages.size() < loose_count_; ++page) {
+        if (homes_[page] == loose) {
+            pages.push_back(page);
+        }
+    }
+    return pages;
+}
+
+void PageMap::loosen(Range addresses, uint64_t epoch) noexcept {
+    for (Slot &slot :
+         std::span(slots_).subspan(slot_at(addresses.begin), addresses.size() / page_size_)) {
+        slot.epoch = epoch;
+        homes_[slot.page] = loose;
+        ++loose_count_;
+    }
+}
+
+void PageMap::settle(Range addresses) noexcept {
+    const SlotIndex first = slot_at(addresses.begin);
+    const auto end = static_cast<SlotIndex>(first + addresses.size() / page_size_);
+    for (SlotIndex slot = first; slot < end; ++slot) {
+        homes_[slots_[slot].page] = slot;
+        --loose_count_;
+    }
+    used_slots_ = std::max(used_slots_, end);
+}
+
+PageMap::SlotIndex PageMap::slot_at(uint64_t address) const noexcept {
+    for (const Region &region : regions_) {
+        if (region.addresses.contains({address, address + 1})) {
+            return region.first_slot +
+                   static_cast<SlotIndex>((address - region.addresses.begin) / page_size_);
+        }
+    }
+    return no_slot;
+}
+
+uint64_t PageMap::address_of(SlotIndex slot) const noexcept {
+    const auto region =
+        std::find_if(regions_.rbegin(), regions_.rend(),
+                     [slot](const Region &each) { return each.first_slot <= slot; });
+    return region->addresses.begin + (slot - region->first_slot) * page_size_;
+}
+
+void PageMap::check_invariants() const {
+    bool sound =
+        static_cast<uint64_t>(std::count(homes_.begin(), homes_.end(), loose)) == loose_count_;
+    for (PageId page = 0; page < homes_.size(); ++page) {
+        sound = sound && (homes_[page] >= loose || slots_[homes_[page]].page == page);
+    }
+    for_each_mapping([&](uint64_t, PageId page) { sound = sound && homes_[page] != no_slot; });
+    if (!sound) {
+        fail(GPUMEM_ERROR_INTERNAL, "broken page map");
+    }
+}
+
+} // namespace gpumem

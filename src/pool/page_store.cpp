@@ -1,0 +1,160 @@
+#include "pool/page_store.h"
+
+namespace gpumem {
+
+PageStore::~PageStore() {
+    // Each page goes when its last mapping does.
+    map_.for_each_page([this](PageMap::PageId page) { memory_.release(handles_[page]); });
+    map_.for_each_mapping([this](uint64_t address, PageMap::PageId) { unmap(address); });
+    for (const Range reservation : reservations_) {
+        memory_.unreserve(reservation);
+    }
+}
+
+bool PageStore::reserve(uint64_t wanted, uint64_t least) {
+    reservations_.reserve(reservations_.size() + 1);
+    const Range range = memory_.reserve_up_to(wanted, least, map_.page_size());
+    if (range.empty()) {
+        return false;
+    }
+    reservations_.push_back(range);
+    map_.add_region(range);
+    return true;
+}
+
+PageStore::Harvest::Harvest(PageStore &store) : store_(store) {
+    store.open_epochs_.emplace_back();
+    ++store.last_epoch_;
+}
+
+void PageStore::Harvest::take(Arena &arena, SizeClass size_class, Block *hole, Range pages) {
+    if (arena.untracked_stream() != nullptr &&
+        std::find(untracked_sources_.begin(), untracked_sources_.end(), &arena) ==
+            untracked_sources_.end()) {
+        untracked_sources_.push_back(&arena);
+    }
+    arena.pending().collect(pages, Access::write, store_.loose_work_);
+    arena.take_idle(size_class, hole, pages, store_.open_epochs_.back());
+    store_.map_.loosen(pages, store_.last_epoch_);
+}
+
+PageStore::Harvest::~Harvest() {
+    // Only now is it sure that a mark on the stream comes after every free of those pages.
+    for (Arena *source : untracked_sources_) {
+        source->untracked_stream()->mark_or_wait(
+            {&store_.open_epochs_.back(), &store_.loose_work_});
+    }
+}
+
+void PageStore::notice_ended_work() noexcept {
+    while (!open_epochs_.empty() && open_epochs_.front().have_ended()) {
+        open_epochs_.pop_front();
+    }
+    map_.end_epoch(last_epoch_ - open_epochs_.size());
+    if (map_.loose_count() == 0) {
+        loose_work_.clear();
+    }
+}
+
+bool PageStore::create_pages(PageMap::Plan &plan) {
+    for (PageMap::PageId &page : plan.pages) {
+        if (page != PageMap::no_page) {
+            continue;
+        }
+        handles_.resize(std::max<size_t>(handles_.size(), map_.page_count() + 1));
+        const std::optional<VirtualMemory::Page> handle = memory_.create(map_.page_size());
+        if (!handle) {
+            return false;
+        }
+        try {
+            page = map_.add_page();
+        } catch (...) {
+            memory_.release(*handle);
+            throw;
+        }
+        handles_[page] = *handle;
+        ledger_.note_reserved(map_.page_size());
+    }
+    return true;
+}
+
+bool PageStore::map_window(const PageMap::Plan &plan) {
+    const uint64_t page_size = map_.page_size();
+    uint64_t mapped_pages = 0;
+    Range run{plan.window.begin, plan.window.begin};
+    for (const PageMap::PageId page : plan.pages) {
+        if (map_.page_at(run.end) != page) {
+            run.end += page_size;
+            ++mapped_pages;
+        } else if (map_run(plan, run)) {
+            run = {run.end + page_size, run.end + page_size};
+        } else {
+            return false;
+        }
+    }
+    ledger_.note_remapped((mapped_pages - plan.new_pages) * page_size);
+    return map_run(plan, run);
+}
+
+/// A slot that has a page can always be accessed, so a failure unmaps the whole run.
+bool PageStore::map_run(const PageMap::Plan &plan, Range run) {
+    const uint64_t page_size = map_.page_size();
+    const auto unmap_run = [&] {
+        for (uint64_t address = run.begin; address < run.end; address += page_size) {
+            unmap(address);
+        }
+    };
+    unmap_run();
+    bool mapped = true;
+    try {
+        for (uint64_t address = run.begin; mapped && address < run.end; address += page_size) {
+            const PageMap::PageId page = plan.pages[(address - plan.window.begin) / page_size];
+            mapped = memory_.map({address, address + page_size}, handles_[page]);
+            map_.set_page_at(address, mapped ? page : PageMap::no_page);
+        }
+        mapped = mapped && (run.empty() || memory_.grant_access(run));
+    } catch (...) {
+        unmap_run();
+        throw;
+    }
+    if (!mapped) {
+        unmap_run();
+    }
+    return mapped;
+}
+
+void PageStore::release_loose(uint64_t bytes) {
+    if (bytes == 0 || map_.loose_count() == 0 || !loose_work_.have_ended()) {
+        return;
+    }
+    // A page's work follows it from home to home, so none is left on any of its aliases either.
+    std::vector<PageMap::PageId> pages = map_.loose_pages();
+    pages.resize(std::min<uint64_t>(pages.size(), (bytes - 1) / map_.page_size() + 1));
+    map_.for_each_mapping([&](uint64_t address, PageMap::PageId page) {
+        if (std::binary_search(pages.begin(), pages.end(), page)) {
+            unmap(address);
+        }
+    });
+    for (const PageMap::PageId page : pages) {
+        memory_.release(handles_[page]);
+        map_.remove_page(page);
+        ledger_.note_released(map_.page_size());
+    }
+}
+
+void PageStore::grant_again() {
+    map_.for_each_mapping([this](uint64_t address, PageMap::PageId) {
+        if (!memory_.grant_access({address, address + map_.page_size()})) {
+            fail(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, "the peer has no memory for its page tables");
+        }
+    });
+}
+
+void PageStore::unmap(uint64_t address) noexcept {
+    if (map_.page_at(address) != PageMap::no_page) {
+        memory_.unmap({address, address + map_.page_size()});
+        map_.set_page_at(address, PageMap::no_page);
+    }
+}
+
+} // namespace gpumem

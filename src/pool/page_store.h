@@ -1,0 +1,79 @@
+// The physical pages of one size, their mappings, and the work that may still reach them.
+#pragma once
+
+#include "placement/page_map.h"
+#include "pool/supply.h"
+#include "pool/virtual_memory.h"
+
+#include <list>
+
+namespace gpumem {
+
+/// Does in the driver what the PageMap plans. The pool's mutex must be held.
+class PageStore {
+public:
+    PageStore(VirtualMemory &memory, Ledger &ledger, uint64_t page_size) noexcept
+        : memory_(memory), ledger_(ledger), map_(page_size) {}
+    PageStore(const PageStore &) = delete;
+    PageStore &operator=(const PageStore &) = delete;
+    /// Gives everything back. No work may be pending.
+    ~PageStore();
+
+    PageMap &map() noexcept { return map_; }
+    uint64_t loose_bytes() const noexcept { return map_.loose_count() * map_.page_size(); }
+    VirtualMemory::Page page_at(uint64_t address) const noexcept {
+        return handles_[map_.page_at(address)];
+    }
+
+    /// Reserves `wanted` more bytes of addresses, or if refused fewer, down to `least`.
+    bool reserve(uint64_t wanted, uint64_t least);
+
+    /// One taking of pages out of arenas. It must outlive their locks.
+    class Harvest {
+    public:
+        explicit Harvest(PageStore &store);
+        Harvest(const Harvest &) = delete;
+        Harvest &operator=(const Harvest &) = delete;
+        ~Harvest();
+
+        void take(Arena &arena, SizeClass size_class, Block *hole, Range pages);
+
+    private:
+        PageStore &store_;
+        SmallVector<Arena *, 4> untracked_sources_;
+    };
+
+    /// What is pending on the loose pages.
+    const MarkSet &loose_work() const noexcept { return loose_work_; }
+
+    /// Lets the map reuse the addresses that no work can reach any more. Asks the driver.
+    void notice_ended_work() noexcept;
+
+    /// Fills in the plan's new pages, which are loose. False if the driver has no more.
+    bool create_pages(PageMap::Plan &plan);
+
+    /// Maps the plan's pages, which are all loose. False if the driver has no memory for that.
+    bool map_window(const PageMap::Plan &plan);
+
+    /// Gives back up to `bytes` of loose pages, rounded up, if their work has ended.
+    void release_loose(uint64_t bytes);
+
+    /// After the set of devices that may access the memory has grown.
+    void grant_again();
+
+private:
+    bool map_run(const PageMap::Plan &plan, Range run);
+    void unmap(uint64_t address) noexcept;
+
+    VirtualMemory &memory_;
+    Ledger &ledger_;
+    PageMap map_;
+    std::vector<Range> reservations_;
+    std::vector<VirtualMemory::Page> handles_; // by PageId
+
+    MarkSet loose_work_;
+    uint64_t last_epoch_ = 0;
+    std::list<MarkSet> open_epochs_; // the work on each harvest's old addresses, oldest first
+};
+
+} // namespace gpumem

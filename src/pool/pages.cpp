@@ -1,0 +1,227 @@
+#include "pool/pages.h"
+
+namespace gpumem {
+namespace {
+
+constexpr uint64_t small_page_size = 2 * mebibyte;
+
+/// Mapping a page costs the driver the same whatever its size, so larger ones move more cheaply,
+/// and waste more where a block ends inside one. A low limit cannot afford that waste.
+uint64_t large_page_size(MemoryKind kind, uint64_t limit) noexcept {
+    constexpr uint64_t usual_size = 8 * mebibyte;
+    constexpr uint64_t pages_wanted = 512;
+    return kind == MemoryKind::pinned
+               ? small_page_size
+               : std::clamp(std::bit_floor(limit / pages_wanted), small_page_size, usual_size);
+}
+
+/// Asking the driver is cheaper than creating this much only to give it back.
+constexpr uint64_t growth_worth_a_check = 256 * mebibyte;
+
+} // namespace
+
+std::unique_ptr<Pages> Pages::start(Device &device, MemoryKind kind, uint64_t limit,
+                                    ArenaSet &arenas, Ledger &ledger) {
+    std::optional<VirtualMemory> memory = VirtualMemory::find(device, kind);
+    if (!memory) {
+        return nullptr;
+    }
+    auto pages =
+        std::make_unique<Pages>(std::move(*memory), large_page_size(kind, limit), arenas, ledger);
+    const DeviceScope scope(device);
+    return pages->reserve(SizeClass::small, small_page_size) ? std::move(pages) : nullptr;
+}
+
+Pages::Pages(VirtualMemory memory, uint64_t large_page_size, ArenaSet &arenas, Ledger &ledger)
+    : memory_(std::move(memory)), arenas_(arenas),
+      ledger_(ledger), stores_{
+                           {{memory_, ledger, std::max(memory_.granularity(), small_page_size)},
+                            {memory_, ledger, std::max(memory_.granularity(), large_page_size)}}} {}
+
+Pages::Outcome Pages::supply(const Demand &demand) {
+    const Request &request = demand.request;
+    if (request.size > memory_.capacity()) {
+        return {};
+    }
+    const DeviceScope scope(memory_.device());
+    PageStore &store = this->store(demand.size_class);
+    const uint64_t page_size = store.map().page_size();
+
+    bool may_ask_other_class = true;
+    bool driver_is_out = false;
+    for (;;) {
+        const uint64_t welcome = driver_is_out ? 0 : ledger_.room_below(demand.budget);
+        const uint64_t allowed = driver_is_out ? 0 : ledger_.room_below(demand.limit);
+
+        store.notice_ended_work();
+        std::optional<PageMap::Plan> plan = plan_and_take(demand, welcome, allowed);
+        if (!plan) {
+            if (!reserve(demand.size_class, request.padded_size())) {
+                return {{}, true};
+            }
+            continue;
+        }
+
+        const uint64_t growth = plan->new_pages * page_size;
+        if (growth > welcome && std::exchange(may_ask_other_class, false) &&
+            release_other_class(demand.size_class, growth - welcome) != 0 && growth > allowed) {
+            continue;
+        }
+        if (growth > allowed) {
+            return {};
+        }
+        const bool hopeless = growth > growth_worth_a_check && !memory_.is_on_host() &&
+                              growth > memory_.device().memory_info().free_bytes;
+        if (hopeless || !store.create_pages(*plan)) {
+            driver_is_out = true;
+            continue;
+        }
+        if (!store.map_window(*plan)) {
+            return {};
+        }
+
+        const std::lock_guard guard(demand.arena.lock());
+        Block *hole = demand.arena.add_idle(demand.size_class, plan->window,
+                                            BlockHeap::Joins::neighbours, store.loose_work());
+        store.map().settle(plan->window);
+        // Another thread may have taken a hole that the window was to extend.
+        if (Allocation made =
+                demand.arena.allocate_in(demand.size_class, hole, request, demand.heir)) {
+            return {made};
+        }
+    }
+}
+
+/// A plan that needs more than `allowed_bytes` takes nothing.
+std::optional<PageMap::Plan> Pages::plan_and_take(const Demand &demand, uint64_t welcome_bytes,
+                                                  uint64_t allowed_bytes) {
+    PageStore &store = this->store(demand.size_class);
+    const uint64_t page_size = store.map().page_size();
+    const PageMap::Need need{demand.request.block_size(), demand.request.alignment,
+                             welcome_bytes / page_size};
+    // Another stream's pages bring its work with them, and it will want them back.
+    const bool can_grow = welcome_bytes >= align_up(demand.request.padded_size(), page_size);
+    const LockedArenas::List arenas = LockedArenas::choose(arenas_, [&](const Arena &arena) {
+        return &arena == &demand.arena || !can_grow || !arena.claimed;
+    });
+
+    PageStore::Harvest harvest(store);
+    const LockedArenas locked(arenas);
+    const Holes holes = find_holes(demand.size_class, arenas, &demand.arena);
+    std::optional<PageMap::Plan> plan = store.map().plan(holes.list, need);
+    if (plan && plan->new_pages * page_size <= allowed_bytes) {
+        for (const PageMap::Plan::Take &take : plan->takes) {
+            const Site &site = holes.sites[take.hole];
+            harvest.take(*site.arena, demand.size_class, site.hole, take.range);
+        }
+    }
+    return plan;
+}
+
+/// Those with whole pages, and those of `own` that end at a page's edge or hold one.
+Pages::Holes Pages::find_holes(SizeClass size_class, const LockedArenas::List &arenas,
+                               const Arena *own) {
+    const PageMap &map = store(size_class).map();
+    Holes holes;
+    for (Arena *arena : arenas) {
+        const bool is_own = arena == own;
+        const auto add = [&](Block *hole) {
+            if (map.contains(hole->address)) {
+                holes.list.push_back({hole->range(), is_own});
+                holes.sites.push_back({arena, hole});
+            }
+        };
+        BlockHeap &heap = arena->heap(size_class);
+        heap.for_each_hole(map.page_size(), add);
+        if (is_own) {
+            heap.for_each_hole_at_an_edge([&](Block *hole) {
+                if (hole->size < map.page_size()) {
+                    add(hole);
+                }
+            });
+        }
+    }
+    return holes;
+}
+
+void Pages::loosen(uint64_t bytes, MarkSet &work) {
+    for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
+        bytes -= std::min(bytes, loosen(size_class, bytes, false));
+        work.add(store(size_class).loose_work());
+    }
+}
+
+/// Makes `bytes` loose, counting what already is, and returns how much that is.
+uint64_t Pages::loosen(SizeClass size_class, uint64_t bytes, bool ended_only) {
+    PageStore &store = this->store(size_class);
+    const uint64_t page_size = store.map().page_size();
+    store.notice_ended_work();
+    if (store.loose_bytes() >= bytes || store.map().page_count() == 0) {
+        return store.loose_bytes();
+    }
+    const LockedArenas::List arenas =
+        LockedArenas::choose(arenas_, [](const Arena &) { return true; });
+    PageStore::Harvest harvest(store);
+    const LockedArenas locked(arenas);
+    for (const Site &site : find_holes(size_class, arenas, nullptr).sites) {
+        Range pages = whole_pages(site.hole->range(), page_size);
+        if (!pages.empty() && store.loose_bytes() < bytes &&
+            (!ended_only || site.arena->pending().is_known_done(pages))) {
+            const uint64_t wanted = std::min(pages.size(), bytes - store.loose_bytes());
+            pages.begin = pages.end - align_up(wanted, page_size);
+            harvest.take(*site.arena, size_class, site.hole, pages);
+        }
+    }
+    return store.loose_bytes();
+}
+
+void Pages::release_loose(uint64_t bytes) {
+    for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
+        const uint64_t before = store(size_class).loose_bytes();
+        store(size_class).release_loose(bytes);
+        bytes -= std::min(bytes, before - store(size_class).loose_bytes());
+    }
+}
+
+/// Pages cannot change size, so memory passes between the classes only through the driver.
+uint64_t Pages::release_other_class(SizeClass size_class, uint64_t bytes) {
+    const SizeClass other = other_than(size_class);
+    const uint64_t loose = loosen(other, bytes, true);
+    store(other).release_loose(bytes);
+    return loose - store(other).loose_bytes();
+}
+
+bool Pages::reserve(SizeClass size_class, uint64_t needed) {
+    const uint64_t page_size = this->page_size(size_class);
+    // Large pages move most, and need the room for their aliases.
+    const uint64_t wanted =
+        std::bit_ceil(memory_.capacity()) * (size_class == SizeClass::large ? 2 : 1);
+    return store(size_class).reserve(wanted, align_up(needed, page_size) + 2 * page_size);
+}
+
+bool Pages::is_quiet() const noexcept {
+    return std::all_of(stores_.begin(), stores_.end(),
+                       [](const PageStore &store) { return store.loose_work().have_ended(); });
+}
+
+void Pages::add_peer(CUdevice peer) {
+    const DeviceScope scope(memory_.device());
+    memory_.add_peer(peer);
+    for (PageStore &store : stores_) {
+        store.grant_again();
+    }
+}
+
+std::vector<MappedPage> Pages::pages_under(Range range) {
+    std::vector<MappedPage> pages;
+    for (PageStore &store : stores_) {
+        const uint64_t page_size = store.map().page_size();
+        for (uint64_t address = align_down(range.begin, page_size);
+             address < range.end && store.map().contains(address); address += page_size) {
+            pages.push_back({{address, address + page_size}, store.page_at(address)});
+        }
+    }
+    return pages;
+}
+
+} // namespace gpumem

@@ -1,0 +1,69 @@
+// A pool's memory as physical pages, which move between arenas and addresses while idle.
+#pragma once
+
+#include "pool/page_store.h"
+
+namespace gpumem {
+
+/// The pool's mutex must be held.
+class Pages {
+public:
+    /// Null if the device cannot map that kind of memory, or the driver grants no addresses.
+    static std::unique_ptr<Pages> start(Device &device, MemoryKind kind, uint64_t limit,
+                                        ArenaSet &arenas, Ledger &ledger);
+
+    Pages(VirtualMemory memory, uint64_t large_page_size, ArenaSet &arenas, Ledger &ledger);
+
+    const VirtualMemory &memory() const noexcept { return memory_; }
+    uint64_t page_size(SizeClass size_class) noexcept {
+        return store(size_class).map().page_size();
+    }
+
+    struct Outcome {
+        Allocation allocation;
+        bool lacked_addresses = false;
+    };
+
+    /// Lines up idle and new pages into a hole, and allocates from it. Never waits for the GPU.
+    Outcome supply(const Demand &demand);
+
+    /// Takes up to `bytes` of idle pages out of the arenas, for `release_loose`, and adds the work
+    /// that must end first to `work`. Until then they can still be supplied.
+    void loosen(uint64_t bytes, MarkSet &work);
+    void release_loose(uint64_t bytes);
+
+    /// Whether the work on the loose pages has ended.
+    bool is_quiet() const noexcept;
+
+    void add_peer(CUdevice peer);
+
+    /// The pages under a live block. Empty if it lies in a slab.
+    std::vector<MappedPage> pages_under(Range range);
+
+private:
+    struct Site {
+        Arena *arena;
+        Block *hole;
+    };
+    struct Holes {
+        std::vector<PageMap::Hole> list;
+        std::vector<Site> sites;
+    };
+
+    PageStore &store(SizeClass size_class) noexcept {
+        return stores_[static_cast<int>(size_class)];
+    }
+    Holes find_holes(SizeClass size_class, const LockedArenas::List &arenas, const Arena *own);
+    std::optional<PageMap::Plan> plan_and_take(const Demand &demand, uint64_t welcome_bytes,
+                                               uint64_t allowed_bytes);
+    uint64_t loosen(SizeClass size_class, uint64_t bytes, bool ended_only);
+    uint64_t release_other_class(SizeClass size_class, uint64_t bytes);
+    bool reserve(SizeClass size_class, uint64_t needed);
+
+    VirtualMemory memory_;
+    ArenaSet &arenas_;
+    Ledger &ledger_;
+    std::array<PageStore, size_classes.size()> stores_;
+};
+
+} // namespace gpumem

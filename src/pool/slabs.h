@@ -1,0 +1,47 @@
+// Memory from the driver's plain allocators: managed memory, and the other kinds where pages cannot
+// be mapped.
+#pragma once
+
+#include "pool/memory_kind.h"
+#include "pool/supply.h"
+
+#include <optional>
+
+namespace gpumem {
+
+/// A slab goes back only whole, and the driver then waits for the device. After a fault it does
+/// not go back until the primary context ends. The pool's mutex must be held.
+class Slabs {
+public:
+    Slabs(Device &device, MemoryKind kind, ArenaSet &arenas, Ledger &ledger) noexcept
+        : device_(device), kind_(kind), arenas_(arenas), ledger_(ledger) {}
+    Slabs(const Slabs &) = delete;
+    Slabs &operator=(const Slabs &) = delete;
+    ~Slabs();
+
+    /// Allocates from an idle slab of any arena, or from a new one.
+    Allocation supply(const Demand &demand);
+
+    /// Waits for the work on idle slabs and frees them, down to `keep_bytes` reserved. `pool_lock`
+    /// is let go of meanwhile.
+    void release_idle(uint64_t keep_bytes, std::unique_lock<std::mutex> &pool_lock);
+
+private:
+    struct Slab {
+        Range raw; // as the driver gave it
+        Range span() const noexcept { return whole_pages(raw, BlockHeap::granule); }
+    };
+
+    std::optional<Slab> allocate_slab(uint64_t size);
+    void free_slab(Slab slab) noexcept;
+    std::optional<Slab> take_idle_slab(uint64_t least_size, uint64_t most_size, MarkSet &work);
+    void wait_and_free(Slab slab, const MarkSet &work) noexcept;
+
+    Device &device_;
+    MemoryKind kind_;
+    ArenaSet &arenas_;
+    Ledger &ledger_;
+    std::map<uint64_t, Slab> slabs_; // by the start of their spans
+};
+
+} // namespace gpumem

@@ -1,0 +1,63 @@
+#include "pool/snapshot.h"
+
+namespace gpumem {
+namespace {
+
+constexpr size_t labels_shown = 5;
+
+template <typename Visitor>
+void for_each_live(ArenaSet &arenas, Visitor &&visit) {
+    arenas.for_each([&](Arena &arena) {
+        const std::lock_guard guard(arena.lock());
+        for (const SizeClass size_class : size_classes) {
+            arena.heap(size_class).for_each_used([&](const Block &block) {
+                if (block.label != nullptr) { // or else it is freed, and held back
+                    visit(block);
+                }
+            });
+        }
+    });
+}
+
+} // namespace
+
+std::vector<LiveBlock> snapshot(ArenaSet &arenas) {
+    std::vector<LiveBlock> blocks;
+    for_each_live(arenas, [&](const Block &block) {
+        blocks.push_back({block.address, block.requested, block.label});
+    });
+    std::sort(blocks.begin(), blocks.end(), [](const LiveBlock &left, const LiveBlock &right) {
+        return left.address < right.address;
+    });
+    return blocks;
+}
+
+std::string describe_largest(ArenaSet &arenas) {
+    struct Total {
+        uint64_t bytes = 0;
+        uint64_t blocks = 0;
+    };
+    std::map<std::string, Total, std::less<>> totals;
+    for_each_live(arenas, [&](const Block &block) {
+        auto known = totals.find(block.label);
+        Total &total = known != totals.end() ? known->second : totals[block.label];
+        total.bytes += block.requested;
+        ++total.blocks;
+    });
+
+    std::string description;
+    for (size_t shown = 0; shown < labels_shown && !totals.empty(); ++shown) {
+        const auto largest = totals.extract(
+            std::max_element(totals.begin(), totals.end(), [](const auto &left, const auto &right) {
+                return left.second.bytes < right.second.bytes;
+            }));
+        const Total &total = largest.mapped();
+        description += text(shown == 0 ? "; largest live: " : ", ",
+                            largest.key().empty() ? "unlabelled" : text("\"", largest.key(), "\""),
+                            " ", Bytes{total.bytes}, " in ", total.blocks,
+                            total.blocks == 1 ? " block" : " blocks");
+    }
+    return description;
+}
+
+} // namespace gpumem

@@ -1,0 +1,84 @@
+// The part of Stream that deals with graph captures, its own and other libraries'.
+#include "stream/stream.h"
+
+namespace gpumem {
+
+void DestroyGraph::operator()(CUgraph graph) const noexcept {
+    device->release("cuGraphDestroy",
+                    [graph](const Driver &driver) { return driver.cuGraphDestroy(graph); });
+}
+
+void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
+    const Submission submission(*this);
+    if (recorder_ || raw_ == CU_STREAM_LEGACY) {
+        fail(GPUMEM_ERROR_INVALID_STATE, recorder_ ? "the stream is already being captured"
+                                                   : "the legacy stream cannot be captured");
+    }
+    // Relaxed, so that it is tied to no thread and forbids no other call.
+    device_.check(device_.driver().cuStreamBeginCapture(raw_, CU_STREAM_CAPTURE_MODE_RELAXED),
+                  "cuStreamBeginCapture");
+    recorder_ = std::move(recorder);
+    recording_ = true;
+}
+
+CapturedGraph Stream::end_capture() {
+    std::shared_ptr<Recorder> recorder; // lets go of its buffers after the lock
+    const std::lock_guard lock(submit_mutex_);
+    recorder.swap(recorder_);
+    recording_ = false;
+    if (!recorder) {
+        fail(GPUMEM_ERROR_INVALID_STATE, "the stream is not being captured");
+    }
+    const DeviceScope scope(device_);
+    CUgraph graph = nullptr;
+    const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
+    if (result != CUDA_SUCCESS && !is_sticky(result)) {
+        throw Error(GPUMEM_ERROR_INVALID_STATE,
+                    text("the capture was ruined: ",
+                         device_.driver().error(result, "cuStreamEndCapture").what()),
+                    result);
+    }
+    device_.check(result, "cuStreamEndCapture");
+    return {graph, {&device_}};
+}
+
+void Stream::drop_capture() noexcept {
+    if (is_recording()) {
+        try {
+            end_capture();
+        } catch (...) { // NOLINT(bugprone-empty-catch): nobody wants the graph, whole or not
+        }
+    }
+}
+
+void Stream::refuse_if_recording(const char *what) const {
+    if (is_recording()) {
+        fail(GPUMEM_ERROR_INVALID_STATE, "the stream is being captured, and ", what,
+             " cannot be part of a graph");
+    }
+}
+
+/// Our events would become part of the other library's graph, and a wait would ruin its capture.
+void Stream::refuse_if_captured_by_others() const {
+    if (exposed_.load(std::memory_order_relaxed) && !is_recording() && driver_says_capturing()) {
+        fail(GPUMEM_ERROR_INVALID_STATE,
+             "other code is capturing this stream, or one that it synchronises with, into a graph");
+    }
+}
+
+bool Stream::is_captured() const {
+    const EnqueueScope scope(device_);
+    return driver_says_capturing();
+}
+
+bool Stream::driver_says_capturing() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = device_.driver().cuStreamIsCapturing(raw_, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return true;
+    }
+    device_.check(result, "cuStreamIsCapturing");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+} // namespace gpumem

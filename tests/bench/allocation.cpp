@@ -160,6 +160,9 @@ void allocation(Harness &harness) {
     if (harness.wants("threads")) {
         threads(harness);
     }
+    if (harness.wants("pointer_churn")) {
+        churn<PointerAllocator>(harness, "pointer_churn");
+    }
     if (harness.wants("million_blocks")) {
         million_blocks(harness);
     }

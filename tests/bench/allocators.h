@@ -28,6 +28,36 @@ private:
     gpumem_buffer_options_t options_;
 };
 
+/// As a framework would use gpumem: addresses, on a stream that gpumem did not make.
+class PointerAllocator {
+public:
+    using Block = void *;
+
+    explicit PointerAllocator(const Context &context)
+        : context_(context.get()), stream_(make_raw_stream().release(), {context_}) {}
+
+    Block allocate(size_t size) const {
+        Block block = nullptr;
+        check(gpumem_pointer_alloc(context_, size, stream_.get(), &block));
+        return block;
+    }
+    static void free(Block block) { check(gpumem_pointer_free_async(block)); }
+    void finish() const { check(raw().cuStreamSynchronize(stream_.get())); }
+
+private:
+    struct ForgetAndFree {
+        gpumem_context_t context;
+
+        void operator()(CUstream stream) const {
+            gpumem_pointer_forget_stream(context, stream);
+            RawFree()(stream);
+        }
+    };
+
+    gpumem_context_t context_;
+    std::unique_ptr<CUstream_st, ForgetAndFree> stream_;
+};
+
 /// Needs a RawPool.
 class DriverAllocator {
 public:

@@ -35,17 +35,24 @@ RawDriver open_raw_driver() {
 } // namespace
 
 void throw_status(gpumem_status_t status) {
-    throw std::runtime_error(std::string(gpumem_status_name(status)) + ": " +
-                             gpumem_last_error_message());
+    const std::string message =
+        std::string(gpumem_status_name(status)) + ": " + gpumem_last_error_message();
+    if (status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
+        throw OutOfDeviceMemory(message);
+    }
+    throw std::runtime_error(message);
 }
 
 void throw_result(CUresult result) {
     throw std::runtime_error("the driver returned " + std::to_string(result));
 }
 
-Context make_context() {
+Context make_context(uint64_t limit_bytes) {
+    gpumem_context_options_t options{};
+    options.struct_size = sizeof options;
+    options.limit_bytes = limit_bytes;
     gpumem_context_t context = nullptr;
-    check(gpumem_context_create(nullptr, &context));
+    check(gpumem_context_create(&options, &context));
     check(gpumem_context_make_current(context));
     return Context(context);
 }

@@ -5,9 +5,14 @@
 #include <cudaTypedefs.h>
 #include <gpumem.h>
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 namespace bench {
+
+struct OutOfDeviceMemory : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
 
 [[noreturn]] void throw_status(gpumem_status_t status);
 [[noreturn]] void throw_result(CUresult result);
@@ -37,8 +42,8 @@ using Stream = std::unique_ptr<gpumem_stream, Free>;
 using Buffer = std::unique_ptr<gpumem_buffer, Free>;
 using Kernel = std::unique_ptr<gpumem_kernel, Free>;
 
-/// With default settings. It is also made current, for the baselines.
-Context make_context();
+/// With default settings; a limit of 0 is the default too. It is made current, for the baselines.
+Context make_context(uint64_t limit_bytes = 0);
 Stream make_stream(const Context &context);
 Buffer make_buffer(const Context &context, size_t size, uint32_t kind = GPUMEM_MEMORY_DEVICE);
 Kernel load_kernel(const Context &context, const char *name);

@@ -74,6 +74,7 @@ void Harness::skip(const std::string &name, const std::string &why) {
 
 void Harness::write_json(const std::string &path, const std::string &gpu) const {
     std::ofstream file(path);
+    file.precision(15); // counts of bytes stay exact
     file << R"({"gpu": ")" << gpu << R"(", "results": {)";
     const char *separator = "\n";
     for (const Result &result : results_) {

@@ -4,6 +4,7 @@
 #include "record/trace_reader.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <utility>
@@ -42,7 +43,7 @@ double pass(const Allocator &allocator, const Trace &trace, Observer &&after_all
             allocator.free(std::exchange(block, {}));
         }
     };
-    const double seconds = seconds_of([&] {
+    const auto play = [&] {
         for (const auto &event : trace.events) {
             if (event.operation == Operation::free) {
                 free(blocks[event.slot]);
@@ -52,10 +53,19 @@ double pass(const Allocator &allocator, const Trace &trace, Observer &&after_all
             }
         }
         allocator.finish();
-    });
-    std::for_each(blocks.begin(), blocks.end(), free);
-    allocator.finish();
-    return seconds;
+    };
+    const auto free_the_rest = [&] {
+        std::for_each(blocks.begin(), blocks.end(), free);
+        allocator.finish();
+    };
+    try {
+        const double seconds = seconds_of(play);
+        free_the_rest();
+        return seconds;
+    } catch (const OutOfDeviceMemory &) {
+        free_the_rest(); // or they would keep their pool, while later results are measured
+        throw;
+    }
 }
 
 struct Passes {
@@ -98,6 +108,19 @@ uint64_t peak_taken_from_device(const Trace &trace) {
     return before - std::min(least, free_bytes());
 }
 
+/// Whether a new pool gets through the trace under a limit of `factor` times its peak live bytes.
+bool completes_under(double factor, const Trace &trace) {
+    const auto limit = static_cast<uint64_t>(factor * static_cast<double>(peak_live_bytes(trace)));
+    const Context context = make_context(limit);
+    try {
+        pass(BufferAllocator(context), trace, [] {});
+        return true;
+    } catch (const OutOfDeviceMemory &error) {
+        std::printf("    %s\n", error.what());
+        return false;
+    }
+}
+
 void replay(Harness &harness, const std::string &name, const Trace &trace) {
     Passes ours;
     Passes driver;
@@ -118,6 +141,8 @@ void replay(Harness &harness, const std::string &name, const Trace &trace) {
     harness.add({"reserved_over_live", over_live(stats.peak_reserved_bytes, trace)});
     harness.add({"device_taken_over_live", over_live(peak_taken_from_device(trace), trace)});
     harness.add({"baseline_reserved_over_live", over_live(driver_reserved, trace)});
+    harness.add({"remapped_bytes", static_cast<double>(stats.remapped_bytes)}); // in both passes
+    harness.add({"completes_under_1_02", completes_under(1.02, trace) ? 1.0 : 0.0});
 }
 
 void peer_replay(const Peer &peer, const std::string &name, const Trace &trace) {

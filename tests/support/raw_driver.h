@@ -25,6 +25,7 @@ namespace gpumem::testing {
     X(cuCtxSynchronize, 2000)                                                                      \
     X(cuStreamCreate, 2000)                                                                        \
     X(cuStreamDestroy, 4000)                                                                       \
+    X(cuStreamQuery, 2000)                                                                         \
     X(cuStreamSynchronize, 2000)                                                                   \
     X(cuStreamBeginCapture, 10010)                                                                 \
     X(cuStreamEndCapture, 10000)                                                                   \
@@ -41,6 +42,7 @@ namespace gpumem::testing {
     X(cuMemFreeHost, 2000)                                                                         \
     X(cuMemHostRegister, 6050)                                                                     \
     X(cuMemHostUnregister, 4000)                                                                   \
+    X(cuMemRangeGetAttribute, 8000)                                                                \
     X(cuMemcpyAsync, 4000)                                                                         \
     X(cuMemsetD32Async, 3020)
 

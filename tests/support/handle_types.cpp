@@ -1,6 +1,22 @@
 #include "support/handle_types.h"
 
 namespace gpumem::testing {
+namespace {
+
+Graph make_graph(const Workspace &work) {
+    const Stream stream = make_stream(work.context);
+    return capture(stream, [&] { REQUIRE_OK(launch(work.kernel("nothing"), stream, {})); });
+}
+
+} // namespace
+
+Graph capture(gpumem_stream_t stream, const std::function<void()> &queue_work) {
+    REQUIRE_OK(gpumem_stream_begin_capture(stream));
+    queue_work();
+    Graph graph;
+    REQUIRE_OK(gpumem_stream_end_capture(stream, graph.out()));
+    return graph;
+}
 
 // Takes the functions from the name, so that a row cannot claim functions that it does not call.
 #define HANDLE_TYPE(noun, making, using_handle)                                                    \
@@ -28,6 +44,7 @@ const std::vector<HandleType> &handle_types() {
         HANDLE_TYPE(module, load_module(work.context),
                     gpumem_module_get_kernel(handle, "nothing", Kernel().out())),
         HANDLE_TYPE(kernel, get_kernel(work.module, "nothing"), launch(handle, nullptr, {})),
+        HANDLE_TYPE(graph, make_graph(work), gpumem_graph_launch(handle, nullptr)),
     };
     return types;
 }

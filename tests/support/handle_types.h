@@ -4,7 +4,14 @@
 
 #include "support/workspace.h"
 
+#include <functional>
+
 namespace gpumem::testing {
+
+using Graph = Owned<gpumem_graph_t, gpumem_graph_free>;
+
+// A graph of what `queue_work` puts on the stream.
+Graph capture(gpumem_stream_t stream, const std::function<void()> &queue_work);
 
 struct HandleType {
     std::string name; // as in gpumem_NAME_free

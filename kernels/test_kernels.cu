@@ -32,6 +32,23 @@ __device__ unsigned thread_count() {
     return gridDim.x * blockDim.x;
 }
 
+// Marks are runs of bytes: one at every multiple of `spacing`, and one at the end of the block.
+template <typename Visit>
+__device__ void for_each_mark(unsigned long long size, unsigned long long spacing, unsigned tag,
+                              Visit visit) {
+    constexpr unsigned long long run_length = 64;
+    const unsigned long long last_run = size > run_length ? size - run_length : 0;
+    for (unsigned long long next = first_index() * spacing; next < size + spacing;
+         next += thread_count() * spacing) {
+        const unsigned long long start = next < size ? next : last_run;
+        for (unsigned long long offset = start; offset < start + run_length && offset < size;
+             ++offset) {
+            const unsigned long long mixed = (offset + tag * 0x1234567ULL) * 0x9E3779B97F4A7C15ULL;
+            visit(offset, static_cast<unsigned char>((mixed ^ (mixed << 21)) >> 56));
+        }
+    }
+}
+
 } // namespace
 
 __device__ unsigned counter;
@@ -87,6 +104,28 @@ extern "C" __global__ void copy_words(unsigned *destination, const unsigned *sou
                                       unsigned count) {
     for (unsigned index = first_index(); index < count; index += thread_count()) {
         destination[index] = source[index];
+    }
+}
+
+extern "C" __global__ void write_marks(unsigned char *bytes, unsigned long long size,
+                                       unsigned long long spacing, unsigned tag) {
+    for_each_mark(size, spacing, tag,
+                  [&](unsigned long long offset, unsigned char mark) { bytes[offset] = mark; });
+}
+
+// Looks only below `kept`. `findings` takes the number of checks, the number of wrong bytes, and
+// the tag and offset of the first wrong byte.
+extern "C" __global__ void check_marks(const unsigned char *bytes, unsigned long long size,
+                                       unsigned long long spacing, unsigned tag,
+                                       unsigned long long kept, unsigned long long *findings) {
+    for_each_mark(size, spacing, tag, [&](unsigned long long offset, unsigned char mark) {
+        if (offset < kept && bytes[offset] != mark && atomicAdd(&findings[1], 1ULL) == 0) {
+            findings[2] = tag;
+            findings[3] = offset;
+        }
+    });
+    if (first_index() == 0) {
+        atomicAdd(&findings[0], 1ULL);
     }
 }
 

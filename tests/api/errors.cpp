@@ -176,16 +176,31 @@ TEST_CASE("64 deferred errors are kept whole, and one more counts the rest") {
     CHECK(mentions(errors[64].message, "137"));
 }
 
+TEST_CASE("the blocking free that ends a context returns an error in a release that was put off") {
+    NEEDS_SIMULATOR();
+    isolated([] {
+        Context context = make_context();
+        CHECK_OK(gpumem_module_free_async(load_module(context).release()));
+        REQUIRE(simulator().fail_call("cuModuleUnload", 1, CUDA_ERROR_UNKNOWN, 0) == 0);
+        CHECK_ERROR(context.free(), GPUMEM_ERROR_DRIVER, "cuModuleUnload");
+        CHECK(take_deferred_errors().empty());
+    });
+}
+
 TEST_CASE("an error in a release that was put off outlives its context") {
     NEEDS_SIMULATOR();
     isolated([] {
         Context context = make_context();
         CHECK_OK(gpumem_module_free_async(load_module(context).release()));
         REQUIRE(simulator().fail_call("cuModuleUnload", 1, CUDA_ERROR_UNKNOWN, 0) == 0);
-        CHECK_OK(context.free());
+        CHECK_OK(gpumem_context_free_async(context.release()));
 
+        // A background thread ends the context.
         auto info = sized<gpumem_error_info_t>();
-        REQUIRE_OK(gpumem_deferred_error_take(0, nullptr, &info));
+        for (int tries = 0; tries < 10'000 && info.status == GPUMEM_SUCCESS; ++tries) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+            REQUIRE_OK(gpumem_deferred_error_take(0, nullptr, &info));
+        }
         CHECK_STATUS(info.status, GPUMEM_ERROR_DRIVER);
         CHECK(info.driver_code == CUDA_ERROR_UNKNOWN);
     });
@@ -399,12 +414,12 @@ TEST_CASE("unknown kinds and accesses, reserved fields and misplaced flags are r
         return gpumem_buffer_alloc(all.context, 1, &options, Buffer().out());
     };
     constexpr std::uint32_t size = sizeof(gpumem_buffer_options_t);
-    CHECK_ERROR(allocate({size, 0, 77, 0, nullptr, 0, nullptr}), invalid, "kind", "77");
-    CHECK_ERROR(allocate({size, 0, 0, 1, nullptr, 0, nullptr}), invalid, "reserved");
-    CHECK_ERROR(allocate({size, GPUMEM_BUFFER_READ_ONLY, 0, 0, nullptr, 0, nullptr}), invalid,
+    CHECK_ERROR(allocate({size, 0, 77, 0, nullptr, 0, nullptr, 0}), invalid, "kind", "77");
+    CHECK_ERROR(allocate({size, 0, 0, 1, nullptr, 0, nullptr, 0}), invalid, "reserved");
+    CHECK_ERROR(allocate({size, GPUMEM_BUFFER_READ_ONLY, 0, 0, nullptr, 0, nullptr, 0}), invalid,
                 "flag");
     const Stream alien = make_stream(make_context());
-    CHECK_ERROR(allocate({size, 0, 0, 0, alien, 0, nullptr}), invalid, "stream", "context");
+    CHECK_ERROR(allocate({size, 0, 0, 0, alien, 0, nullptr, 0}), invalid, "stream", "context");
 
     auto foreign = sized<gpumem_foreign_options_t>();
     foreign.flags = GPUMEM_BUFFER_ZEROED;

@@ -2,6 +2,7 @@
 #include "support/callback_log.h"
 #include "support/catch.h"
 #include "support/handle_types.h"
+#include "support/pools.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -16,6 +17,7 @@ using namespace gpumem::testing;
 namespace {
 
 constexpr gpumem_status_t fault = GPUMEM_ERROR_DEVICE_FAULT;
+constexpr const char *slabs_stay = "the return of the memory, which slabs do not allow";
 
 struct FirstFault {
     gpumem_error_info_t info = sized<gpumem_error_info_t>();
@@ -164,12 +166,16 @@ TEST_CASE("after an illegal access each free returns the fault, and the memory g
         CHECK_STATUS(work.module.free(), fault);
         CHECK_STATUS(stream.free(), fault);
         CHECK_STATUS(work.context.free(), fault);
-        check_driver_holds_less_than(64 * MiB);
+        if (!on_slabs()) {
+            check_driver_holds_less_than(64 * MiB);
+        }
     });
+    SKIP_UNLESS(!on_slabs(), slabs_stay);
 }
 
 TEST_CASE("the table of handle types has every release function of the header") {
-    std::set<std::string> covered;
+    // A pointer is not a handle, and its free has a test of its own.
+    std::set<std::string> covered{"gpumem_pointer_free_async"};
     for (const HandleType &type : handle_types()) {
         covered.insert("gpumem_" + type.name + "_free");
         covered.insert("gpumem_" + type.name + "_free_async");
@@ -202,11 +208,14 @@ TEST_CASE("every release function returns a fault and consumes its handle") {
             }
             CHECK_STATUS(gpumem_context_trim(work.context, 0), fault);
             CHECK(stats_of(work.context).live_blocks == 0);
-            CHECK(stats_of(work.context).reserved_bytes == 0);
-            check_driver_holds_less_than(1);
+            if (!on_slabs()) {
+                CHECK(stats_of(work.context).reserved_bytes == 0);
+                check_driver_holds_less_than(1);
+            }
         }
         CHECK(take_deferred_errors().empty());
     });
+    SKIP_UNLESS(!on_slabs(), slabs_stay);
 }
 
 TEST_CASE("a blocking free of any type is the first to find a fault in its own work") {

@@ -1,6 +1,7 @@
 // Handles are checked, and can be freed in any order on any thread.
 #include "support/catch.h"
 #include "support/handle_types.h"
+#include "support/pools.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -31,6 +32,7 @@ void tour(const std::function<void(const std::function<void()> &)> &around) {
     Kernel kernel;
     Buffer buffer;
     Buffer pinned;
+    Pointer pointer;
     const std::uint32_t one = 1;
     const std::vector<std::function<void()>> calls{
         [&] { context = make_context(); },
@@ -50,6 +52,13 @@ void tour(const std::function<void(const std::function<void()> &)> &around) {
         [&] { CHECK(runs(pinned) == Words{2}); },
         [&] { CHECK(gpumem_module_get_kernel(module, "absent", Kernel().out()) != 0); },
         [&] { REQUIRE_OK(gpumem_context_status(context)); },
+        [&] { REQUIRE_OK(gpumem_buffer_resize(buffer, 20 * MiB, stream)); },
+        [&] { pointer = make_pointer(context, 4, nullptr); },
+        [&] { REQUIRE_OK(gpumem_pointer_note_use(pointer, raw_stream_of(stream))); },
+        [&] { CHECK(snapshot_of(context).size() == 2); },
+        [&] { REQUIRE_OK(pointer.free()); },
+        [&] { REQUIRE_OK(gpumem_pointer_forget_stream(context, raw_stream_of(stream))); },
+        [&] { REQUIRE_OK(gpumem_context_set_limit(context, 0)); },
         [&] { REQUIRE_OK(buffer.free()); },
         [&] { REQUIRE_OK(gpumem_buffer_free_async(pinned.release())); },
         [&] { REQUIRE_OK(kernel.free()); },

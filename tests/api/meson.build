@@ -3,6 +3,12 @@
 # The program finds all of these beside itself.
 api_test_files = [
   import('fs').copyfile('../../include/gpumem.h', 'gpumem.h.txt'),
+  custom_target(
+    input: sample_trace,
+    output: 'gpt2-train.trace',
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    build_by_default: true,
+  ),
   shared_module(
     'test_kernels.sim',
     '../support/test_kernels_sim.cpp',
@@ -32,6 +38,10 @@ foreach format, command : {'ptx': ptx_command, 'cubin': cubin_command, 'fatbin':
   )
 endforeach
 
+# Parsing Catch2 and the standard library is most of what a file costs, so files share a unit. Names
+# in their unnamed namespaces must therefore differ.
+shared_units = ['unity=on', 'unity_size=12']
+
 test_support_needs = [gpumem_dep, catch_main_dep, cuda_headers, system_libraries]
 test_support_dep = declare_dependency(
   dependencies: test_support_needs,
@@ -39,26 +49,43 @@ test_support_dep = declare_dependency(
     'test_support',
     '../support/assertions.cpp',
     '../support/handle_types.cpp',
+    '../support/marks.cpp',
     '../support/objects.cpp',
+    '../support/pools.cpp',
     '../support/process.cpp',
+    '../support/random_user.cpp',
     '../support/raw_driver.cpp',
     '../support/simulator.cpp',
     '../support/workspace.cpp',
     dependencies: test_support_needs,
+    override_options: shared_units,
   ),
 )
 
-api_topics = [
+# These depend on how the pool gets its memory, so a GPU also runs them on slabs.
+memory_topics = [
   'buffers',
+  'limits',
+  'model',
+  'pointers',
+  'pool',
+  'resize',
+  'sharing',
+  'statistics',
+]
+api_topics = memory_topics + [
+  'devices',
   'errors',
   'faults',
   'foreign',
+  'graphs',
   'handles',
+  'managed',
   'modules',
   'neighbours',
   'ordering',
-  'pool',
   'process',
+  'remapping',
   'streams',
   'transfers',
 ]
@@ -66,26 +93,35 @@ api_sources = []
 foreach topic : api_topics
   api_sources += f'@topic@.cpp'
 endforeach
-api_tests = executable('api_tests', api_sources, dependencies: test_support_dep)
+api_tests = executable(
+  'api_tests',
+  api_sources,
+  dependencies: [test_support_dep, trace_dep],
+  override_options: shared_units,
+)
 
 # Each topic has its own process, so that a crash or a stray fault cannot hide the other topics.
 # Some tests read the whole device's free memory, so a GPU runs one at a time.
 env_program = find_program('env')
+no_user_settings = ['--unset=GPUMEM_LIMIT', '--unset=GPUMEM_POOL', '--unset=GPUMEM_SIM_SEED']
 api_settings = {
-  'sim': ['--unset=GPUMEM_SIM_SEED', 'GPUMEM_DRIVER=sim'],
-  'sim, random order': ['GPUMEM_SIM_SEED=20240229', 'GPUMEM_DRIVER=sim'],
+  'sim': ['GPUMEM_DRIVER=sim'],
+  'sim, random order': ['GPUMEM_DRIVER=sim', 'GPUMEM_SIM_SEED=20240229'],
+  'sim, slabs': ['GPUMEM_DRIVER=sim', 'GPUMEM_POOL=slabs'],
   'gpu': ['--unset=GPUMEM_DRIVER'],
+  'gpu, slabs': ['--unset=GPUMEM_DRIVER', 'GPUMEM_POOL=slabs'],
 }
 foreach run, settings : api_settings
-  foreach topic : api_topics
+  on_gpu = run.startswith('gpu')
+  foreach topic : run == 'gpu, slabs' ? memory_topics : api_topics
     test(
       f'api @topic@ (@run@)',
       env_program,
-      args: ['--unset=GPUMEM_LIMIT', settings, api_tests, '--filenames-as-tags', f'[#@topic@]'],
+      args: [no_user_settings, settings, api_tests, '--filenames-as-tags', f'[#@topic@]'],
       depends: [api_test_files, gpumem_sim],
-      suite: run == 'gpu' ? 'gpu' : 'sim',
-      is_parallel: run != 'gpu',
-      timeout: run == 'gpu' ? 60 : 300,
+      suite: on_gpu ? 'gpu' : 'sim',
+      is_parallel: not on_gpu,
+      timeout: on_gpu ? 60 : 300,
     )
   endforeach
 endforeach
@@ -100,7 +136,7 @@ foreach suite : ['sim', 'gpu']
   test(
     f'ctypes example (@suite@)',
     env_program,
-    args: [api_settings[suite], python.full_path(), ctypes_example],
+    args: [no_user_settings, api_settings[suite], python.full_path(), ctypes_example],
     env: library_path,
     depends: [api_tests, gpumem_sim],
     suite: suite,

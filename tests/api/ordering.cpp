@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t size = Workspace::default_size;
 
-void finish(gpumem_stream_t stream) {
+void wait_for_all_on(gpumem_stream_t stream) {
     REQUIRE_OK(gpumem_stream_wait(stream, GPUMEM_WAIT_FOREVER));
 }
 
@@ -86,7 +86,7 @@ TEST_CASE("a read waits for a write on another stream") {
                 work.slow_down(work.first);
                 writer.second(work.first, target, 1);
                 reader.second(work.second, target, copy);
-                finish(work.second);
+                wait_for_all_on(work.second);
                 CHECK(runs(copy) == Words{1});
             }
         }
@@ -104,7 +104,7 @@ TEST_CASE("a write waits for a read on another stream") {
                 work.slow_down(work.first);
                 reader.second(work.first, target, copy);
                 writer.second(work.second, target, 1);
-                finish(work.second);
+                wait_for_all_on(work.second);
                 CHECK(runs(copy) == Words{0});
                 CHECK(runs(target) == Words{1});
             }
@@ -121,8 +121,8 @@ TEST_CASE("a write waits for a write on another stream") {
             work.slow_down(work.first);
             earlier.second(work.first, target, 1);
             later.second(work.second, target, 2);
-            finish(work.second);
-            finish(work.first);
+            wait_for_all_on(work.second);
+            wait_for_all_on(work.first);
             CHECK(runs(target) == Words{2});
         }
     }
@@ -173,8 +173,8 @@ TEST_CASE("the zeroing of a new buffer is ordered like any other write") {
     work.slow_down(work.first);
     REQUIRE_OK(gpumem_buffer_alloc(work.context, size, &options, buffer.out()));
     work.increment_words(work.second, buffer);
-    finish(work.second);
-    finish(work.first);
+    wait_for_all_on(work.second);
+    wait_for_all_on(work.first);
     CHECK(runs(buffer) == Words{1});
 }
 
@@ -195,7 +195,7 @@ TEST_CASE("a writer waits for every reader") {
             work.copy_words(stream, copy, target);
         }
         work.set_words(writer, target, 2);
-        finish(writer);
+        wait_for_all_on(writer);
         for (const auto &reader : readers) {
             CHECK(runs(reader.second) == Words{1});
         }
@@ -211,7 +211,7 @@ TEST_CASE("every reader waits for the writer") {
     work.set_words(work.first, target, 1);
     work.copy_words(work.second, early_copy, target);
     work.copy_words(work.third, late_copy, target);
-    finish(work.third);
+    wait_for_all_on(work.third);
     CHECK(runs(late_copy) == Words{1});
     CHECK(runs(early_copy) == Words{1});
 }
@@ -224,7 +224,7 @@ TEST_CASE("slices that share even one word are ordered") {
     work.slow_down(work.first);
     work.set_words(work.first, low, 10);
     work.increment_words(work.second, high);
-    finish(work.second);
+    wait_for_all_on(work.second);
     CHECK(runs(whole) == Words{10, 11, 1, 0});
 }
 
@@ -238,7 +238,7 @@ TEST_CASE("work on a whole buffer waits for the work on each of its slices") {
     work.slow_down(work.second);
     work.set_words(work.second, high, 20);
     work.increment_words(work.third, whole);
-    finish(work.third);
+    wait_for_all_on(work.third);
     CHECK(runs(whole) == Words{11, 1, 21, 1});
 }
 
@@ -252,7 +252,7 @@ TEST_CASE("an indirect argument orders a buffer that the kernel reaches by its a
     REQUIRE_OK(launch(work.kernel("increment_words"), work.second,
                       {value(address), indirect(target), value(std::uint32_t{size / 4})}));
     work.copy_words(work.third, copy, target);
-    finish(work.third);
+    wait_for_all_on(work.third);
     CHECK(runs(copy) == Words{2});
 }
 
@@ -264,7 +264,7 @@ TEST_CASE("a buffer stays ordered on the streams of another context") {
     owner.slow_down(nullptr);
     owner.set_words(nullptr, buffer, 1);
     guest.increment_words(guest_stream, buffer);
-    finish(guest_stream);
+    wait_for_all_on(guest_stream);
     CHECK(runs(buffer) == Words{2});
 }
 
@@ -278,7 +278,7 @@ TEST_CASE("work stays ordered after its stream is freed without waiting") {
 
     const Stream successor = make_stream(work.context);
     work.increment_words(successor, buffer);
-    finish(successor);
+    wait_for_all_on(successor);
     CHECK(runs(buffer) == Words{2});
 }
 
@@ -312,7 +312,7 @@ TEST_CASE("random work on random ranges and streams gives the result of the orde
             }
         }
         if (step % 20 == 0 && stream != nullptr) {
-            finish(stream);
+            wait_for_all_on(stream);
         }
         if (step % 100 == 0) {
             CAPTURE(step);
@@ -372,7 +372,7 @@ TEST_CASE("a wait is for the operation depended on, not for what was queued behi
     work.set_words(work.first, unrelated, 1);
 
     work.copy_words(work.second, copy, target);
-    finish(work.second);
+    wait_for_all_on(work.second);
     CHECK(runs(copy) == Words{1});
     CHECK(runs(target) == Words{1});
     CHECK_OK(target.free());

@@ -1,5 +1,6 @@
 // Reuse of freed memory, limits, statistics, and what the pool asks of the driver.
 #include "support/catch.h"
+#include "support/pools.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -8,8 +9,6 @@
 using namespace gpumem::testing;
 
 namespace {
-
-constexpr std::uint64_t no_limit = UINT64_MAX;
 
 // Only one such buffer fits under the limit, so a second must reuse the memory of the first.
 constexpr std::size_t tight_limit = 64 * MiB;
@@ -221,10 +220,33 @@ TEST_CASE("pinning 129.5 MiB takes about that much, not the next power of two") 
     const std::size_t size = 129 * MiB + 512 * KiB;
     const Buffer buffer = make_buffer(context, size, GPUMEM_MEMORY_PINNED);
     CHECK(stats_of(context, GPUMEM_MEMORY_PINNED).reserved_bytes >= size);
-    CHECK(stats_of(context, GPUMEM_MEMORY_PINNED).reserved_bytes <= 136 * MiB);
+    CHECK(stats_of(context, GPUMEM_MEMORY_PINNED).reserved_bytes <= 132 * MiB);
 
     static_cast<std::uint8_t *>(address_of(buffer))[size - 1] = 42;
     CHECK_BYTES(bytes_of(make_slice(buffer, size - 1, 1)), Bytes{42});
+}
+
+TEST_CASE("pinned buffers are freed and replaced with no wait, and return once their work ends") {
+    const Workspace work;
+    const Stream stream = make_stream(work.context);
+    const std::size_t size = 5 * MiB;
+    const Buffer destination = make_buffer(work.context, size);
+    const auto upload_and_drop_several = [&] {
+        Gate gate(work, stream);
+        for (int upload = 0; upload < 6; ++upload) {
+            Buffer source = make_buffer(work.context, size, GPUMEM_MEMORY_PINNED, stream);
+            REQUIRE_OK(gpumem_buffer_copy_async(destination, source, stream));
+            REQUIRE_OK(gpumem_buffer_free_async(source.release()));
+        }
+        CHECK(gate.held());
+        gate.open();
+        REQUIRE_OK(gpumem_stream_wait(stream, GPUMEM_WAIT_FOREVER));
+        return stats_of(work.context, GPUMEM_MEMORY_PINNED).reserved_bytes;
+    };
+    const std::uint64_t reserved = upload_and_drop_several();
+    CHECK(reserved >= 6 * size);
+    CHECK(upload_and_drop_several() == reserved);
+    CHECK(upload_and_drop_several() == reserved);
 }
 
 TEST_CASE("the limit refuses what does not fit, and freeing makes room") {

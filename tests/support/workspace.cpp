@@ -60,9 +60,10 @@ Kernel get_kernel(gpumem_module_t module, const char *name) {
 
 Workspace::Workspace(std::uint64_t limit_bytes, std::int32_t device)
     : context(make_context(limit_bytes, device)), module(load_module(context)) {
-    for (const char *name : {"nothing", "spin", "wait_for_flag", "add", "scale", "set_words",
-                             "increment_words", "copy_words", "advance_counter", "store_arguments",
-                             "store_dimensions", "write_to_address"}) {
+    for (const char *name :
+         {"nothing", "spin", "wait_for_flag", "add", "scale", "set_words", "increment_words",
+          "copy_words", "write_marks", "check_marks", "advance_counter", "store_arguments",
+          "store_dimensions", "write_to_address"}) {
         kernels[name] = get_kernel(module, name);
     }
 }

@@ -410,13 +410,17 @@ gpumem_status_t gpumem_event_free_async(gpumem_event_t event);
  * Empty buffers and empty ranges work everywhere, and their host pointers may be NULL. */
 
 enum {
-    GPUMEM_BUFFER_ZEROED = 1,   /* allocation only; queues a fill on the options' stream */
-    GPUMEM_BUFFER_READ_ONLY = 2 /* foreign memory only; gpumem refuses writes with READ_ONLY */
+    GPUMEM_BUFFER_ZEROED = 1,    /* allocation only; queues a fill on the options' stream */
+    GPUMEM_BUFFER_READ_ONLY = 2, /* foreign memory only; gpumem refuses writes with READ_ONLY */
+    /* Allocation only. While the options' stream is being captured, such device buffers take over
+     * one another's memory once freed. So only the graph can give one its bytes: what is put there
+     * from outside does not last into a replay. At other times the flag does nothing. */
+    GPUMEM_BUFFER_TEMPORARY = 4
 };
 
 typedef struct gpumem_buffer_options {
     uint32_t struct_size;
-    uint32_t flags;    /* GPUMEM_BUFFER_ZEROED */
+    uint32_t flags;    /* GPUMEM_BUFFER_ZEROED, GPUMEM_BUFFER_TEMPORARY */
     uint32_t kind;     /* GPUMEM_MEMORY_* */
     uint32_t reserved; /* must be 0 */
     /* The stream that will use it most: one of the context's. The buffer works on any
@@ -616,7 +620,8 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
 /* The memory is ready for work queued on `raw_stream` from now on, and is aligned to 256 bytes. A
  * size of 0 gives NULL. It keeps the context alive. From a warm pool this makes no driver call, so
  * it cannot tell that other code is capturing the stream: keep such memory until that graph is
- * destroyed. Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the per-thread stream). */
+ * destroyed. Waits only under memory pressure, or for the memory's last user while the stream is
+ * being captured. Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the per-thread stream). */
 gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
                                      void **out);
 
@@ -697,9 +702,9 @@ gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
 
 /* From now on, the stream's launches, copies, fills and declared outside work are recorded instead
  * of run. A write's bytes are those at the time of its capture. A capture is of one stream: waits,
- * events, callbacks, resizes and graph launches on it give INVALID_STATE and leave it intact. Other
- * streams and blocking calls work as usual, from any thread. Buffers can be allocated and freed
- * meanwhile, and those allocated with this stream share memory once freed. Freeing the stream drops
+ * events, callbacks, resizes, prefetches and graph launches on it give INVALID_STATE and leave it
+ * intact. Other streams and blocking calls work as usual, from any thread. Buffers can be allocated
+ * and freed meanwhile, and with GPUMEM_BUFFER_TEMPORARY they share memory. Freeing the stream drops
  * the capture. Errors: INVALID_STATE (already capturing; the default or legacy stream). */
 gpumem_status_t gpumem_stream_begin_capture(gpumem_stream_t stream);
 

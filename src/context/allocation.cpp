@@ -21,9 +21,7 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
     }
 
     const std::shared_ptr<Capture> capture =
-        has_own_arena && stream->stream().is_recording() && wanted.request.size != 0
-            ? stream->capture()
-            : nullptr;
+        wanted.temporary && has_own_arena && wanted.request.size != 0 ? stream->capture() : nullptr;
     if (Ref<Buffer> reused = capture ? capture->reuse_temporary(wanted.request) : Ref<Buffer>()) {
         return reused;
     }

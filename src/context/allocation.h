@@ -10,6 +10,7 @@ struct BufferRequest {
     MemoryKind kind;
     Request request;
     bool zeroed;
+    bool temporary;
     uint64_t max_size;
 };
 
@@ -31,7 +32,7 @@ bool with_locked_arena(Handle context, Handle stream, Use &&use) {
     }
     return HandleTable<StreamHandle>::visit_unpinned(stream, [&](const StreamHandle &handle) {
         return HandleTable<ContextHandle>::is_open_handle_of(context, handle.context()) &&
-               !handle.stream().is_recording() && if_alive(handle);
+               if_alive(handle);
     });
 }
 
@@ -41,6 +42,9 @@ inline Ref<Buffer> allocate_buffer_quickly(Handle context, Handle stream, uint64
     try {
         Ref<Buffer> buffer;
         const auto take = [&](Home &home, Arena &arena) {
+            if (home.pool(MemoryKind::device).is_over_limit()) [[unlikely]] {
+                return false;
+            }
             buffer = make_ref<Buffer>(home, arena, size);
             return buffer->is_allocated();
         };

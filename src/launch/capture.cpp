@@ -17,11 +17,15 @@ void Capture::note(std::span<const Use> uses) {
     }
 }
 
-void Capture::add_temporary(const Ref<Buffer> &buffer) {
-    const Use use = buffer->use(Access::write);
-    use.work->watch();
+void Capture::note_code(LoadedCode &code) {
     const std::lock_guard lock(mutex_);
-    owners_.try_emplace(use.owner, buffer);
+    code_.insert(&code);
+}
+
+void Capture::add_temporary(const Ref<Buffer> &buffer) {
+
+    const std::lock_guard lock(mutex_);
+    owners_.try_emplace(buffer.slot(), buffer);
     temporaries_.emplace(buffer->size(), &*buffer);
 }
 
@@ -29,12 +33,13 @@ Ref<Buffer> Capture::reuse_temporary(const Request &request) {
     const std::lock_guard lock(mutex_);
     for (auto at = temporaries_.lower_bound(request.size); at != temporaries_.end(); ++at) {
         const Buffer &candidate = *at->second;
-        const Use use = candidate.use(Access::write);
-        // Bytes that were put there outside the capture are an input of every replay.
-        if (owners_.at(use.owner).is_only_reference() && !use.work->was_touched() &&
+        if (owners_.at(slot_holding(candidate)).is_only_reference() &&
             candidate.address() % request.alignment == 0) {
-            return Buffer::view(Ref<Buffer>::to(candidate),
-                                {candidate.address(), candidate.address() + request.size}, false);
+            Ref<Buffer> view =
+                Buffer::view(Ref<Buffer>::to(candidate),
+                             {candidate.address(), candidate.address() + request.size}, false);
+            view->set_label(request.label);
+            return view;
         }
     }
     return {};
@@ -55,6 +60,7 @@ Capture::Contents Capture::take_contents() {
     for (const auto &owner : owners_) {
         contents.owners.push_back(owner.second);
     }
+    contents.code = code_;
     temporaries_.clear();
     return contents;
 }

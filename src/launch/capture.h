@@ -1,6 +1,7 @@
 // What a stream's operations use while it is being captured.
 #pragma once
 
+#include "launch/loaded_code.h"
 #include "memory/buffer.h"
 
 #include <set>
@@ -12,7 +13,10 @@ class Capture final : public Recorder {
 public:
     void note(std::span<const Use> uses) override;
 
-    /// A buffer that was allocated for the captured stream, and may serve again once freed.
+    /// Its variables can be asked for later still, so each replay looks them up.
+    void note_code(LoadedCode &code);
+
+    /// A buffer whose memory may serve another temporary once it is freed.
     void add_temporary(const Ref<Buffer> &buffer);
 
     /// Memory for a new buffer. A capture is one sequence, so whatever is captured later also runs
@@ -22,6 +26,7 @@ public:
     struct Contents {
         std::vector<AnyRef> owners;
         std::vector<Use> uses;
+        std::set<LoadedCode *> code; // each is among the owners
     };
     Contents take_contents();
 
@@ -32,6 +37,7 @@ private:
 
     std::mutex mutex_;
     std::set<Use, Before> uses_;
+    std::set<LoadedCode *> code_;
     std::map<const SlotHeader *, AnyRef> owners_;
     std::multimap<uint64_t, const Buffer *> temporaries_; // by size; each is among the owners
 };

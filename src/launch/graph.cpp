@@ -20,7 +20,18 @@ Graph::~Graph() {
 void Graph::launch(Stream &stream) {
     stream.require_device(device(), "the graph");
     stream.refuse_if_recording("a graph launch");
-    stream.submit(contents_.uses, [this](CUstream raw) {
+    UseList with_globals;
+    for (LoadedCode *code : contents_.code) {
+        code->add_global_uses(with_globals);
+    }
+    std::span<const Use> uses = contents_.uses;
+    if (!with_globals.empty()) {
+        for (const Use &use : uses) {
+            with_globals.push_back(use);
+        }
+        uses = with_globals;
+    }
+    stream.submit(uses, [this](CUstream raw) {
         device().check(device().driver().cuGraphLaunch(executable_, raw), "cuGraphLaunch");
     });
 }

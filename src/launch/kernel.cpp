@@ -1,6 +1,7 @@
 #include "launch/kernel.h"
 
 #include "launch/arguments.h"
+#include "launch/capture.h"
 
 #include <climits>
 
@@ -57,6 +58,9 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
     }
 
     stream.submit(checked.uses(), [&](CUstream raw) {
+        if (Recorder *recorder = stream.recorder()) [[unlikely]] {
+            static_cast<Capture *>(recorder)->note_code(code);
+        }
         const Driver &driver = device.driver();
         const auto enqueue = [&] {
             return driver.cuLaunchKernel(function_, shape.grid[0], shape.grid[1], shape.grid[2],

@@ -7,19 +7,21 @@ namespace gpumem {
 static_assert(sizeof(Slot<Buffer>) == 128);
 
 struct Buffer::Extras {
-    std::shared_ptr<void> context; // of pool memory that has no block to hold it
+    std::shared_ptr<void> context; // for pool memory with no counted block to hold it
     std::string label;
     std::unique_ptr<Task> release;
     std::unique_ptr<Stretch> stretch;
+    std::optional<Arena::Listing> listing;
 };
 
 Buffer::Buffer(Home &home, Pool &pool, Arena &arena, Request request)
     : home_(&home), kind_(pool.kind()), alignment_bits_(std::countr_zero(request.alignment)) {
     home.device().require_alive();
-    copy_label(request.label);
-    if (request.size == 0) {
+    set_label(request.label);
+    if (request.size == 0 || request.hidden) {
         extras().context = arena.owner();
-    } else {
+    }
+    if (request.size != 0) {
         request.label = label_;
         allocation_ = pool.allocate(arena, request, own_work_);
         place(request.size);
@@ -30,7 +32,7 @@ Buffer::Buffer(Home &home, std::unique_ptr<Stretch> stretch, Range range, const 
                uint64_t alignment)
     : home_(&home), range_(range), kind_(MemoryKind::device),
       alignment_bits_(std::countr_zero(alignment)) {
-    copy_label(label);
+    set_label(label);
     extras().context = home.pool(kind_).arenas().common().owner();
     extras().stretch = std::move(stretch);
 }
@@ -45,7 +47,7 @@ Buffer::Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory)
     : keeper_(std::move(keeper)), home_(&home), range_(memory.range),
       work_(&home.device().foreign_work()), kind_(memory.kind), ownership_(memory.ownership),
       read_only_(memory.read_only) {
-    copy_label(memory.label);
+    set_label(memory.label);
 }
 
 Buffer::Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept
@@ -57,7 +59,11 @@ Buffer::Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) n
 Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     // A view of a view holds the owner directly, so that chains of slices stay one link long.
     AnyRef owner = parent->is_view_ ? parent->keeper_ : static_cast<const AnyRef &>(parent);
-    return make_ref<Buffer>(std::move(owner), *parent, part, is_slice);
+    Ref<Buffer> view = make_ref<Buffer>(std::move(owner), *parent, part, is_slice);
+    if (parent->is_view_ && parent->extras_) {
+        view->set_label(parent->label_); // The parent's own label may go before the view does.
+    }
+    return view;
 }
 
 void Buffer::wait(const Deadline &deadline) const {
@@ -113,6 +119,28 @@ Stretch *Buffer::stretch() const noexcept {
     return extras_ ? extras_->stretch.get() : nullptr;
 }
 
+void Buffer::prepare_listing(Arena &arena) {
+    extras().listing.emplace(arena, label_);
+}
+
+void Buffer::list_as(Range range) noexcept {
+    if (extras_ && extras_->listing) {
+        extras_->listing->show(range);
+        home_->pool(kind_).arenas().note_growth(extras_->listing->arena());
+    }
+}
+
+void Buffer::prepare_to_hide() {
+    extras().context = home_->pool(kind_).arenas().common().owner();
+}
+
+void Buffer::hide() noexcept {
+    extras_->listing.reset();
+    if (allocation_) {
+        allocation_.arena->hide(allocation_.block);
+    }
+}
+
 bool Buffer::resize_block(uint64_t size) {
     if (!allocation_ || size >= Request::size_limit ||
         !allocation_.arena->resize(allocation_.block, size, own_work_)) {
@@ -123,10 +151,8 @@ bool Buffer::resize_block(uint64_t size) {
     return true;
 }
 
-void Buffer::copy_label(const char *label) {
-    if (label != nullptr && *label != '\0') {
-        label_ = extras().label.assign(label).c_str();
-    }
+void Buffer::set_label(const char *label) {
+    label_ = label == nullptr || *label == '\0' ? "" : extras().label.assign(label).c_str();
 }
 
 void Buffer::refuse_write() const {

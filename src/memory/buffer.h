@@ -86,6 +86,9 @@ public:
     const char *label() const noexcept { return label_; }
     uint64_t alignment() const noexcept { return uint64_t{1} << alignment_bits_; }
 
+    /// Before it has a handle. Null is no label.
+    void set_label(const char *label);
+
     /// For messages: `noun`, with the label if there is one.
     std::string describe(const char *noun = "the buffer") const;
 
@@ -96,6 +99,10 @@ public:
             refuse_write();
         }
         return {&device(), work_, part, access, is_view_ ? keeper_.slot() : slot_holding(*this)};
+    }
+
+    bool is_reachable_from(const Device &other) const {
+        return &other == &device() || (ownership_ == Ownership::pool && home_->has_peer(other));
     }
 
     /// Checks that work on that device can use the buffer.
@@ -124,6 +131,12 @@ public:
     Stretch *stretch() const noexcept;
     bool has_fixed_address() const noexcept { return has_fixed_address_; }
     void fix_address() noexcept { has_fixed_address_ = true; }
+    /// A root whose memory is hidden stands in the statistics as the range that its view has.
+    void prepare_listing(Arena &arena);
+    void list_as(Range range) noexcept;
+    /// For a root that becomes a piece of a stretch.
+    void prepare_to_hide();
+    void hide() noexcept;
     /// Changes the size of a root's block where it lies, if there is room. `size` is not 0.
     bool resize_block(uint64_t size);
 
@@ -139,7 +152,7 @@ private:
     }
     Extras &extras();
     void release_memory() noexcept;
-    void copy_label(const char *label);
+
     [[noreturn]] void refuse_write() const;
     void require_peer(const Device &other) const;
 

@@ -46,8 +46,9 @@ uint64_t usable_bytes(Device &device, const PointerFacts &facts, uint64_t addres
         size_t size = 0;
         const CUresult result = device.driver().cuMemGetAddressRange(&base, &size, end);
         if (result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE) {
-            // The first byte is known to be real, so this kind of memory has no such query.
-            return (end == address ? range_end : end) - address;
+            // For host memory, failing at the first byte means only that it has no such query.
+            const bool unanswered = end == address && facts.memory_type == CU_MEMORYTYPE_HOST;
+            return (unanswered ? range_end : end) - address;
         }
         device.check(result, "cuMemGetAddressRange");
         end = std::max<uint64_t>(base + size, end + 1);

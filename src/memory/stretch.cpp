@@ -11,14 +11,16 @@ constexpr uint64_t least_for_large_pages = 512 * mebibyte;
 } // namespace
 
 std::unique_ptr<Stretch> Stretch::reserve(Home &home, uint64_t capacity, uint64_t alignment) {
-    return home.pool(MemoryKind::device).with_pages([&](Pages *pages) -> std::unique_ptr<Stretch> {
+    Pool &pool = home.pool(MemoryKind::device);
+    const bool large = capacity >= least_for_large_pages && pool.affords_large_pages();
+    return pool.with_pages([&](Pages *pages) -> std::unique_ptr<Stretch> {
         if (pages == nullptr) {
             return nullptr;
         }
         const uint64_t largest_page = pages->page_size(SizeClass::large);
-        auto stretch = std::make_unique<Stretch>(
-            pages->memory(), home.shared_device(),
-            capacity < least_for_large_pages ? pages->page_size(SizeClass::small) : largest_page);
+        auto stretch =
+            std::make_unique<Stretch>(pages->memory(), home.shared_device(),
+                                      large ? largest_page : pages->page_size(SizeClass::small));
         const DeviceScope scope(home.device());
         // Inherited pages may be of another size than its own, and leave it off a multiple.
         const uint64_t size = align_up(capacity, largest_page) + largest_page;
@@ -52,7 +54,7 @@ void Stretch::grow(const Buffer &owner, Arena &arena, uint64_t end) {
             const uint64_t size =
                 std::min(align_up(end - mapped_end(), page_size_), pages_per_piece * page_size_);
             const Ref<Buffer> piece = make_ref<Buffer>(
-                home, pool, arena, Request{size, page_size_, owner.label(), small_pages});
+                home, pool, arena, Request{size, page_size_, nullptr, small_pages, true});
             piece->use(Access::write).collect_conflicts(inherited);
             const auto pages =
                 pool.with_pages([&](Pages *store) { return store->pages_under(piece->range()); });

@@ -6,7 +6,7 @@
 namespace gpumem {
 
 /// The pages belong to ordinary pool buffers, the pieces, which stay live. So they count in the
-/// limit and the statistics, and the pool never moves them.
+/// limit, and the pool never moves them.
 class Stretch {
 public:
     /// Null if the pool has no pages, or the driver grants no addresses.

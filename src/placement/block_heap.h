@@ -32,6 +32,7 @@ struct alignas(64) Block {
     const char *label;   // for the owner of a used block
     State state;
     uint8_t owner_tag; // likewise
+    uint8_t counts_as; // likewise
     uint16_t list;     // that a free block is in
 
     Range range() const noexcept { return {address, address + size}; }

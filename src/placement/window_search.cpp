@@ -16,8 +16,8 @@ constexpr int64_t impossible = int64_t{1} << 36;
 
 /// Fresh addresses are the cheapest to map, and keep more aliases. Past this many slots for each
 /// page they are used only if nothing else will do, which bounds the addresses and this search.
-constexpr uint64_t slots_per_page = 8;
-constexpr uint64_t most_alias_slots = 16384;
+constexpr uint64_t slots_per_page = 4;
+constexpr uint64_t most_alias_slots = 8192;
 constexpr int64_t last_resort = int64_t{1} << 32;
 
 } // namespace

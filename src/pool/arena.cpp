@@ -60,6 +60,40 @@ bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
     return true;
 }
 
+void Arena::hide(Block *block) noexcept {
+    std::unique_lock guard(lock());
+    add_to_live(-std::exchange(block->requested, 0), -uint64_t{std::exchange(block->counts_as, 0)});
+    block->label = nullptr;
+    if (handles_ == 0) {
+        let_go_if_unused(guard);
+    }
+}
+
+Arena::Listing::Listing(Arena &arena, const char *label) : arena_(arena) {
+    std::list<Block> entry(1);
+    entry_ = entry.begin();
+    entry_->label = label;
+    const std::lock_guard guard(arena.lock());
+    arena.listings_.splice(arena.listings_.end(), entry);
+}
+
+Arena::Listing::~Listing() {
+    show({});
+    std::unique_lock guard(arena_.lock());
+    arena_.listings_.erase(entry_);
+    if (arena_.handles_ == 0) {
+        arena_.let_go_if_unused(guard);
+    }
+}
+
+void Arena::Listing::show(Range range) noexcept {
+    const std::lock_guard guard(arena_.lock());
+    const uint8_t count = range.empty() ? 0 : 1;
+    entry_->address = range.begin;
+    arena_.add_to_live(range.size() - std::exchange(entry_->requested, range.size()),
+                       uint64_t{count} - std::exchange(entry_->counts_as, count));
+}
+
 void Arena::hold_owner() noexcept {
     keeper_ = owner_.lock();
 }
@@ -109,7 +143,14 @@ MarkSet Arena::pending_marks() {
 }
 
 MarkSet Arena::held_back_work() {
-    return reuse_ == Reuse::when_idle ? pending_marks() : MarkSet();
+    MarkSet marks;
+    const std::lock_guard guard(lock());
+    for (const Block *block : held_back_) {
+        for (; block != nullptr; block = block->next_in_list) {
+            pending_.collect(block->range(), Access::write, marks);
+        }
+    }
+    return marks;
 }
 
 void Arena::take_idle(SizeClass size_class, Block *hole, Range range, MarkSet &work) {

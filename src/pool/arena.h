@@ -5,30 +5,31 @@
 #include "placement/block_heap.h"
 #include "stream/untracked_stream.h"
 
+#include <list>
 #include <mutex>
 
 namespace gpumem {
 
-/// Small blocks get pages of their own, so that one of them never pins a large page.
-enum class SizeClass : uint8_t { small, large };
-inline constexpr std::array size_classes{SizeClass::small, SizeClass::large};
-
-inline SizeClass other_than(SizeClass size_class) noexcept {
-    return size_class == SizeClass::small ? SizeClass::large : SizeClass::small;
-}
+/// Each has a heap of its own, so that a small block never pins a page that large ones could use.
+enum class SizeClass : uint8_t {
+    small,
+    medium, // not small, on small pages: tighter
+    large   // not small, on large pages: cheaper to move
+};
+inline constexpr std::array size_classes{SizeClass::small, SizeClass::medium, SizeClass::large};
 
 struct Request {
     uint64_t size;
     uint64_t alignment; // a power of two, at least BlockHeap::granule
     const char *label;  // not null; outlives the block
     bool wants_small_pages = false;
+    /// Left out of the statistics and snapshots, where a Listing stands for it.
+    bool hidden = false;
 
     /// Larger requests must not reach a heap.
     static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;
 
-    SizeClass size_class() const noexcept {
-        return size < mebibyte || wants_small_pages ? SizeClass::small : SizeClass::large;
-    }
+    bool is_small() const noexcept { return size < mebibyte; }
     uint64_t block_size() const noexcept { return align_up(size, BlockHeap::granule); }
     /// A hole of this size holds the block wherever it starts.
     uint64_t padded_size() const noexcept { return block_size() + alignment - BlockHeap::granule; }
@@ -74,6 +75,13 @@ public:
 
     SpinLock &lock() const noexcept { return *lock_; }
 
+    SizeClass class_of(const Request &request) const noexcept {
+        // Arithmetic, because a branch on the size could not be predicted.
+        const auto usual = static_cast<int>(usual_class.load(std::memory_order_relaxed));
+        return static_cast<SizeClass>(
+            request.wants_small_pages ? 1 : usual & -static_cast<int>(!request.is_small()));
+    }
+
     void add_handle() noexcept;
     void remove_handle() noexcept;
 
@@ -83,7 +91,7 @@ public:
     /// `pending` is the block's work, by address. Makes no driver call, and needs no memory.
     void free(Block *block, PendingWork &pending) noexcept {
         std::unique_lock guard(lock());
-        add_to_live(-block->requested, -uint64_t{1});
+        add_to_live(-block->requested, -uint64_t{block->counts_as});
         if (pending.empty() || !keep_pending(block, pending)) [[likely]] {
             merge(std::exchange(last_freed_, block));
         }
@@ -94,6 +102,26 @@ public:
 
     /// Changes a block's size where it lies, if there is room. `work` is the block's.
     bool resize(Block *block, uint64_t size, PendingWork &work);
+
+    /// Makes a live block hidden. It then no longer keeps the owner alive.
+    void hide(Block *block) noexcept;
+
+    /// A buffer as its user sees it, where that is not one block.
+    class Listing {
+    public:
+        Listing(Arena &arena, const char *label);
+        Listing(const Listing &) = delete;
+        Listing &operator=(const Listing &) = delete;
+        ~Listing();
+
+        Arena &arena() const noexcept { return arena_; }
+        /// An empty range is not counted.
+        void show(Range range) noexcept;
+
+    private:
+        Arena &arena_;
+        std::list<Block>::iterator entry_;
+    };
 
     /// Frees the blocks that were held back, whose work has since ended. Asks the driver.
     void reclaim();
@@ -113,7 +141,7 @@ public:
         Block *block = std::exchange(last_freed_, nullptr);
         if (block == nullptr || block->size != request.block_size()) {
             merge(block);
-            const auto size_class = static_cast<uint8_t>(request.size_class());
+            const auto size_class = static_cast<uint8_t>(class_of(request));
             block = heaps_[size_class].allocate(request.block_size(), request.alignment);
             if (block == nullptr) [[unlikely]] {
                 return {};
@@ -127,6 +155,7 @@ public:
         merge(std::exchange(last_freed_, nullptr));
         return heaps_[static_cast<int>(size_class)];
     }
+    const std::list<Block> &listings() const noexcept { return listings_; }
     PendingWork &pending() noexcept { return pending_; }
 
     /// Empty if the hole is too small.
@@ -139,6 +168,8 @@ public:
     /// Adds addresses that `work` is pending on. Returns the hole that holds them.
     Block *add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins, const MarkSet &work);
 
+    /// Where blocks that are not small go. The pool chooses.
+    std::atomic<SizeClass> usual_class{SizeClass::medium};
     /// Whether a stream calls this arena its own.
     std::atomic<bool> claimed{true};
     /// Whether it has ever asked the pool for memory. The pool's mutex guards it.
@@ -156,10 +187,11 @@ private:
         if (!pending_.empty()) {
             bequeath(block, heir);
         }
-        block->requested = request.size;
-        block->label = request.label;
-        add_to_live(request.size, 1);
-        if (!keeper_) [[unlikely]] {
+        block->requested = request.hidden ? 0 : request.size;
+        block->label = request.hidden ? nullptr : request.label;
+        block->counts_as = request.hidden ? 0 : 1;
+        add_to_live(block->requested, block->counts_as);
+        if (!keeper_ && !request.hidden) [[unlikely]] {
             hold_owner();
         }
         return {this, block};
@@ -187,6 +219,7 @@ private:
     /// Merged only at the next call, since programs often ask for the same size again at once.
     Block *last_freed_ = nullptr;
     PendingWork pending_;
+    std::list<Block> listings_;
     std::array<Block *, size_classes.size()> held_back_{};
     std::array<BlockHeap, size_classes.size()> heaps_;
 };

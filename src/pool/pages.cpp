@@ -3,36 +3,27 @@
 namespace gpumem {
 namespace {
 
+/// Mapping a page costs the driver the same whatever its size, so large ones move more cheaply.
 constexpr uint64_t small_page_size = 2 * mebibyte;
-
-/// Mapping a page costs the driver the same whatever its size, so larger ones move more cheaply,
-/// and waste more where a block ends inside one. A low limit cannot afford that waste.
-uint64_t large_page_size(MemoryKind kind, uint64_t limit) noexcept {
-    constexpr uint64_t usual_size = 8 * mebibyte;
-    constexpr uint64_t pages_wanted = 512;
-    return kind == MemoryKind::pinned
-               ? small_page_size
-               : std::clamp(std::bit_floor(limit / pages_wanted), small_page_size, usual_size);
-}
+constexpr uint64_t large_page_size = 8 * mebibyte;
 
 /// Asking the driver is cheaper than creating this much only to give it back.
 constexpr uint64_t growth_worth_a_check = 256 * mebibyte;
 
 } // namespace
 
-std::unique_ptr<Pages> Pages::start(Device &device, MemoryKind kind, uint64_t limit,
-                                    ArenaSet &arenas, Ledger &ledger) {
+std::unique_ptr<Pages> Pages::start(Device &device, MemoryKind kind, ArenaSet &arenas,
+                                    Ledger &ledger) {
     std::optional<VirtualMemory> memory = VirtualMemory::find(device, kind);
     if (!memory) {
         return nullptr;
     }
-    auto pages =
-        std::make_unique<Pages>(std::move(*memory), large_page_size(kind, limit), arenas, ledger);
+    auto pages = std::make_unique<Pages>(std::move(*memory), arenas, ledger);
     const DeviceScope scope(device);
     return pages->reserve(SizeClass::small, small_page_size) ? std::move(pages) : nullptr;
 }
 
-Pages::Pages(VirtualMemory memory, uint64_t large_page_size, ArenaSet &arenas, Ledger &ledger)
+Pages::Pages(VirtualMemory memory, ArenaSet &arenas, Ledger &ledger)
     : memory_(std::move(memory)), arenas_(arenas),
       ledger_(ledger), stores_{
                            {{memory_, ledger, std::max(memory_.granularity(), small_page_size)},
@@ -112,7 +103,7 @@ std::optional<PageMap::Plan> Pages::plan_and_take(const Demand &demand, uint64_t
     if (plan && plan->new_pages * page_size <= allowed_bytes) {
         for (const PageMap::Plan::Take &take : plan->takes) {
             const Site &site = holes.sites[take.hole];
-            harvest.take(*site.arena, demand.size_class, site.hole, take.range);
+            harvest.take(*site.arena, site.size_class, site.hole, take.range);
         }
     }
     return plan;
@@ -124,21 +115,26 @@ Pages::Holes Pages::find_holes(SizeClass size_class, const LockedArenas::List &a
     const PageMap &map = store(size_class).map();
     Holes holes;
     for (Arena *arena : arenas) {
-        const bool is_own = arena == own;
-        const auto add = [&](Block *hole) {
-            if (map.contains(hole->address)) {
-                holes.list.push_back({hole->range(), is_own});
-                holes.sites.push_back({arena, hole});
+        for (const SizeClass heap_class : size_classes) {
+            if (&store(heap_class) != &store(size_class)) {
+                continue;
             }
-        };
-        BlockHeap &heap = arena->heap(size_class);
-        heap.for_each_hole(map.page_size(), add);
-        if (is_own) {
-            heap.for_each_hole_at_an_edge([&](Block *hole) {
-                if (hole->size < map.page_size()) {
-                    add(hole);
+            const bool is_own = arena == own && heap_class == size_class;
+            const auto add = [&](Block *hole) {
+                if (map.contains(hole->address)) {
+                    holes.list.push_back({hole->range(), is_own});
+                    holes.sites.push_back({arena, heap_class, hole});
                 }
-            });
+            };
+            BlockHeap &heap = arena->heap(heap_class);
+            heap.for_each_hole(map.page_size(), add);
+            if (is_own) {
+                heap.for_each_hole_at_an_edge([&](Block *hole) {
+                    if (hole->size < map.page_size()) {
+                        add(hole);
+                    }
+                });
+            }
         }
     }
     return holes;
@@ -169,7 +165,7 @@ uint64_t Pages::loosen(SizeClass size_class, uint64_t bytes, bool ended_only) {
             (!ended_only || site.arena->pending().is_known_done(pages))) {
             const uint64_t wanted = std::min(pages.size(), bytes - store.loose_bytes());
             pages.begin = pages.end - align_up(wanted, page_size);
-            harvest.take(*site.arena, size_class, site.hole, pages);
+            harvest.take(*site.arena, site.size_class, site.hole, pages);
         }
     }
     return store.loose_bytes();
@@ -183,9 +179,9 @@ void Pages::release_loose(uint64_t bytes) {
     }
 }
 
-/// Pages cannot change size, so memory passes between the classes only through the driver.
+/// Pages cannot change size, so memory passes between small and large ones only through the driver.
 uint64_t Pages::release_other_class(SizeClass size_class, uint64_t bytes) {
-    const SizeClass other = other_than(size_class);
+    const SizeClass other = size_class == SizeClass::large ? SizeClass::small : SizeClass::large;
     const uint64_t loose = loosen(other, bytes, true);
     store(other).release_loose(bytes);
     return loose - store(other).loose_bytes();

@@ -9,10 +9,10 @@ namespace gpumem {
 class Pages {
 public:
     /// Null if the device cannot map that kind of memory, or the driver grants no addresses.
-    static std::unique_ptr<Pages> start(Device &device, MemoryKind kind, uint64_t limit,
-                                        ArenaSet &arenas, Ledger &ledger);
+    static std::unique_ptr<Pages> start(Device &device, MemoryKind kind, ArenaSet &arenas,
+                                        Ledger &ledger);
 
-    Pages(VirtualMemory memory, uint64_t large_page_size, ArenaSet &arenas, Ledger &ledger);
+    Pages(VirtualMemory memory, ArenaSet &arenas, Ledger &ledger);
 
     const VirtualMemory &memory() const noexcept { return memory_; }
     uint64_t page_size(SizeClass size_class) noexcept {
@@ -43,6 +43,7 @@ public:
 private:
     struct Site {
         Arena *arena;
+        SizeClass size_class;
         Block *hole;
     };
     struct Holes {
@@ -51,7 +52,7 @@ private:
     };
 
     PageStore &store(SizeClass size_class) noexcept {
-        return stores_[static_cast<int>(size_class)];
+        return stores_[size_class == SizeClass::large ? 1 : 0];
     }
     Holes find_holes(SizeClass size_class, const LockedArenas::List &arenas, const Arena *own);
     std::optional<PageMap::Plan> plan_and_take(const Demand &demand, uint64_t welcome_bytes,
@@ -63,7 +64,7 @@ private:
     VirtualMemory memory_;
     ArenaSet &arenas_;
     Ledger &ledger_;
-    std::array<PageStore, size_classes.size()> stores_;
+    std::array<PageStore, 2> stores_; // small pages, large pages
 };
 
 } // namespace gpumem

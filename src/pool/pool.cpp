@@ -9,9 +9,14 @@ namespace {
 constexpr uint64_t most_idle_managed = 256 * mebibyte;
 
 /// The pool grows freely to this far above the peak of live bytes, and then moves idle pages.
-constexpr uint64_t slack_per_thousand = 30;
+constexpr uint64_t slack_per_thousand = 35;
+constexpr uint64_t scattered_percent = 8;
+
 /// Room for each further stream to keep some pages, rather than trade them with the others.
-constexpr uint64_t slack_per_stream = 16 * mebibyte;
+constexpr uint64_t slack_per_stream = 32 * mebibyte;
+
+/// Blocks that end inside large pages waste some 50 MiB in all, which a low limit cannot afford.
+constexpr uint64_t least_limit_for_large_pages = 4 * gibibyte;
 
 } // namespace
 
@@ -25,7 +30,10 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &hei
     if (request.size >= Request::size_limit) {
         fail_for_memory(request);
     }
-    Allocation allocation = arena.allocate(request.size_class(), request, heir);
+    if (is_over_limit()) [[unlikely]] {
+        trim(limit_);
+    }
+    Allocation allocation = arena.allocate(arena.class_of(request), request, heir);
     if (!allocation) {
         shed_excess();
         allocation = try_all_means(arena, request, heir);
@@ -46,6 +54,10 @@ Allocation Pool::try_all_means(Arena &arena, const Request &request, PendingWork
     }
     Allocation allocation = find_or_make(arena, request, heir);
     if (!allocation) {
+        reclaim_held_back();
+        allocation = find_or_make(arena, request, heir);
+    }
+    if (!allocation) {
         trim(0);
         allocation = find_or_make(arena, request, heir);
     }
@@ -54,7 +66,17 @@ Allocation Pool::try_all_means(Arena &arena, const Request &request, PendingWork
         relief_.release_elsewhere(*this);
         allocation = find_or_make(arena, request, heir);
     }
+    if (!allocation) {
+        trim(0); // the pages that a failed attempt has created
+    }
     return allocation;
+}
+
+void Pool::reclaim_held_back() {
+    arenas_.for_each([](Arena &arena) {
+        arena.held_back_work().wait_until_ended();
+        arena.reclaim();
+    });
 }
 
 /// Never waits for the GPU.
@@ -72,10 +94,13 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
         return static_cast<bool>(allocation);
     };
     const auto any = [](const Arena &) { return true; };
-    const SizeClass size_class = request.size_class();
+    arena.usual_class = affords_large_pages() ? SizeClass::large : SizeClass::medium;
+    const SizeClass size_class = arena.class_of(request);
+    const auto own = [&](const Arena &other) { return &other == &arena; };
 
     arenas_.for_each([](Arena &each) { each.reclaim(); });
-    if (look_in(size_class, [&](const Arena &other) { return &other == &arena; })) {
+
+    if (look_in(size_class, own)) {
         return allocation;
     }
     // The holes between the live blocks of a freed stream would otherwise wait for a new one.
@@ -88,16 +113,24 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
     start();
     allocation = supply(arena, size_class, request, heir);
     // Near a limit, any hole beats a failure, and small pages may fit where a large one does not.
-    if (!allocation && !look_in(size_class, any) && !look_in(other_than(size_class), any) &&
-        size_class == SizeClass::large && pages_) {
-        allocation = supply(arena, SizeClass::small, request, heir);
+    for (const SizeClass other : size_classes) {
+        if (!allocation && (other != SizeClass::large || !request.wants_small_pages)) {
+            look_in(other, any);
+        }
+    }
+    if (!allocation && size_class == SizeClass::large && pages_) {
+        allocation = supply(arena, SizeClass::medium, request, heir);
     }
     return allocation;
 }
 
+bool Pool::affords_large_pages() const noexcept {
+    return kind_ == MemoryKind::device && limit_ >= least_limit_for_large_pages;
+}
+
 void Pool::start() {
     if (!started_) {
-        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, limit_, arenas_, ledger_);
+        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, arenas_, ledger_);
         flags_ = pages_ ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS};
         started_ = true;
     }
@@ -106,24 +139,35 @@ void Pool::start() {
 Allocation Pool::supply(Arena &arena, SizeClass size_class, const Request &request,
                         PendingWork &heir) {
     arena.has_asked = true;
+    const uint64_t reserved_before = ledger_.reserved();
     const uint64_t limit = limit_;
     const Demand demand{arena, size_class, request, heir, std::min(limit, budget_with(request)),
                         limit};
+    Pages::Outcome outcome{{}, true};
     if (pages_) {
-        if (const Pages::Outcome outcome = pages_->supply(demand); !outcome.lacked_addresses) {
-            return outcome.allocation;
-        }
+        outcome = pages_->supply(demand);
     }
-    return slabs_.supply(demand);
+    if (outcome.lacked_addresses) {
+        outcome.allocation = slabs_.supply(demand);
+    }
+    if (outcome.allocation && ledger_.reserved() > std::max(demand.budget, reserved_before)) {
+        forced_peak_ = std::max(forced_peak_, ledger_.reserved());
+    }
+    return outcome.allocation;
 }
 
 uint64_t Pool::budget_with(const Request &request) {
     const uint64_t peak = std::max(arenas_.peak_live_bytes(), arenas_.live_bytes() + request.size);
-    uint64_t streams = 0;
+    uint64_t other_streams = 0;
     arenas_.for_each(
-        [&](const Arena &arena) { streams += arena.claimed && arena.has_asked ? 1 : 0; });
-    return peak + std::max(peak / 1000 * slack_per_thousand,
-                           (std::max<uint64_t>(streams, 1) - 1) * 2 * slack_per_stream);
+        [&](const Arena &arena) { other_streams += arena.claimed && arena.has_asked ? 1 : 0; });
+    other_streams -= other_streams != 0 ? 1 : 0;
+    const uint64_t slack =
+        std::max(peak / 1000 * slack_per_thousand, other_streams * slack_per_stream);
+    // Where scattered live blocks pin more pages than that, no moving can make the pool tight, and
+    // trying would only trade the same few pages back and forth.
+    const bool is_scattered = forced_peak_ > peak + peak / 100 * scattered_percent;
+    return (is_scattered ? forced_peak_ : peak) + slack;
 }
 
 void Pool::set_limit(uint64_t limit) {
@@ -138,10 +182,7 @@ void Pool::trim(uint64_t keep_bytes) {
     if (excess() == 0) {
         return;
     }
-    arenas_.for_each([](Arena &arena) {
-        arena.held_back_work().wait_until_ended();
-        arena.reclaim();
-    });
+    reclaim_held_back();
 
     std::unique_lock lock(mutex_);
     // Another thread may loosen more pages, with more work, during the wait.
@@ -190,6 +231,7 @@ void Pool::reset_peaks() {
     const std::lock_guard lock(mutex_);
     arenas_.reset_peak();
     ledger_.reset_peak();
+    forced_peak_ = 0;
 }
 
 void Pool::fail_for_memory(const Request &request) {

@@ -39,6 +39,9 @@ public:
     MemoryKind kind() const noexcept { return kind_; }
     uint64_t limit() const noexcept { return limit_; }
     bool is_slabs_only() const noexcept { return slabs_only_; }
+    /// It can be, once the limit has been lowered. Its cache must not be used then.
+    bool is_over_limit() const noexcept { return ledger_.reserved() > limit_; }
+    bool affords_large_pages() const noexcept;
     void set_limit(uint64_t limit);
 
     /// `heir` receives the work pending on the block. Free it with Arena::free.
@@ -66,10 +69,12 @@ public:
 
 private:
     void start();
+    void reclaim_held_back();
     Allocation try_all_means(Arena &arena, const Request &request, PendingWork &heir);
     Allocation find_or_make(Arena &arena, const Request &request, PendingWork &heir);
     Allocation supply(Arena &arena, SizeClass size_class, const Request &request,
                       PendingWork &heir);
+
     uint64_t budget_with(const Request &request);
     [[noreturn]] void fail_for_memory(const Request &request);
 
@@ -85,6 +90,7 @@ private:
 
     std::mutex mutex_; // for growing and shrinking; a free never takes it
     bool started_ = false;
+    uint64_t forced_peak_ = 0; // the most that it has had to hold with no idle page to move
     std::unique_ptr<Pages> pages_;
     Slabs slabs_; // beside pages, only for a request that the driver grants no addresses for
 };

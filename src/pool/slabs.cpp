@@ -21,14 +21,14 @@ Allocation Slabs::supply(const Demand &demand) {
     const Request &request = demand.request;
     const uint64_t needed = align_up(request.padded_size(), slab_granule);
     const uint64_t usual =
-        demand.size_class == SizeClass::large ? std::max(needed, shared_slab) : needed;
+        demand.size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
 
     MarkSet work;
     std::optional<Slab> slab;
     if (usual > ledger_.room_below(demand.budget)) {
         // A small block would pin a large slab.
         slab = take_idle_slab(request.padded_size(),
-                              demand.size_class == SizeClass::large ? UINT64_MAX : needed, work);
+                              demand.size_class != SizeClass::small ? UINT64_MAX : needed, work);
     }
     for (const uint64_t size : {usual, needed}) {
         if (!slab && size <= ledger_.room_below(demand.limit)) {

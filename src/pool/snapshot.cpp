@@ -9,9 +9,14 @@ template <typename Visitor>
 void for_each_live(ArenaSet &arenas, Visitor &&visit) {
     arenas.for_each([&](Arena &arena) {
         const std::lock_guard guard(arena.lock());
+        for (const Block &listing : arena.listings()) {
+            if (listing.counts_as != 0) {
+                visit(listing);
+            }
+        }
         for (const SizeClass size_class : size_classes) {
             arena.heap(size_class).for_each_used([&](const Block &block) {
-                if (block.label != nullptr) { // or else it is freed, and held back
+                if (block.label != nullptr) { // or else it is hidden, or freed and held back
                     visit(block);
                 }
             });

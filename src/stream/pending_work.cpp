@@ -1,5 +1,7 @@
 #include "stream/pending_work.h"
 
+#include "stream/timeline.h"
+
 namespace gpumem {
 namespace {
 
@@ -73,7 +75,7 @@ void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
         return;
     }
     State &state = this->state();
-    state.touched = true;
+
     Segments &segments = state.segments;
     if (const auto same = segments.find(range.begin);
         same != segments.end() && same->second.end == range.end) {
@@ -127,6 +129,13 @@ void PendingWork::move_to(PendingWork &heir, Range range) {
 }
 
 bool PendingWork::move_all_to(PendingWork &heir) noexcept {
+    if (state_) {
+        // The memory's next owner has nothing to do with a fault on a peer.
+        for (auto &segment : state_->segments) {
+            segment.second.entries.erase_if(
+                [](const Entry &entry) { return entry.mark.timeline->is_known_dead(); });
+        }
+    }
     if (is_known_done({0, UINT64_MAX})) {
         return false;
     }

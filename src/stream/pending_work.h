@@ -42,15 +42,6 @@ public:
     /// Hands over all that is not known to be done, and says if there was any. Needs no memory.
     bool move_all_to(PendingWork &heir) noexcept;
 
-    /// From now on, `was_touched` says whether anyone has queued or waited for work here.
-    void watch() { state().touched = false; }
-    void touch() noexcept {
-        if (state_) {
-            state_->touched = true;
-        }
-    }
-    bool was_touched() const noexcept { return !state_ || state_->touched; }
-
     /// Drops the work on a range.
     void forget(Range range);
 
@@ -72,7 +63,6 @@ private:
     struct State {
         Segments segments;
         size_t size_after_pruning = 0;
-        bool touched = false;
 
         Segments::const_iterator first_ending_after(uint64_t address) const noexcept;
         Segments::iterator split_at(uint64_t address);
@@ -98,7 +88,7 @@ private:
             return false;
         }
         earlier = entry;
-        state_->touched = true;
+
         return true;
     }
 

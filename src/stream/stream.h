@@ -83,6 +83,8 @@ public:
     void drop_capture() noexcept;
     /// Whether gpumem is capturing it.
     bool is_recording() const noexcept { return recording_.load(std::memory_order_relaxed); }
+    /// For an `enqueue` to call. Null unless it is recording.
+    Recorder *recorder() const noexcept { return recorder_.get(); }
     void refuse_if_recording(const char *what) const;
     /// Whether anyone is. Asks the driver.
     bool is_captured() const;

@@ -16,6 +16,7 @@ void Timeline::retire() noexcept {
         const std::lock_guard lock(lock_);
         note_done(tail().sequence);
         ring.swap(ring_);
+        dead_ = false;
     }
     room_until_ = 0;
     device_.reset();
@@ -71,22 +72,28 @@ void Timeline::note_done(uint64_t sequence) noexcept {
     }
 }
 
-bool Timeline::query(uint64_t sequence) {
-    if (sequence > tail().sequence) {
-        return false;
-    }
-    if (const auto event = event_of(sequence); event && !event->query()) {
-        return false;
+template <typename Question>
+bool Timeline::ask(uint64_t sequence, Question &&is_done) {
+    const auto event = event_of(sequence);
+    try {
+        if (event && !is_done(*event)) {
+            return false;
+        }
+    } catch (const Error &) {
+        event_of(sequence); // notices that the device is dead
+        throw;
     }
     note_done(sequence);
     return true;
 }
 
+bool Timeline::query(uint64_t sequence) {
+    return sequence <= tail().sequence &&
+           ask(sequence, [](const DriverEvent &event) { return event.query(); });
+}
+
 void Timeline::synchronize(uint64_t sequence) {
-    if (const auto event = event_of(sequence)) {
-        event->wait(Deadline::never());
-        note_done(sequence);
-    }
+    ask(sequence, [](const DriverEvent &event) { return event.wait(Deadline::never()), true; });
 }
 
 std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
@@ -95,7 +102,11 @@ std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
     }
     Deadline::never().poll_until([&] { return sequence <= tail().sequence; });
     const std::lock_guard lock(lock_);
-    return is_known_done(sequence) ? nullptr : place_in(ring_, sequence);
+    if (is_known_done(sequence)) {
+        return nullptr;
+    }
+    dead_.store(device_->is_dead(), std::memory_order_relaxed);
+    return place_in(ring_, sequence);
 }
 
 } // namespace gpumem

@@ -30,6 +30,9 @@ public:
     }
     void note_done(uint64_t sequence) noexcept;
 
+    /// Whether anyone has asked for one of its events since its device died.
+    bool is_known_dead() const noexcept { return dead_.load(std::memory_order_relaxed); }
+
     /// These two throw the device's fault.
     bool query(uint64_t sequence);
     void synchronize(uint64_t sequence);
@@ -50,9 +53,12 @@ private:
         return ring[sequence & (ring.size() - 1)];
     }
     void make_room(uint64_t first);
+    template <typename Question>
+    bool ask(uint64_t sequence, Question &&is_done);
 
     std::atomic<uint64_t> done_{0};
     std::atomic<uint64_t> closed_{0};
+    std::atomic<bool> dead_{false};
     uint64_t room_until_ = 0; // the submitter alone touches the places from `closed_` up to here
     std::shared_ptr<Device> device_;
 

@@ -19,7 +19,7 @@ struct Use {
     /// Adds what must end before this use.
     void collect_conflicts(MarkSet &out) const {
         const std::lock_guard lock(device->ordering_lock());
-        work->touch();
+
         work->collect(range, access, out);
     }
 

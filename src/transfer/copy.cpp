@@ -30,6 +30,9 @@ void copy_between_devices(const Part &destination, const Part &source, Stream *s
              to.ordinal(), " cannot run on a stream of device ", runner.ordinal());
     }
     (&runner == &to ? from : to).probe();
+    if (stream != nullptr) {
+        stream->refuse_if_recording("a copy between devices with no peer access");
+    }
     run_on(stream, destination.buffer.home(),
            std::array{destination.use(Access::write), source.use(Access::read)}, [&](CUstream raw) {
                runner.check(runner.driver().cuMemcpyPeerAsync(
@@ -111,7 +114,11 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
              " bytes and the source ", size);
     }
     const std::array uses{destination.use(Access::write), source.use(Access::read)};
+    const auto stream_reaches = [stream](const Part &part) {
+        return stream != nullptr && part.buffer.is_reachable_from(stream->device());
+    };
     if (&destination.buffer.device() != &source.buffer.device() && size != 0 &&
+        !(stream_reaches(destination) && stream_reaches(source)) &&
         destination.buffer.kind() == MemoryKind::device &&
         source.buffer.kind() == MemoryKind::device) {
         copy_between_devices(destination, source, stream);

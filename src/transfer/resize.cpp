@@ -35,6 +35,7 @@ void resize_within(Buffer &buffer, Buffer &root, uint64_t size, Arena &arena) {
         stretch->grow(root, arena, range.end);
     }
     buffer.set_view(range);
+    root.list_as(range);
 }
 
 /// The pages that can serve `buffer` at another address: all but a last one that it shares.
@@ -79,6 +80,8 @@ Ref<Buffer> remapped_root(Buffer &buffer, uint64_t size, Arena &arena, Stream &s
                          buffer.label(), buffer.alignment());
 
     const Ref<Buffer> earlier = Ref<Buffer>::to(buffer.root());
+    earlier->prepare_to_hide();
+    root->prepare_listing(arena);
     stretch.start_with(earlier, pages);
     root->use({begin, stretch.mapped_end()}, Access::write)
         .inherit(earlier->use(Access::write).conflicts());
@@ -86,6 +89,8 @@ Ref<Buffer> remapped_root(Buffer &buffer, uint64_t size, Arena &arena, Stream &s
     if (const uint64_t kept = stretch.inherited_bytes() - offset; kept < buffer.size()) {
         copy({*root, kept, buffer.size() - kept}, {buffer, kept, buffer.size() - kept}, &stream);
     }
+    earlier->hide();
+    root->list_as(start_of(*root, size));
     return root;
 }
 
@@ -115,9 +120,12 @@ Ref<Buffer> allocate_growable(Home &home, Arena &arena, Request request, uint64_
         root->stretch()->grow(*root, arena, begin + size);
     } else {
         request.size = max_size;
+        request.hidden = true;
         root = make_ref<Buffer>(home, home.pool(MemoryKind::device), arena, request);
     }
     root->fix_address();
+    root->prepare_listing(arena);
+    root->list_as(start_of(*root, size));
     return Buffer::view(root, start_of(*root, size), false);
 }
 

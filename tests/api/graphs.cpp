@@ -18,8 +18,17 @@ constexpr gpumem_status_t wrong_time = GPUMEM_ERROR_INVALID_STATE;
 struct Studio : Workspace {
     using Workspace::Workspace;
 
+    Buffer ordinary() const {
+        return make_buffer(context, default_size, GPUMEM_MEMORY_DEVICE, stream);
+    }
+
     Buffer temporary(std::size_t size = default_size) const {
-        return make_buffer(context, size, GPUMEM_MEMORY_DEVICE, stream);
+        auto options = sized<gpumem_buffer_options_t>();
+        options.flags = GPUMEM_BUFFER_TEMPORARY;
+        options.stream = stream;
+        Buffer buffer;
+        REQUIRE_OK(gpumem_buffer_alloc(context, size, &options, buffer.out()));
+        return buffer;
     }
 
     void use_and_drop_temporary() const {
@@ -296,15 +305,15 @@ TEST_CASE("bytes that come from outside a capture survive their buffer's free in
         CAPTURE(way);
         Buffer constant;
         if (way == "before the capture") {
-            constant = work.temporary();
+            constant = work.ordinary();
             work.set_words(work.stream, constant, 7);
         }
         const Graph graph = capture(work.stream, [&] {
             if (way == "blocking write") {
-                constant = work.temporary();
+                constant = work.ordinary();
                 set_all(constant, 7);
             } else if (way == "other stream") {
-                constant = work.temporary();
+                constant = work.ordinary();
                 work.slow_down(work.other);
                 work.set_words(work.other, constant, 7);
             }
@@ -337,10 +346,10 @@ TEST_CASE("bytes that come from outside a capture survive its earlier temporarie
                                                    Workspace::default_size, &options,
                                                    constant.out()));
             } else if (way == "blocking write") {
-                constant = work.temporary();
+                constant = work.ordinary();
                 set_all(constant, 7);
             } else {
-                constant = work.temporary();
+                constant = work.ordinary();
                 work.set_words(work.other, constant, 7);
             }
             work.copy_words(work.stream, result, constant);
@@ -354,6 +363,7 @@ TEST_CASE("a buffer that took a temporary's memory is an ordinary one once the g
     const Studio work;
     auto options = sized<gpumem_buffer_options_t>();
     options.stream = work.stream;
+    options.flags = GPUMEM_BUFFER_TEMPORARY;
     options.label = "output";
     Buffer output;
     Graph graph = capture(work.stream, [&] {

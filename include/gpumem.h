@@ -497,8 +497,9 @@ gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns);
  * memory is released when its last slice is freed too. */
 gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer);
 
-/* Work already queued on the buffer still runs correctly. For pool memory this makes no driver
- * call. The owner of borrowed memory must keep it until that work has ended. */
+/* Work already queued on the buffer still runs correctly. For pool memory that was never resizable
+ * this makes no driver call. The owner of borrowed memory must keep it until that work has ended.
+ */
 gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
 
 /* ---- Copies and fills ----------------------------------------------------------------------- */

@@ -105,6 +105,7 @@ void Context::wait(const Deadline &deadline) {
     TimelineSet &timelines = home_.streams().timelines();
     wait_with_callbacks(timelines.all(), deadline, [&] {
         timelines.tails().wait(deadline);
+        home_.wait_for_unmapping(deadline);
         device_->probe();
     });
 }
@@ -116,6 +117,7 @@ void Context::release_for_pressure() {
             other->trim(0);
         }
     }
+    home_.wait_for_unmapping(Deadline::never());
     retired_code_.unload();
     // Bounded, as an ending context may be waiting for a kernel that waits for this thread.
     constexpr uint64_t longest_wait_ns = 2'000'000'000;
@@ -137,6 +139,7 @@ void Context::trim(uint64_t keep_bytes) {
     for (Pool &pool : home_.pools()) {
         pool.trim(keep_bytes);
     }
+    home_.wait_for_unmapping(Deadline::never());
     retired_code_.unload();
     device_->require_alive();
 }

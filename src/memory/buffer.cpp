@@ -93,7 +93,7 @@ void Buffer::release_memory() noexcept {
     if (extras_->release) {
         ReleaseScope::release(std::move(extras_->release), Worker::callbacks());
     } else if (extras_->stretch) {
-        Stretch::release(std::move(extras_->stretch), std::move(own_work_));
+        Stretch::release(*home_, std::move(extras_->stretch), std::move(own_work_));
     }
 }
 

@@ -115,7 +115,7 @@ void Stretch::admit(const Device &peer) {
     mappings_->memory = std::move(widened);
 }
 
-void Stretch::release(std::unique_ptr<Stretch> stretch, PendingWork work) noexcept {
+void Stretch::release(Home &home, std::unique_ptr<Stretch> stretch, PendingWork work) noexcept {
     Mappings &mappings = *stretch->mappings_;
     mappings.work = std::move(work);
     // The memory serves others at once. If that cannot be arranged, it waits with the addresses.
@@ -128,7 +128,8 @@ void Stretch::release(std::unique_ptr<Stretch> stretch, PendingWork work) noexce
         mappings.pieces.clear();
     });
     if (!mappings.work.is_known_done(mappings.reservation)) {
-        ReleaseScope::release(std::move(stretch->mappings_), Worker::releases());
+        mappings.token = home.unmapping_token();
+        Worker::releases().post(std::move(stretch->mappings_));
     }
 }
 

@@ -32,7 +32,7 @@ public:
     void admit(const Device &peer);
 
     /// Frees the pieces, which inherit `work`, and unmaps the addresses once that has ended.
-    static void release(std::unique_ptr<Stretch> stretch, PendingWork work) noexcept;
+    static void release(Home &home, std::unique_ptr<Stretch> stretch, PendingWork work) noexcept;
 
 private:
     struct Piece {
@@ -49,6 +49,7 @@ private:
         void run() override {}
         void unmap_from(uint64_t address) noexcept;
 
+        std::shared_ptr<void> token;
         std::shared_ptr<Device> device;
         VirtualMemory memory;
         Range reservation;

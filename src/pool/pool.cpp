@@ -9,7 +9,7 @@ namespace {
 constexpr uint64_t most_idle_managed = 256 * mebibyte;
 
 /// The pool grows freely to this far above the peak of live bytes, and then moves idle pages.
-constexpr uint64_t slack_per_thousand = 35;
+constexpr uint64_t slack_per_thousand = 34;
 constexpr uint64_t scattered_percent = 8;
 
 /// Room for each further stream to keep some pages, rather than trade them with the others.

@@ -1,5 +1,7 @@
 #include "stream/stream.h"
 
+#include "base/address_table.h"
+
 namespace gpumem {
 
 Stream::Stream(TimelineSet &timelines, Settings settings)
@@ -30,6 +32,12 @@ Stream::Stream(TimelineSet &timelines, CUstream borrowed)
 
 Stream::~Stream() {
     drop_capture();
+    if (const std::lock_guard lock(timeline().submit_mutex()); timeline().has_deferred()) {
+        deferring_errors([this] { timeline().settle_from_outside(); });
+        if (timeline().has_deferred()) {
+            deferring_errors([this] { timeline().settle(); });
+        }
+    }
     if (owned_) {
         device_.release("cuStreamDestroy",
                         [this](const Driver &driver) { return driver.cuStreamDestroy(raw_); });
@@ -43,8 +51,11 @@ int Stream::priority() const {
     return priority;
 }
 
-CUstream Stream::expose() noexcept {
-    exposed_ = true;
+CUstream Stream::expose() {
+    if (!exposed_) {
+        const Submission submission(*this);
+        exposed_ = true;
+    }
     return raw_;
 }
 
@@ -81,7 +92,7 @@ Mark Stream::declare(std::span<const Use> uses) {
         abandon_operation({});
         throw;
     }
-    end_operation();
+    timeline().close(raw_);
     return mark;
 }
 
@@ -111,6 +122,7 @@ void Stream::wait(const Deadline &deadline) {
     refuse_if_captured_by_others();
     const Driver &driver = device_.driver();
     const Mark queued = tail();
+    deadline.poll_until([&] { return timeline().try_settle(queued.sequence); });
     if (deadline.is_never()) {
         device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
     } else {
@@ -120,9 +132,33 @@ void Stream::wait(const Deadline &deadline) {
     timeline().note_done(queued.sequence);
 }
 
-Stream::Submission::Submission(Stream &stream)
-    : scope_(stream.device_), lock_(stream.submit_mutex_) {
+Stream::Submission::Submission(Stream &stream, bool keeps_run_open)
+    : scope_(stream.device_), lock_(stream.timeline().submit_mutex()) {
     stream.refuse_if_captured_by_others();
+    if (!keeps_run_open) {
+        stream.timeline().settle();
+    }
+}
+
+/// Other code could queue work on an exposed stream, which a late event would then stand for too.
+bool Stream::repeats_last(std::span<const Use> uses) noexcept {
+    uint64_t fingerprint = 1;
+    for (const Use &use : uses) {
+        fingerprint = scatter(fingerprint + to_address(use.work)) + use.range.begin;
+    }
+    return std::exchange(last_fingerprint_, fingerprint) == fingerprint &&
+           !exposed_.load(std::memory_order_relaxed);
+}
+
+/// Not if another stream has come in between on any of the bytes.
+bool Stream::joins_run(std::span<const Use> uses) noexcept {
+    if (!timeline().has_deferred() || timeline().is_wanted()) {
+        return false;
+    }
+    const OrderingLocks locks(uses);
+    return std::all_of(uses.begin(), uses.end(), [run = tail()](const Use &use) {
+        return use.work->is_latest(use.range, use.access, run);
+    });
 }
 
 void Stream::refuse_device(const Device &owner, const char *what) const {
@@ -170,27 +206,18 @@ void Stream::follow(const MarkSet &marks) {
     }
 }
 
-void Stream::end_operation() {
-    const CUresult result = timeline().record(raw_);
-    if (result == CUDA_SUCCESS) [[likely]] {
-        timeline().close();
-        return;
-    }
-    abandon_operation({});
-    device_.check(result, "cuEventRecord");
-}
-
 /// The open mark stands for its conflicts and for the stream's work, and no event will stand for
 /// the mark. So all that must end here.
 void Stream::abandon_operation(const MarkSet &conflicts) noexcept {
     for (const Mark mark : conflicts) {
         deferring_errors([mark] { mark.wait(Deadline::never()); });
     }
-    deferring_errors([this] {
+    bool is_done = false;
+    deferring_errors([&] {
         wait(Deadline::never());
-        timeline().note_done(tail().sequence + 1);
+        is_done = true;
     });
-    timeline().close();
+    timeline().close_without_event(is_done);
 }
 
 } // namespace gpumem

@@ -43,27 +43,41 @@ public:
     /// For queueing work that is not tracked.
     CUstream raw() const noexcept { return raw_; }
     /// For other code, which may then capture the stream into a graph.
-    CUstream expose() noexcept;
+    CUstream expose();
 
     /// Queues one operation: `enqueue(CUstream)` runs between the waits for the work that conflicts
     /// with `uses` and the event that later work will wait for.
+    ///
+    /// A run of operations with the very same uses, such as one kernel in a loop, shares one mark:
+    /// whatever depends on any of them depends on the last. Its event is recorded when the run
+    /// ends or somebody needs it, which saves the dearest part of ordering a launch.
     template <typename Enqueue>
     void submit(std::span<const Use> uses, Enqueue &&enqueue) {
-        const Submission submission(*this);
+        const Submission submission(*this, Submission::may_join_a_run);
         if (recorder_) [[unlikely]] {
             recorder_->note(uses);
             enqueue(raw_);
             return;
         }
+        const bool repeats = repeats_last(uses);
+        if (repeats && joins_run(uses)) {
+            enqueue(raw_);
+            return;
+        }
+        timeline().settle();
         begin_operation(uses);
         try {
             enqueue(raw_);
         } catch (...) {
             // It has its place in the order, and part of it may have been queued.
-            deferring_errors([this] { end_operation(); });
+            deferring_errors([this] { timeline().close(raw_); });
             throw;
         }
-        end_operation();
+        if (repeats) {
+            timeline().defer(raw_);
+        } else {
+            timeline().close(raw_);
+        }
     }
 
     /// The two halves of `submit`, for work that other code queues between them.
@@ -100,7 +114,8 @@ public:
 private:
     class Submission {
     public:
-        explicit Submission(Stream &stream);
+        static constexpr bool may_join_a_run = true;
+        explicit Submission(Stream &stream, bool keeps_run_open = false);
 
     private:
         EnqueueScope scope_;
@@ -113,7 +128,8 @@ private:
     bool driver_says_capturing() const;
     void begin_operation(std::span<const Use> uses);
     void follow(const MarkSet &marks);
-    void end_operation();
+    bool repeats_last(std::span<const Use> uses) noexcept;
+    bool joins_run(std::span<const Use> uses) noexcept;
     void abandon_operation(const MarkSet &conflicts) noexcept;
 
     struct GiveBack {
@@ -129,7 +145,8 @@ private:
 
     std::atomic<bool> recording_{false};
 
-    std::mutex submit_mutex_;
+    // These are under the timeline's submit lock.
+    uint64_t last_fingerprint_ = 0;
     std::shared_ptr<Recorder> recorder_;
     MarkSet waited_for_; // other streams' marks that this one already follows
 };

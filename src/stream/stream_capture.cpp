@@ -23,7 +23,7 @@ void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
 
 CapturedGraph Stream::end_capture() {
     std::shared_ptr<Recorder> recorder; // lets go of its buffers after the lock
-    const std::lock_guard lock(submit_mutex_);
+    const std::lock_guard lock(timeline().submit_mutex());
     recorder.swap(recorder_);
     recording_ = false;
     if (!recorder) {

@@ -23,7 +23,7 @@ void Timeline::retire() noexcept {
 }
 
 Mark Timeline::open() {
-    const uint64_t sequence = tail().sequence + 1;
+    const uint64_t sequence = closed_.load(std::memory_order_relaxed) + 1;
     if (sequence >= room_until_) [[unlikely]] {
         make_room(sequence);
     }
@@ -33,8 +33,57 @@ Mark Timeline::open() {
     return {this, sequence};
 }
 
-CUresult Timeline::record(CUstream stream) noexcept {
-    return device_->driver().cuEventRecord(place_in(ring_, tail().sequence + 1)->raw(), stream);
+void Timeline::close(CUstream stream) {
+    const Driver &driver = device_->driver();
+    const uint64_t sequence = closed_.load(std::memory_order_relaxed) + 1;
+    const CUresult result = driver.cuEventRecord(place_in(ring_, sequence)->raw(), stream);
+    bool waited = false;
+    if (result != CUDA_SUCCESS) [[unlikely]] {
+        RelaxedCaptureGuard capture(driver);
+        capture.enter();
+        waited = driver.cuStreamSynchronize(stream) == CUDA_SUCCESS;
+    }
+    close_without_event(waited);
+    device_->check(result, "cuEventRecord");
+}
+
+void Timeline::close_without_event(bool is_done) noexcept {
+    const uint64_t sequence = closed_.load(std::memory_order_relaxed) + 1;
+    if (is_done) [[unlikely]] {
+        note_done(sequence);
+    }
+    closed_.store(sequence, std::memory_order_release);
+    queued_.store(sequence, std::memory_order_release);
+}
+
+void Timeline::defer(CUstream stream) noexcept {
+    deferred_on_ = stream;
+    queued_.store(closed_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+bool Timeline::try_settle(uint64_t sequence) {
+    const auto is_closed = [&] { return sequence <= closed_.load(std::memory_order_acquire); };
+    if (is_closed()) {
+        return true;
+    }
+    wanted_.store(true, std::memory_order_relaxed);
+    // Whoever holds the lock may be waiting for the caller, so the caller must not wait for it.
+    if (const std::unique_lock lock(submit_mutex_, std::try_to_lock); lock && has_deferred()) {
+        settle_from_outside();
+    }
+    return is_closed();
+}
+
+void Timeline::settle_from_outside() {
+    try {
+        const DeviceScope scope(*device_);
+        settle();
+    } catch (const Error &error) {
+        if (error.is_fatal() && std::exchange(deferred_on_, nullptr) != nullptr) {
+            close_without_event(false);
+        }
+        throw;
+    }
 }
 
 /// Frees the places of the next batch. Nobody may ever wait for this stream, so it asks the driver
@@ -88,7 +137,7 @@ bool Timeline::ask(uint64_t sequence, Question &&is_done) {
 }
 
 bool Timeline::query(uint64_t sequence) {
-    return sequence <= tail().sequence &&
+    return try_settle(sequence) &&
            ask(sequence, [](const DriverEvent &event) { return event.query(); });
 }
 
@@ -100,7 +149,7 @@ std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
     if (is_known_done(sequence)) {
         return nullptr;
     }
-    Deadline::never().poll_until([&] { return sequence <= tail().sequence; });
+    Deadline::never().poll_until([&] { return try_settle(sequence); });
     const std::lock_guard lock(lock_);
     if (is_known_done(sequence)) {
         return nullptr;

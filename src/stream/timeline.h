@@ -3,6 +3,7 @@
 
 #include "stream/driver_event.h"
 
+#include <utility>
 #include <vector>
 
 namespace gpumem {
@@ -14,16 +15,37 @@ public:
     /// Declares all its work ended, and lets go of the device.
     void retire() noexcept;
 
-    // An operation is numbered before it is queued, so that it can take its place in the order.
-    // The stream's submit lock must be held from `open` to `close`.
+    /// Spans the queueing of an operation, and is held for all of the calls from here to `defer`.
+    std::mutex &submit_mutex() noexcept { return submit_mutex_; }
 
-    /// Gets the next operation's event ready.
+    /// Numbers the next operation, so that it can take its place in the order before it is queued.
+    /// One of the next three calls must follow.
     Mark open();
-    CUresult record(CUstream stream) noexcept;
-    void close() noexcept { closed_.store(tail().sequence + 1, std::memory_order_release); }
+    /// Records the operation's event, or if that fails waits for the stream, and then throws.
+    void close(CUstream stream);
+    /// For an operation whose work has been waited for, as far as the device allowed.
+    void close_without_event(bool is_done) noexcept;
+    /// Leaves the event to whoever first needs it. Nothing else may be queued before `settle`.
+    void defer(CUstream stream) noexcept;
 
-    /// The latest closed mark.
-    Mark tail() noexcept { return {this, closed_.load(std::memory_order_acquire)}; }
+    bool has_deferred() const noexcept { return deferred_on_ != nullptr; }
+    /// Whether somebody is waiting for the deferred event, so that its run should end.
+    bool is_wanted() const noexcept { return wanted_.load(std::memory_order_relaxed); }
+    void settle() {
+        if (has_deferred()) {
+            wanted_.store(false, std::memory_order_relaxed);
+            close(std::exchange(deferred_on_, nullptr));
+        }
+    }
+
+    /// The same, where the device's context may not be current.
+    void settle_from_outside();
+
+    /// The latest operation that has been queued.
+    Mark tail() noexcept { return {this, queued_.load(std::memory_order_acquire)}; }
+
+    /// Whether the operation has its event. It records a deferred one if it can do so at once.
+    bool try_settle(uint64_t sequence);
 
     bool is_known_done(uint64_t sequence) const noexcept {
         return sequence <= done_.load(std::memory_order_acquire);
@@ -59,8 +81,13 @@ private:
     std::atomic<uint64_t> done_{0};
     std::atomic<uint64_t> closed_{0};
     std::atomic<bool> dead_{false};
+    std::atomic<bool> wanted_{false};
+    std::atomic<uint64_t> queued_{0};
     uint64_t room_until_ = 0; // the submitter alone touches the places from `closed_` up to here
     std::shared_ptr<Device> device_;
+
+    std::mutex submit_mutex_;
+    CUstream deferred_on_ = nullptr;
 
     SpinLock lock_;
     Ring ring_; // a power of two long

@@ -410,3 +410,41 @@ TEST_CASE("queueing work does not wait for the stream") {
         }
     }
 }
+
+TEST_CASE("a run of one kernel on the same buffers is ordered like separate launches") {
+    const Workspace work;
+    const Stream looping = make_stream(work.context);
+    const Stream other = make_stream(work.context);
+    const Buffer counter = work.filled(0);
+    const Buffer seen = work.filled(0);
+    const auto count = [&](int times) {
+        for (int time = 0; time < times; ++time) {
+            work.increment_words(looping, counter);
+        }
+    };
+
+    work.slow_down(looping);
+    count(5);
+    work.copy_words(other, seen, counter);
+    count(5);
+    CHECK(runs(seen) == Words{5});
+
+    count(5);
+    const Gate gate(work, looping);
+    CHECK(runs(counter) == Words{15});
+    CHECK(gate.held());
+}
+
+TEST_CASE("a run of launches outlives its stream, and the stream's next wait") {
+    const Workspace work;
+    Stream looping = make_stream(work.context);
+    const Buffer counter = work.filled(0);
+    for (int round = 0; round < 2; ++round) {
+        REQUIRE_OK(gpumem_stream_wait(looping, GPUMEM_WAIT_FOREVER));
+        for (int time = 0; time < 4; ++time) {
+            work.increment_words(looping, counter);
+        }
+    }
+    REQUIRE_OK(gpumem_stream_free_async(looping.release()));
+    CHECK(runs(counter) == Words{8});
+}

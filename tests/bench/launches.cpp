@@ -33,15 +33,16 @@ double launch_round(const Allocator &allocator, Launch &&launch) {
     return seconds / launch_steps;
 }
 
-void launch(Harness &harness) {
+/// With `varied`, each launch writes another of the three buffers, so each needs its own event.
+void launch(Harness &harness, const char *name, bool varied) {
     const Context context = make_context();
     const BufferAllocator ours(context);
     const Kernel kernel = load_kernel(context, "add_first");
     const std::array buffers{Buffer(ours.allocate(4096)), Buffer(ours.allocate(4096)),
                              Buffer(ours.allocate(4096))};
-    const std::array arguments{buffer_argument(buffers[0].get(), GPUMEM_ACCESS_READ),
-                               buffer_argument(buffers[1].get(), GPUMEM_ACCESS_READ),
-                               buffer_argument(buffers[2].get(), GPUMEM_ACCESS_READ_WRITE)};
+    std::array arguments{buffer_argument(buffers[0].get(), GPUMEM_ACCESS_READ),
+                         buffer_argument(buffers[1].get(), GPUMEM_ACCESS_READ),
+                         buffer_argument(buffers[2].get(), GPUMEM_ACCESS_READ_WRITE)};
     const gpumem_launch_options_t options = one_thread_on(ours.stream());
 
     const DriverAllocator driver(context);
@@ -54,13 +55,21 @@ void launch(Harness &harness) {
     }
 
     const auto tracked = [&] {
+        if (varied) {
+            std::swap(arguments[0].buffer, arguments[1].buffer);
+            std::swap(arguments[1].buffer, arguments[2].buffer);
+        }
         check(gpumem_kernel_launch(kernel.get(), &options, arguments.data(), arguments.size()));
     };
     const auto untracked = [&] {
+        if (varied) {
+            std::swap(parameters[0], parameters[1]);
+            std::swap(parameters[1], parameters[2]);
+        }
         launch_one_thread(raw_kernel, driver.stream(), parameters.data());
     };
     harness.compare(
-        "launch", launch_rounds, [&] { return launch_round(ours, tracked); },
+        name, launch_rounds, [&] { return launch_round(ours, tracked); },
         [&] { return launch_round(driver, untracked); });
 }
 
@@ -93,7 +102,10 @@ void churn_launch(Harness &harness) {
 
 void launches(Harness &harness) {
     if (harness.wants("launch")) {
-        launch(harness);
+        launch(harness, "launch", false);
+    }
+    if (harness.wants("launch_varied")) {
+        launch(harness, "launch_varied", true);
     }
     if (harness.wants("churn_launch")) {
         churn_launch(harness);

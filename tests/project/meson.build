@@ -12,7 +12,7 @@ project_environment = {
   'GPUMEM_VERSION': meson.project_version(),
 }
 
-foreach name : ['layers', 'headers', 'portable_ptx', 'exports', 'install']
+foreach name : ['layers', 'headers', 'portable_ptx', 'exports', 'install', 'docs']
   test(
     name.replace('_', ' '),
     python,

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <fstream>
+#include <string>
 
 namespace gpumem::sim {
 namespace {
@@ -89,10 +91,24 @@ CUresult release(Address address, std::initializer_list<MemoryKind> kinds, CUres
     return CUDA_SUCCESS;
 }
 
-bool is_host_memory(Address address, std::uint64_t size) {
-    const Address first_page = address - address % host_page_size();
-    return address != 0 && size <= UINTPTR_MAX - address && AddressRange::at(address) == nullptr &&
-           msync(to_pointer(first_page), address + size - first_page, MS_ASYNC) == 0;
+// Whether the process has the whole range mapped, with the rights that the device will get.
+bool is_host_memory(Address address, std::uint64_t size, bool writable) {
+    if (size > UINTPTR_MAX - address || AddressRange::at(address) != nullptr) {
+        return false;
+    }
+    std::ifstream maps("/proc/self/maps");
+    Address covered = address;
+    Address start = 0;
+    Address end = 0;
+    char dash = 0;
+    std::string rights; // and the rest of the line
+    while (covered < address + size &&
+           std::getline(maps >> std::hex >> start >> dash >> end >> std::ws, rights)) {
+        if (start <= covered && covered < end && rights.starts_with(writable ? "rw" : "r")) {
+            covered = end;
+        }
+    }
+    return covered >= address + size;
 }
 
 } // namespace
@@ -155,11 +171,18 @@ CUresult api::cuMemHostRegister(void *pointer, std::size_t size, unsigned flags)
         CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY;
     const Context context = context_for_allocation();
     const Address address = to_address(pointer);
-    require(size != 0 && (flags & ~known) == 0 && is_host_memory(address, size));
+    const bool read_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    const auto supports = [&](CUdevice_attribute feature) {
+        return context.device->attribute(feature) != 0;
+    };
+    require(supports(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED), CUDA_ERROR_NOT_SUPPORTED);
+    require(!read_only || supports(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED),
+            CUDA_ERROR_NOT_SUPPORTED);
+    require(size != 0 && (flags & ~known) == 0 && is_host_memory(address, size, !read_only));
     require(!overlaps_region(address, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
 
     Region &region = add_region(Region(MemoryKind::registered, address, size, context));
-    if ((flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0) {
+    if (read_only) {
         region.writers.reset();
     }
     return CUDA_SUCCESS;

@@ -1,8 +1,7 @@
 // The entry points that the simulator offers. To add one, list it here and define `api::name`.
 #pragma once
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
+#include "sim/newer_cuda.h"
 
 #include <type_traits>
 
@@ -82,6 +81,8 @@
     X(cuMemRangeGetAttribute, 8000, 0)                                                             \
     X(cuMemcpyAsync, 4000, 0)                                                                      \
     X(cuMemcpyPeerAsync, 4000, 0)                                                                  \
+    X(cuMemcpy3DAsync, 3020, 0)                                                                    \
+    X(cuMemcpyBatchAsync, 13000, 0)                                                                \
     X(cuMemcpyHtoD, 3020, 0)                                                                       \
     X(cuMemcpyDtoH, 3020, 0)                                                                       \
     X(cuMemsetD8Async, 3020, 0)                                                                    \

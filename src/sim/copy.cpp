@@ -1,18 +1,30 @@
 // Copies, and the driver's rules for which of them make the caller wait.
+#include "sim/copy.h"
+
 #include "sim/api.h"
-#include "sim/regions.h"
-#include "sim/stream.h"
 
 #include <cstring>
 
 namespace gpumem::sim {
 namespace {
 
-// One end of a copy, and the device that reaches it.
-struct CopyEnd {
-    Address address;
-    const Device &accessor;
-};
+std::uint64_t extent_of(const CopyEnd &end, const CopyShape &shape) {
+    const std::uint64_t slice = checked_offset(shape.height - 1, end.row_pitch, shape.width);
+    return checked_offset(shape.depth - 1, end.slice_pitch, slice);
+}
+
+CUresult copy(Address destination, Address source, std::uint64_t size, CUstream handle,
+              CopyCall call) {
+    const Context context = stream_for_work(handle).context();
+    if (size == 0) {
+        return CUDA_SUCCESS;
+    }
+    const auto work = std::make_shared<Copy>(end_for(destination, context),
+                                             end_for(source, context), CopyShape{size});
+    return queue_copy(work, handle, call);
+}
+
+} // namespace
 
 // The driver knows the context of an allocation, and reaches it from there with no peer access.
 // A mapping has no context, so the stream's device needs access to it.
@@ -21,41 +33,6 @@ CopyEnd end_for(Address address, const Context &user) {
     const bool has_context = region != nullptr && region->kind != MemoryKind::mapped;
     return {address, has_context ? *region->device() : *user.device};
 }
-
-class Copy final : public Work {
-public:
-    Copy(const CopyEnd &destination, const CopyEnd &source, std::uint64_t size)
-        : destination_(destination.address, size, Operand::Use::write, destination.accessor),
-          source_(source.address, size, Operand::Use::read, source.accessor), size_(size) {}
-
-    // Takes the source's bytes now.
-    void stage() {
-        const auto *bytes = to_pointer<const std::byte *>(source_.address());
-        const Unlocked unlocked;
-        staged_.assign(bytes, bytes + size_);
-    }
-
-    CUresult check() const override {
-        return destination_.is_accessible() && source_.is_accessible() ? CUDA_SUCCESS
-                                                                       : CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
-
-    bool is_brief() const override { return size_ <= brief_bytes; }
-
-    void run() const override {
-        const void *source = staged_.empty() ? to_pointer(source_.address()) : staged_.data();
-        std::memmove(to_pointer(destination_.address()), source, size_);
-    }
-
-    // A stream holds about 256 MiB of staged bytes at most.
-    std::size_t weight() const override { return 1 + staged_.size() / (256 * kibibyte); }
-
-private:
-    Operand destination_;
-    Operand source_;
-    std::uint64_t size_;
-    std::vector<std::byte> staged_;
-};
 
 bool is_pageable(Address address) {
     return region_at(address) == nullptr;
@@ -66,39 +43,77 @@ bool is_on_host(Address address) {
     return region == nullptr || region->is_on_host();
 }
 
-enum class Call { asynchronous, blocking };
+std::uint64_t checked_offset(std::uint64_t index, std::uint64_t stride, std::uint64_t base) {
+    std::uint64_t offset = 0;
+    require(!__builtin_mul_overflow(index, stride, &offset) &&
+            !__builtin_add_overflow(offset, base, &offset));
+    return offset;
+}
 
-CUresult copy(Address destination, Address source, std::uint64_t size, CUstream handle, Call call) {
-    Stream &stream = stream_for_work(handle);
-    if (size == 0) {
-        return CUDA_SUCCESS;
+Copy::Rows::Rows(const CopyEnd &end, const CopyShape &shape, Operand::Use use)
+    : bytes(end.address, extent_of(end, shape), use, end.accessor), row_pitch(end.row_pitch),
+      slice_pitch(end.slice_pitch) {}
+
+std::byte *Copy::Rows::at(std::uint64_t row, const CopyShape &shape) const {
+    return to_pointer<std::byte *>(bytes.address() + row / shape.height * slice_pitch +
+                                   row % shape.height * row_pitch);
+}
+
+Copy::Copy(const CopyEnd &destination, const CopyEnd &source, const CopyShape &shape)
+    : destination_(destination, shape, Operand::Use::write),
+      source_(source, shape, Operand::Use::read), shape_(shape) {}
+
+void Copy::stage() {
+    if (!source_.bytes.is_accessible()) {
+        return; // it faults when its turn comes
     }
-    const auto work = std::make_shared<Copy>(end_for(destination, stream.context()),
-                                             end_for(source, stream.context()), size);
+    const Unlocked unlocked;
+    staged_.reserve(size());
+    for (std::uint64_t row = 0; row < shape_.height * shape_.depth; ++row) {
+        const std::byte *bytes = source_.at(row, shape_);
+        staged_.insert(staged_.end(), bytes, bytes + shape_.width);
+    }
+}
+
+CUresult Copy::check() const {
+    const bool has_source = !staged_.empty() || source_.bytes.is_accessible();
+    return has_source && destination_.bytes.is_accessible() ? CUDA_SUCCESS
+                                                            : CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+void Copy::run() const {
+    for (std::uint64_t row = 0; row < shape_.height * shape_.depth; ++row) {
+        const std::byte *bytes =
+            staged_.empty() ? source_.at(row, shape_) : &staged_[row * shape_.width];
+        std::memmove(destination_.at(row, shape_), bytes, shape_.width);
+    }
+}
+
+CUresult queue_copy(const std::shared_ptr<Copy> &work, CUstream handle, CopyCall call) {
+    Stream &stream = stream_for_work(handle);
     if (stream.captured.is_open()) {
         return pace(submit(stream, work));
     }
-    if (is_pageable(destination) || (is_on_host(destination) && is_on_host(source))) {
+    if (is_pageable(work->destination()) ||
+        (is_on_host(work->destination()) && is_on_host(work->source()))) {
         return synchronize(submit(stream, work));
     }
-    if (!is_pageable(source)) {
+    if (!is_pageable(work->source())) {
         const OperationRef operation = submit(stream, work);
-        return call == Call::blocking ? synchronize(operation) : pace(operation);
+        return call == CopyCall::blocking ? synchronize(operation) : pace(operation);
     }
 
     // Even a blocking upload returns once the bytes are staged, and before they have landed.
-    if (call == Call::blocking) {
+    if (call == CopyCall::blocking) {
         require_success(synchronize(end_of(stream)));
     }
     work->stage();
     return pace(submit(stream_for_work(handle), work));
 }
 
-} // namespace
-
 CUresult api::cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t size,
                             CUstream stream) {
-    return copy(destination, source, size, stream, Call::asynchronous);
+    return copy(destination, source, size, stream, CopyCall::asynchronous);
 }
 
 CUresult api::cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext destination_context,
@@ -112,19 +127,19 @@ CUresult api::cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext destination_c
         return CUDA_SUCCESS;
     }
     require(!is_pageable(destination) && !is_pageable(source));
-    return pace(submit(stream, std::make_shared<Copy>(to, from, size)));
+    return pace(submit(stream, std::make_shared<Copy>(to, from, CopyShape{size})));
 }
 
 CUresult api::cuMemcpyHtoD(CUdeviceptr destination, const void *source, std::size_t size) {
     current_context();
     require(size == 0 || !is_pageable(destination));
-    return copy(destination, to_address(source), size, CU_STREAM_LEGACY, Call::blocking);
+    return copy(destination, to_address(source), size, CU_STREAM_LEGACY, CopyCall::blocking);
 }
 
 CUresult api::cuMemcpyDtoH(void *destination, CUdeviceptr source, std::size_t size) {
     current_context();
     require(size == 0 || !is_pageable(source));
-    return copy(to_address(destination), source, size, CU_STREAM_LEGACY, Call::blocking);
+    return copy(to_address(destination), source, size, CU_STREAM_LEGACY, CopyCall::blocking);
 }
 
 } // namespace gpumem::sim

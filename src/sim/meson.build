@@ -6,6 +6,8 @@ sim_sources = files(
   'context.cpp',
   'controls.cpp',
   'copy.cpp',
+  'copy_batch.cpp',
+  'copy_box.cpp',
   'device.cpp',
   'entry_points.cpp',
   'errors.cpp',

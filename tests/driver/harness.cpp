@@ -22,11 +22,17 @@ void *open_driver() {
     return library;
 }
 
+// The tests of a call from CUDA 13 skip themselves on an older driver.
+bool is_optional(int version) {
+    return !on_simulator() && version >= 13000;
+}
+
 Driver load_driver() {
     Driver driver{};
 #define GPUMEM_FIND(name, version, replaced)                                                       \
     driver.name = reinterpret_cast<PFN_##name##_v##version>(entry_point(#name, version));          \
-    testing::expect(driver.name != nullptr, "the driver lacks " #name, testing::OnFailure::stop);
+    testing::expect(driver.name != nullptr || is_optional(version), "the driver lacks " #name,     \
+                    testing::OnFailure::stop);
     GPUMEM_SIM_ENTRY_POINTS(GPUMEM_FIND)
 #undef GPUMEM_FIND
     return driver;

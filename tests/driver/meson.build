@@ -23,6 +23,7 @@ driver_tests = executable(
   'capture.cpp',
   'contexts.cpp',
   'controls.cpp',
+  'copies.cpp',
   'graphs.cpp',
   'harness.cpp',
   'hints.cpp',

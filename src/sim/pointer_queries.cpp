@@ -8,7 +8,7 @@
 namespace gpumem::sim {
 namespace {
 
-// As they are for an address that the driver does not know.
+// As they are for an address that the driver does not know, but for `host_pointer`.
 struct PointerFacts {
     CUcontext context = nullptr;
     unsigned memory_type = 0;
@@ -22,10 +22,22 @@ struct PointerFacts {
     unsigned long long buffer_id = 0;
 };
 
+// The driver answers for a hole in a reservation as if it were mapped, if any other part is.
+const Region *region_speaking_for(Address address) {
+    if (const Region *region = region_at(address)) {
+        return region;
+    }
+    const AddressRange *range = AddressRange::at(address);
+    const Region *first =
+        range != nullptr ? first_region_in(range->start(), range->size()) : nullptr;
+    return first != nullptr && first->kind == MemoryKind::mapped ? first : nullptr;
+}
+
 PointerFacts facts_about(Address address) {
     PointerFacts facts;
-    const Region *region = region_at(address);
+    const Region *region = region_speaking_for(address);
     if (region == nullptr) {
+        facts.host_pointer = to_pointer(address);
         return facts;
     }
     facts.context = region->context.handle;

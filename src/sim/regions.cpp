@@ -71,10 +71,16 @@ Region *region_at(Address address) {
     return address < region.end() ? &region : nullptr;
 }
 
-bool overlaps_region(Address address, std::uint64_t size) {
+const Region *first_region_in(Address address, std::uint64_t size) {
+    if (const Region *region = region_at(address)) {
+        return region;
+    }
     const auto after = regions().upper_bound(address);
-    return region_at(address) != nullptr ||
-           (after != regions().end() && after->first - address < size);
+    return after != regions().end() && after->first - address < size ? &after->second : nullptr;
+}
+
+bool overlaps_region(Address address, std::uint64_t size) {
+    return first_region_in(address, size) != nullptr;
 }
 
 Operand::Operand(Address address, std::uint64_t size, Use use, const Device &accessor)

@@ -53,6 +53,9 @@ void drop_regions(const Context &context);
 
 // The region that holds an address, or null.
 Region *region_at(Address address);
+
+// The lowest region that overlaps a range, or null.
+const Region *first_region_in(Address address, std::uint64_t size);
 bool overlaps_region(Address address, std::uint64_t size);
 
 // The bytes that a copy or a fill reads or writes, as they were when it was queued.

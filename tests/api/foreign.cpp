@@ -19,6 +19,56 @@ Buffer adopt(gpumem_context_t context, const RawMemory &memory, CallbackLog &log
     return buffer;
 }
 
+void *virtual_memory_call(const char *name) {
+    const auto find =
+        reinterpret_cast<PFN_cuGetProcAddress_v12000>(driver_symbol("cuGetProcAddress_v2"));
+    void *function = nullptr;
+    find(name, &function, 10020, CU_GET_PROC_ADDRESS_DEFAULT, nullptr);
+    REQUIRE(function != nullptr);
+    return function;
+}
+
+#define DRIVER_CALL(name) reinterpret_cast<PFN_##name##_v10020>(virtual_memory_call(#name))
+
+// Another library's reservation of five pages, of which only the second and fourth are mapped.
+class SparseReservation {
+public:
+    static constexpr std::size_t page = 2 * MiB;
+
+    explicit SparseReservation(CUmemLocation location) {
+        CUmemAllocationProp properties{};
+        properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location = location;
+        const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                                     CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        REQUIRE_CUDA(DRIVER_CALL(cuMemAddressReserve)(&start_, 5 * page, 0, 0, 0));
+        for (const CUdeviceptr address : {start_ + page, start_ + 3 * page}) {
+            CUmemGenericAllocationHandle handle = 0;
+            REQUIRE_CUDA(DRIVER_CALL(cuMemCreate)(&handle, page, &properties, 0));
+            REQUIRE_CUDA(DRIVER_CALL(cuMemMap)(address, page, 0, handle, 0));
+            REQUIRE_CUDA(DRIVER_CALL(cuMemRelease)(handle));
+            REQUIRE_CUDA(DRIVER_CALL(cuMemSetAccess)(address, page, &access, 1));
+        }
+    }
+    SparseReservation(const SparseReservation &) = delete;
+    SparseReservation &operator=(const SparseReservation &) = delete;
+
+    ~SparseReservation() {
+        unmap_(start_ + page, page);
+        unmap_(start_ + 3 * page, page);
+        free_(start_, 5 * page);
+    }
+
+    void *at(std::size_t offset) const { return as_address(start_ + offset); }
+
+private:
+    PFN_cuMemUnmap_v10020 unmap_ = DRIVER_CALL(cuMemUnmap);
+    PFN_cuMemAddressFree_v10020 free_ = DRIVER_CALL(cuMemAddressFree);
+    CUdeviceptr start_ = 0;
+};
+
+#undef DRIVER_CALL
+
 } // namespace
 
 TEST_CASE("a borrowed frame of any kind is processed and stays its owner's") {
@@ -93,6 +143,27 @@ TEST_CASE("a borrow or an adoption refuses a range that the driver does not know
     refused(nullptr, 1, GPUMEM_ERROR_INVALID_ARGUMENT, "null");
     REQUIRE_OK(gpumem_context_wait(context, GPUMEM_WAIT_FOREVER));
     CHECK(log.so_far().empty());
+}
+
+TEST_CASE("a borrow refuses the unmapped parts of another library's reservation") {
+    constexpr std::size_t page = SparseReservation::page;
+    const Context context = make_context();
+    const PrimaryContext owner;
+    const SparseReservation sparse({CU_MEM_LOCATION_TYPE_DEVICE, 0});
+    const auto try_borrow = [&](std::size_t offset, std::size_t size) {
+        return gpumem_buffer_borrow(context, sparse.at(offset), size, nullptr, Buffer().out());
+    };
+    CHECK_OK(try_borrow(page, page));
+    CHECK_OK(try_borrow(3 * page, page));
+    CHECK_ERROR(try_borrow(page, page + 1), GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(page));
+    CHECK_ERROR(try_borrow(page, 3 * page), GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(page));
+
+    // Either status is right: which one comes depends on what the driver says about a hole.
+    for (const std::size_t hole : {std::size_t{0}, page - 1, 2 * page, 4 * page}) {
+        const gpumem_status_t status = try_borrow(hole, 2);
+        CAPTURE(hole, status);
+        CHECK((status == GPUMEM_ERROR_OUT_OF_RANGE || status == GPUMEM_ERROR_INVALID_ARGUMENT));
+    }
 }
 
 TEST_CASE("a range that spans several mapped pages can be borrowed") {

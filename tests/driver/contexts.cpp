@@ -185,7 +185,10 @@ TEST_CASE("a reset primary context returns at the same address with a new id", "
         SUCCEEDS(cu().cuCtxGetId(second, &id));
         CHECK(id != first_id);
         SUCCEEDS(cu().cuMemAlloc(&address, page));
-        CHECK(address == first_address);
+        if (on_simulator()) {
+            // A GPU need not reuse the address, but reuse is what hides a stale pointer.
+            CHECK(address == first_address);
+        }
 
         unsigned word = 0;
         SUCCEEDS(cu().cuMemcpyDtoH(&word, mapping.address, sizeof word));

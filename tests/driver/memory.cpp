@@ -98,7 +98,7 @@ TEST_CASE("the virtual memory calls do not wait for a running kernel", "[facts]"
     CHECK_FALSE(gate.gave_up());
 }
 
-TEST_CASE("a handle maps only whole, into a free part of a reservation", "[facts]") {
+TEST_CASE("a handle maps only whole, and only where nothing is mapped", "[facts]") {
     Gpu gpu;
     const CUmemAllocationProp properties = properties_for(on_device);
     std::size_t granularity = 0;
@@ -112,13 +112,20 @@ TEST_CASE("a handle maps only whole, into a free part of a reservation", "[facts
     const CUmemGenericAllocationHandle handle = gpu.create(2 * page);
     CHECK(cu().cuMemMap(address, page, 0, handle, 0) == CUDA_ERROR_NOT_SUPPORTED);
     CHECK(cu().cuMemMap(address, page, page, handle, 0) == CUDA_ERROR_NOT_SUPPORTED);
-    CHECK(cu().cuMemMap(address + 3 * page, 2 * page, 0, handle, 0) == CUDA_ERROR_INVALID_VALUE);
     CHECK(set_access(address, 2 * page, on_device) == CUDA_ERROR_INVALID_VALUE);
 
     gpu.map(address, 2 * page, handle);
     CHECK(cu().cuMemMap(address + page, 2 * page, 0, handle, 0) == CUDA_ERROR_INVALID_VALUE);
     CHECK(cu().cuMemUnmap(address, page) == CUDA_ERROR_INVALID_VALUE);
     CHECK(cu().cuMemAddressFree(address, 4 * page) == CUDA_ERROR_INVALID_VALUE);
+}
+
+// A GPU's driver may accept this.
+TEST_CASE("the simulator refuses a mapping that runs past its reservation", "[simulator]") {
+    NEEDS_SIMULATOR();
+    Gpu gpu;
+    CHECK(cu().cuMemMap(gpu.reserve(4 * page) + 3 * page, 2 * page, 0, gpu.create(2 * page), 0) ==
+          CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_CASE("one handle shows the same bytes at two addresses, after its release too", "[facts]") {
@@ -212,25 +219,38 @@ TEST_CASE("a mapped pointer names its reservation, and its address range its map
     CHECK(pointer.range_start == reservation);
     CHECK(pointer.range_size == 4 * page);
     CHECK(pointer.mapped == 1);
-    CHECK(describe(reservation).mapped == 0);
-    CHECK(describe(reservation).memory_type == 0);
 
     CUdeviceptr base = 0;
     std::size_t size = 0;
     SUCCEEDS(cu().cuMemGetAddressRange(&base, &size, reservation + page + 8));
     CHECK(base == reservation + page);
     CHECK(size == page);
-    CHECK(cu().cuMemGetAddressRange(&base, &size, reservation) == CUDA_ERROR_NOT_FOUND);
 }
 
-TEST_CASE("an unknown pointer has empty attributes and no address range", "[facts]") {
+TEST_CASE("a hole beside a mapping passes for mapped, but has no address range", "[facts]") {
+    Gpu gpu;
+    const CUdeviceptr reservation = gpu.reserve(3 * page);
+    gpu.map(reservation + page, page, gpu.create(page));
+    STEP(set_access(reservation + page, page, on_device));
+
+    for (const CUdeviceptr hole : {reservation, reservation + 2 * page}) {
+        CAPTURE(hole - reservation);
+        CHECK(describe(hole).mapped == 1);
+        CHECK(describe(hole).memory_type == CU_MEMORYTYPE_DEVICE);
+        CUdeviceptr base = 0;
+        std::size_t size = 0;
+        CHECK(cu().cuMemGetAddressRange(&base, &size, hole) == CUDA_ERROR_NOT_FOUND);
+    }
+}
+
+TEST_CASE("an unknown pointer is its own host pointer, and has nothing else", "[facts]") {
     const Gpu gpu;
     const Words pageable(4);
     const Pointer pointer = describe(address_of(pageable.data()));
     CHECK(pointer.context == nullptr);
     CHECK(pointer.memory_type == 0);
     CHECK(pointer.device_pointer == 0);
-    CHECK(pointer.host_pointer == 0);
+    CHECK(pointer.host_pointer == address_of(pageable.data()));
     CHECK(pointer.is_managed == 0);
     CHECK(pointer.ordinal == CU_DEVICE_INVALID);
     CHECK(pointer.range_size == 0);

@@ -196,8 +196,9 @@ enum {
     /* `limit_bytes` is meant even if it is 0. */
     GPUMEM_CONTEXT_LIMIT_IS_SET = 2,
     /* Take memory in slabs from cuMemAlloc and cuMemHostAlloc, as legacy IPC handles need, and not
-     * as mapped pages. Slabs fit less tightly, and do not go back after a fault until the context
-     * ends. GPUMEM_POOL=slabs sets this for every context (the default is GPUMEM_POOL=pages). */
+     * as mapped pages. Slabs fit less tightly, and do not go back after a fault until the primary
+     * context ends. GPUMEM_POOL=slabs sets this for every context (the default is
+     * GPUMEM_POOL=pages). */
     GPUMEM_CONTEXT_SLABS = 4
 };
 
@@ -461,8 +462,10 @@ gpumem_status_t gpumem_buffer_slice(gpumem_buffer_t buffer, size_t offset, size_
  * their values, and new ones are undefined. Whole pages are not copied but mapped again; the rest
  * is copied on `stream`. With a `max_size` the address stays and nothing is copied; otherwise ask
  * for the address again. No other thread may use the handle meanwhile. A shrink can wait for the
- * work on the bytes that it cuts off. Errors: OUT_OF_DEVICE_MEMORY, OUT_OF_RANGE (past `max_size`),
- * INVALID_STATE (a slice or a graph holds the buffer, which then can only grow within `max_size`).
+ * work on the bytes that it cuts off, and keeps pages that an earlier resize mapped again, unless
+ * it halves them and has room to copy. Errors: OUT_OF_DEVICE_MEMORY, OUT_OF_RANGE (past
+ * `max_size`), INVALID_STATE (a slice or a graph holds the buffer, which then can only grow within
+ * `max_size`).
  */
 gpumem_status_t gpumem_buffer_resize(gpumem_buffer_t buffer, size_t size, gpumem_stream_t stream);
 

@@ -4,4 +4,6 @@ extern "C" __global__ void add_first(const float *x, const float *y, float *sum)
     *sum = *x + *y;
 }
 
-extern "C" __global__ void touch(unsigned *block) { *block = 1; }
+extern "C" __global__ void touch(unsigned *block) {
+    *block = 1;
+}

@@ -30,8 +30,11 @@ void Capture::add_temporary(const Ref<Buffer> &buffer) {
 }
 
 Ref<Buffer> Capture::reuse_temporary(const Request &request) {
+    // A much larger one is better kept for a request of its own size.
+    const uint64_t largest = std::max(2 * request.size, mebibyte);
     const std::lock_guard lock(mutex_);
-    for (auto at = temporaries_.lower_bound(request.size); at != temporaries_.end(); ++at) {
+    for (auto at = temporaries_.lower_bound(request.size);
+         at != temporaries_.end() && at->first <= largest; ++at) {
         const Buffer &candidate = *at->second;
         if (owners_.at(slot_holding(candidate)).is_only_reference() &&
             candidate.address() % request.alignment == 0) {

@@ -1,5 +1,6 @@
 #include "memory/home.h"
 
+#include "base/process.h"
 #include "driver/device_query.h"
 
 namespace gpumem {
@@ -54,6 +55,23 @@ bool Home::ask_user(MemoryKind kind, uint64_t size) {
     deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
     in_pressure_callback = false;
     return true;
+}
+
+std::shared_ptr<void> Home::unmapping_token() {
+    const std::lock_guard lock(mutex_);
+    return unmapping_token_;
+}
+
+void Home::wait_for_unmapping(const Deadline &deadline) {
+    std::unique_lock lock(mutex_);
+    if (unmapping_token_.use_count() == 1) {
+        return;
+    }
+    const std::weak_ptr<Token> awaited = unmapping_token_;
+    unmapping_token_->later = std::make_shared<Token>();
+    unmapping_token_ = std::shared_ptr(unmapping_token_->later);
+    lock.unlock();
+    deadline.poll_until([&] { return awaited.expired() || !process::is_running(); });
 }
 
 void Home::enable_peer(int ordinal) {

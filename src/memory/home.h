@@ -1,7 +1,6 @@
 // What a buffer needs of its context.
 #pragma once
 
-#include "base/process.h"
 #include "pool/pool.h"
 #include "stream/stream_set.h"
 
@@ -28,11 +27,9 @@ public:
     bool has_peer(const Device &other);
 
     /// Held by whatever still has its freed pages mapped, since those cannot go back until then.
-    std::shared_ptr<void> unmapping_token() const noexcept { return unmapping_token_; }
-    void wait_for_unmapping(const Deadline &deadline) const {
-        deadline.poll_until(
-            [this] { return unmapping_token_.use_count() == 1 || !process::is_running(); });
-    }
+    std::shared_ptr<void> unmapping_token();
+    /// Waits for the tokens that have been given out so far.
+    void wait_for_unmapping(const Deadline &deadline);
 
     /// A bit for each device that advice has named. A new buffer must not inherit advice.
     std::atomic<uint64_t> advised_devices{0};
@@ -46,9 +43,12 @@ private:
     StreamSet streams_;
     std::array<Pool, 4> pools_;
     std::function<void()> release_other_;
-    std::shared_ptr<void> unmapping_token_ = std::make_shared<bool>();
+    struct Token {
+        std::shared_ptr<Token> later; // so that tokens expire in order
+    };
+    std::shared_ptr<Token> unmapping_token_ = std::make_shared<Token>();
 
-    std::mutex mutex_; // for `peers_` and the callback
+    std::mutex mutex_; // for `peers_`, the token and the callback
     gpumem_pressure_callback_t pressure_callback_ = nullptr;
     void *pressure_data_ = nullptr;
 };

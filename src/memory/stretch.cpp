@@ -46,6 +46,7 @@ void Stretch::grow(const Buffer &owner, Arena &arena, uint64_t end) {
     Home &home = owner.home();
     Pool &pool = home.pool(MemoryKind::device);
     const uint64_t end_before = mapped_end();
+    const uint64_t reserved_before = pool.statistics().reserved_bytes;
     const bool small_pages = pool.with_pages(
         [&](Pages *pages) { return page_size_ == pages->page_size(SizeClass::small); });
     MarkSet inherited;
@@ -54,7 +55,8 @@ void Stretch::grow(const Buffer &owner, Arena &arena, uint64_t end) {
             const uint64_t size =
                 std::min(align_up(end - mapped_end(), page_size_), pages_per_piece * page_size_);
             const Ref<Buffer> piece = make_ref<Buffer>(
-                home, pool, arena, Request{size, page_size_, nullptr, small_pages, true});
+                home, pool, arena,
+                Request{size, page_size_, nullptr, small_pages, true, end - mapped_end()});
             piece->use(Access::write).collect_conflicts(inherited);
             const auto pages =
                 pool.with_pages([&](Pages *store) { return store->pages_under(piece->range()); });
@@ -69,6 +71,7 @@ void Stretch::grow(const Buffer &owner, Arena &arena, uint64_t end) {
         owner.use({end_before, mapped_end()}, Access::write).inherit(inherited);
     } catch (...) {
         shrink(end_before);
+        deferring_errors([&] { pool.trim(reserved_before); });
         throw;
     }
 }

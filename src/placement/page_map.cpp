@@ -20,8 +20,8 @@ std::optional<PageMap::Plan> PageMap::plan(std::span<const Hole> holes, const Ne
     if (regions_.empty()) {
         return std::nullopt;
     }
-    const uint64_t wanted = used_slots_ + (need.size + need.alignment) / page_size_ + 2;
-    extend(wanted - std::min<uint64_t>(wanted, regions_.back().first_slot));
+    const uint64_t used = used_slots_ - std::min(used_slots_, regions_.back().first_slot);
+    extend(used + (need.size + need.alignment) / page_size_ + 2);
     return WindowSearch(*this, holes, need).plan();
 }
 

@@ -25,6 +25,10 @@ struct Request {
     bool wants_small_pages = false;
     /// Left out of the statistics and snapshots, where a Listing stands for it.
     bool hidden = false;
+    /// For one part of a larger need: the bytes that all the remaining parts take.
+    uint64_t whole_size = 0;
+
+    uint64_t size_needed() const noexcept { return std::max(size, whole_size); }
 
     /// Larger requests must not reach a heap.
     static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;

@@ -140,11 +140,12 @@ Pages::Holes Pages::find_holes(SizeClass size_class, const LockedArenas::List &a
     return holes;
 }
 
-void Pages::loosen(uint64_t bytes, MarkSet &work) {
+bool Pages::loosen(uint64_t bytes, MarkSet &work) {
     for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
         bytes -= std::min(bytes, loosen(size_class, bytes, false));
         work.add(store(size_class).loose_work());
     }
+    return stores_[0].loose_bytes() + stores_[1].loose_bytes() != 0;
 }
 
 /// Makes `bytes` loose, counting what already is, and returns how much that is.

@@ -29,7 +29,8 @@ public:
 
     /// Takes up to `bytes` of idle pages out of the arenas, for `release_loose`, and adds the work
     /// that must end first to `work`. Until then they can still be supplied.
-    void loosen(uint64_t bytes, MarkSet &work);
+    /// False if none is loose.
+    bool loosen(uint64_t bytes, MarkSet &work);
     void release_loose(uint64_t bytes);
 
     /// Whether the work on the loose pages has ended.

@@ -38,7 +38,7 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &hei
         shed_excess();
         allocation = try_all_means(arena, request, heir);
     }
-    if (!allocation && relief_.ask_user(kind_, request.size)) {
+    if (!allocation && relief_.ask_user(kind_, request.size_needed())) {
         allocation = try_all_means(arena, request, heir);
     }
     if (!allocation) {
@@ -49,7 +49,9 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &hei
 }
 
 Allocation Pool::try_all_means(Arena &arena, const Request &request, PendingWork &heir) {
-    if (request.size > limit_) {
+    if (request.size_needed() > std::min<uint64_t>(limit_, kind_ == MemoryKind::device
+                                                               ? device_.total_bytes()
+                                                               : UINT64_MAX)) {
         return {};
     }
     Allocation allocation = find_or_make(arena, request, heir);
@@ -185,11 +187,13 @@ void Pool::trim(uint64_t keep_bytes) {
     reclaim_held_back();
 
     std::unique_lock lock(mutex_);
-    // Another thread may loosen more pages, with more work, during the wait.
-    for (uint64_t before = UINT64_MAX; pages_ && excess() != 0 && ledger_.reserved() < before;) {
-        before = ledger_.reserved();
+    // Other threads may take the pages, or loosen more with more work, during each wait.
+    constexpr int most_rounds = 16;
+    for (int round = 0; round < most_rounds && pages_ && excess() != 0; ++round) {
         MarkSet work;
-        pages_->loosen(excess(), work);
+        if (!pages_->loosen(excess(), work)) {
+            break;
+        }
         lock.unlock();
         work.wait_until_ended();
         lock.lock();
@@ -240,7 +244,7 @@ void Pool::fail_for_memory(const Request &request) {
     fail(kind_ == MemoryKind::pinned ? GPUMEM_ERROR_OUT_OF_HOST_MEMORY
                                      : GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
          "out of ", name_of(kind_), " memory on device ", device_.ordinal(), ": requested ",
-         Bytes{request.size}, "; live ", Bytes{stats.live_bytes}, "; cached ",
+         Bytes{request.size_needed()}, "; live ", Bytes{stats.live_bytes}, "; cached ",
          Bytes{stats.reserved_bytes - std::min(stats.reserved_bytes, stats.live_bytes)}, "; limit ",
          stats.limit_bytes == PoolSettings::no_limit ? "none" : text(Bytes{stats.limit_bytes}),
          "; device free ", Bytes{device_.memory_info().free_bytes}, describe_largest(arenas_));

@@ -104,6 +104,24 @@ void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
     }
 }
 
+bool PendingWork::is_latest(Range range, Access access, Mark mark,
+                            const MarkSet &followed) const noexcept {
+    if (empty()) {
+        return range.empty();
+    }
+    const auto at = state_->segments.find(range.begin);
+    if (at == state_->segments.end() || at->second.end != range.end || at->second.entries.empty()) {
+        return false;
+    }
+    const Entry *first = at->second.entries.begin();
+    const Entry *last = at->second.entries.end() - 1;
+    // A new buffer can inherit the mark beside work that the mark never waited for.
+    return *last == Entry{mark, access} && std::all_of(first, last, [&](const Entry &earlier) {
+        return earlier.mark.timeline == mark.timeline || !are_in_conflict(earlier.access, access) ||
+               earlier.mark.is_known_done() || followed.covers(earlier.mark);
+    });
+}
+
 void PendingWork::declare_writes(Range range, const MarkSet &marks) {
     for (const Mark mark : marks) {
         if (!mark.is_known_done()) {

@@ -30,16 +30,9 @@ public:
         }
     }
 
-    /// Whether the latest operation on exactly this range is `mark`, with this access.
-    bool is_latest(Range range, Access access, Mark mark) const noexcept {
-        if (empty()) {
-            return range.empty();
-        }
-        const auto at = state_->segments.find(range.begin);
-        return at != state_->segments.end() && at->second.end == range.end &&
-               !at->second.entries.empty() &&
-               *(at->second.entries.end() - 1) == Entry{mark, access};
-    }
+    /// Whether the latest operation on exactly this range is `mark`, with this access, and a repeat
+    /// of it would have nothing to wait for beyond `followed`.
+    bool is_latest(Range range, Access access, Mark mark, const MarkSet &followed) const noexcept;
 
     /// Notes an operation that is already queued. It replaces only its own timeline's work.
     void declare(Range range, Access access, Mark mark) { add(range, {mark, access}, nullptr); }

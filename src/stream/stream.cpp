@@ -6,7 +6,7 @@ namespace gpumem {
 
 Stream::Stream(TimelineSet &timelines, Settings settings)
     : device_(*timelines.device()), entry_(&timelines.claim()), owned_(true), exposed_(false),
-      label_(std::move(settings.label)) {
+      is_blocking_(settings.flags != CU_STREAM_NON_BLOCKING), label_(std::move(settings.label)) {
     const DeviceScope scope(device_);
     device_.check(
         device_.driver().cuStreamCreateWithPriority(&raw_, settings.flags, settings.priority),
@@ -140,13 +140,13 @@ Stream::Submission::Submission(Stream &stream, bool keeps_run_open)
     }
 }
 
-/// Other code could queue work on an exposed stream, which a late event would then stand for too.
+/// On an exposed or blocking stream, a late event could come to stand for other code's work too.
 bool Stream::repeats_last(std::span<const Use> uses) noexcept {
     uint64_t fingerprint = 1;
     for (const Use &use : uses) {
         fingerprint = scatter(fingerprint + to_address(use.work)) + use.range.begin;
     }
-    return std::exchange(last_fingerprint_, fingerprint) == fingerprint &&
+    return std::exchange(last_fingerprint_, fingerprint) == fingerprint && !is_blocking_ &&
            !exposed_.load(std::memory_order_relaxed);
 }
 
@@ -156,8 +156,8 @@ bool Stream::joins_run(std::span<const Use> uses) noexcept {
         return false;
     }
     const OrderingLocks locks(uses);
-    return std::all_of(uses.begin(), uses.end(), [run = tail()](const Use &use) {
-        return use.work->is_latest(use.range, use.access, run);
+    return std::all_of(uses.begin(), uses.end(), [this, run = tail()](const Use &use) {
+        return use.work->is_latest(use.range, use.access, run, waited_for_);
     });
 }
 
@@ -177,7 +177,13 @@ void Stream::begin_operation(std::span<const Use> uses) {
         {
             const OrderingLocks locks(uses);
             for (const Use &use : uses) {
-                use.work->claim(use.range, use.access, mark, conflicts);
+                if (use.device == &device_) [[likely]] {
+                    use.work->claim(use.range, use.access, mark, conflicts);
+                } else {
+                    // A peer's mark ends early if the peer faults, so it stands for nothing else.
+                    use.work->collect(use.range, use.access, conflicts);
+                    use.work->declare(use.range, use.access, mark);
+                }
             }
         }
         if (!conflicts.empty()) {
@@ -210,7 +216,9 @@ void Stream::follow(const MarkSet &marks) {
 /// the mark. So all that must end here.
 void Stream::abandon_operation(const MarkSet &conflicts) noexcept {
     for (const Mark mark : conflicts) {
-        deferring_errors([mark] { mark.wait(Deadline::never()); });
+        if (mark.timeline != &timeline()) {
+            deferring_errors([mark] { mark.wait(Deadline::never()); });
+        }
     }
     bool is_done = false;
     deferring_errors([&] {

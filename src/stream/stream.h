@@ -141,6 +141,7 @@ private:
     CUstream raw_ = nullptr;
     bool owned_;
     std::atomic<bool> exposed_;
+    bool is_blocking_ = false;
     std::string label_;
 
     std::atomic<bool> recording_{false};

@@ -103,6 +103,19 @@ Ref<Buffer> copied_root(const Buffer &buffer, uint64_t size, Arena &arena, Strea
     return root;
 }
 
+bool try_copying(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
+    try {
+        const Ref<Buffer> moved = copied_root(buffer, size, arena, stream);
+        buffer.view_instead(moved, start_of(*moved, size));
+        return true;
+    } catch (const Error &error) {
+        if (error.status() != GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
+            throw;
+        }
+        return false;
+    }
+}
+
 } // namespace
 
 Ref<Buffer> allocate_growable(Home &home, Arena &arena, Request request, uint64_t max_size) {
@@ -152,10 +165,12 @@ void resize(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
     if (size == buffer.size()) {
         return;
     }
-    // Inherited pages go back only all together, so a deep shrink of them copies instead.
-    if (root.stretch() != nullptr && size <= root.size() &&
-        size >= root.stretch()->inherited_bytes() / 2) {
-        resize_within(buffer, root, size, arena);
+    if (root.stretch() != nullptr && size <= root.size()) {
+        // Inherited pages go back only all together, so a deep shrink copies, if there is room to.
+        if (size >= root.stretch()->inherited_bytes() / 2 ||
+            !try_copying(buffer, size, arena, stream)) {
+            resize_within(buffer, root, size, arena);
+        }
     } else if (size != 0 && root.resize_block(size)) {
         buffer.set_view(start_of(root, size));
     } else {

@@ -313,3 +313,21 @@ TEST_CASE("a peer's fault is reported by the free of the buffer that it faulted 
         CHECK(runs(machine.zero.filled(2)) == Words{2});
     });
 }
+
+TEST_CASE("a peer's fault does not hide the healthy work that came before it") {
+    NEEDS_SIMULATOR();
+    on_both_pools([] {
+        const Machine machine;
+        machine.share();
+        const Stream earlier = make_stream(machine.zero.context);
+        Buffer buffer = machine.zero.filled(1);
+        machine.zero.set_words(earlier, buffer, 0xBAD);
+        machine.one.set_words(machine.on_one, buffer, 1);
+        REQUIRE(simulator().inject_fault(1, 0) == 0);
+        CHECK_STATUS(buffer.free(), GPUMEM_ERROR_DEVICE_FAULT);
+
+        const Buffer heir = machine.zero.filled(2);
+        CHECK_OK(gpumem_stream_wait(earlier, GPUMEM_WAIT_FOREVER));
+        CHECK(runs(heir) == Words{2});
+    });
+}

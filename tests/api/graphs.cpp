@@ -219,7 +219,7 @@ TEST_CASE("a graph's memory and code outlive their handles, pressure and trims")
         const std::uint32_t zero = 0;
         for (Buffer next; gpumem_buffer_alloc(work.context, block, nullptr, next.out()) == 0;) {
             REQUIRE_OK(gpumem_buffer_fill(next, 0, block, &zero, sizeof zero));
-            neighbours.push_back(std::move(next));
+            neighbours.push_back(std::exchange(next, Buffer()));
         }
         CHECK(last_error().status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY);
         replay(graph);

@@ -448,3 +448,29 @@ TEST_CASE("a run of launches outlives its stream, and the stream's next wait") {
     REQUIRE_OK(gpumem_stream_free_async(looping.release()));
     CHECK(runs(counter) == Words{8});
 }
+
+TEST_CASE("a new buffer at a run's address still waits for the rest of its memory's work") {
+    const Workspace work;
+    const Stream first = make_stream(work.context);
+    const Stream second = make_stream(work.context);
+    constexpr std::size_t size = 64 * MiB;
+    const auto fill = [](gpumem_buffer_t buffer, std::uint32_t word, gpumem_stream_t stream) {
+        REQUIRE_OK(gpumem_buffer_fill_async(buffer, 0, info_of(buffer).size, &word, 4, stream));
+    };
+    Buffer looped = make_buffer(work.context, size, GPUMEM_MEMORY_DEVICE, first);
+    Buffer late = make_buffer(work.context, size, GPUMEM_MEMORY_DEVICE, second);
+    fill(looped, 1, first);
+    fill(looped, 1, first);
+    work.slow_down(second);
+    fill(late, 2, second);
+    REQUIRE_OK(gpumem_buffer_free_async(late.release()));
+    REQUIRE_OK(gpumem_buffer_free_async(looped.release()));
+
+    const Buffer heir = make_buffer(work.context, 2 * size, GPUMEM_MEMORY_DEVICE, first);
+    fill(heir, 3, first);
+    REQUIRE_OK(gpumem_stream_wait(first, GPUMEM_WAIT_FOREVER));
+    REQUIRE_OK(gpumem_stream_wait(second, GPUMEM_WAIT_FOREVER));
+    for (std::size_t offset = 0; offset < 2 * size; offset += 8 * MiB) {
+        CHECK(runs(make_slice(heir, offset, KiB)) == Words{3});
+    }
+}

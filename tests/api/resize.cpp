@@ -420,3 +420,27 @@ TEST_CASE("a resize that the driver fails at any call leaves the bytes and leaks
         CHECK(simulator().counts().device_bytes == 0);
     });
 }
+
+TEST_CASE("a deep shrink works where there is no room for a copy") {
+    const Context context = make_context(256 * MiB);
+    SKIP_UNLESS(make_buffer(context, 1) && stats_of(context).flags == 0,
+                "slabs cannot be remapped");
+    const Buffer buffer = make_buffer(context, 200 * MiB);
+    const Buffer neighbour = make_buffer(context, 4 * MiB);
+    REQUIRE_OK(gpumem_buffer_resize(buffer, 220 * MiB, nullptr));
+    CHECK_OK(gpumem_buffer_resize(buffer, 90 * MiB, nullptr));
+    CHECK(info_of(buffer).size == 90 * MiB);
+}
+
+TEST_CASE("a growth that fails names its whole size and keeps no memory") {
+    const Context context = make_context(256 * MiB);
+    const Buffer buffer = make_growable(context, 0, 200 * MiB);
+    SKIP_UNLESS(stats_of(context).flags == 0, "slabs take the maximum at once");
+    const Buffer other = make_buffer(context, 128 * MiB);
+    CHECK_ERROR(gpumem_buffer_resize(buffer, 200 * MiB, nullptr), GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
+                "limit");
+    CHECK(stats_of(context).reserved_bytes == 128 * MiB);
+    const Buffer roomy = make_growable(context, 0, GiB);
+    CHECK_ERROR(gpumem_buffer_resize(roomy, GiB, nullptr), GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
+                std::to_string(GiB));
+}

@@ -473,7 +473,8 @@ enum {
     GPUMEM_OWNERSHIP_POOL = 0,
     GPUMEM_OWNERSHIP_BORROWED = 1,
     GPUMEM_OWNERSHIP_ADOPTED = 2,
-    GPUMEM_OWNERSHIP_MODULE = 3
+    GPUMEM_OWNERSHIP_MODULE = 3,
+    GPUMEM_OWNERSHIP_REGISTERED = 4
 };
 
 typedef struct gpumem_buffer_info {
@@ -511,15 +512,23 @@ gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
  * then writes nothing.
  */
 
+/* Large copies of ordinary host memory go through pinned staging on several threads, at close to
+ * the speed of pinned memory. A fault can end one part-way. */
 gpumem_status_t gpumem_buffer_write(gpumem_buffer_t buffer, size_t offset, const void *source,
                                     size_t size);
 gpumem_status_t gpumem_buffer_read(gpumem_buffer_t buffer, size_t offset, void *destination,
                                    size_t size);
 
-/* The bytes have been taken when it returns, so `source` may be reused at once. To download
- * asynchronously, copy into a pinned buffer. */
+/* The bytes have been taken when it returns, so `source` may be reused at once. A stream holds up
+ * to 64 MiB of such bytes; beyond that, this waits for its earlier ones to be sent. To download
+ * asynchronously, copy into a pinned or registered buffer. */
 gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset, const void *source,
                                           size_t size, gpumem_stream_t stream);
+
+/* Caps the threads that share a host copy, the caller's included, for the whole process. 1 turns
+ * the workers off. 0 restores the default: GPUMEM_COPY_THREADS, or else up to 12, within the
+ * process's CPU affinity and container quota. Needs no driver. */
+gpumem_status_t gpumem_copy_set_threads(uint32_t count);
 
 /* Copies a whole buffer to another, of any kinds. The two must not overlap. Device memory can
  * be copied between devices, on a stream of either, with or without peer access. A NULL stream is
@@ -535,6 +544,52 @@ gpumem_status_t gpumem_buffer_copy_range_async(gpumem_buffer_t destination,
                                                size_t destination_offset, gpumem_buffer_t source,
                                                size_t source_offset, size_t size,
                                                gpumem_stream_t stream);
+
+/* One end of a copy: `offset` bytes into either a buffer or host memory. Set one, not both. It is
+ * part of other structs, so its layout is fixed. Host memory that is a source is only read. */
+typedef struct gpumem_place {
+    gpumem_buffer_t buffer;
+    void *host;
+    size_t offset;
+} gpumem_place_t;
+
+/* In the four functions below, each copy has a buffer at one end at least, and all buffers must be
+ * usable on one device. The asynchronous forms take a host source as gpumem_buffer_write_async
+ * does, and refuse a host destination. A NULL stream is the default stream of the first buffer's
+ * context. Nothing is written unless every argument is good. */
+
+typedef struct gpumem_pitched_copy {
+    uint32_t struct_size;
+    uint32_t flags; /* none yet; must be 0 */
+    size_t width;   /* the bytes in a row; with 0 nothing is copied */
+    size_t height;  /* the rows in a layer; with 0 nothing is copied */
+    size_t depth;   /* the layers; 0 means 1 */
+    gpumem_place_t destination;
+    size_t destination_row_pitch;   /* from one row's start to the next; 0 means `width` */
+    size_t destination_layer_pitch; /* likewise for layers; 0 means `height` row pitches */
+    gpumem_place_t source;
+    size_t source_row_pitch;
+    size_t source_layer_pitch;
+} gpumem_pitched_copy_t;
+
+/* Copies a rectangle or a box, such as part of an image, and leaves the bytes between the rows
+ * alone. It is ordered on all the bytes from its first to its last. No byte may be in both ends. */
+gpumem_status_t gpumem_copy_pitched(const gpumem_pitched_copy_t *copy);
+gpumem_status_t gpumem_copy_pitched_async(const gpumem_pitched_copy_t *copy,
+                                          gpumem_stream_t stream);
+
+/* An array element, so its layout is fixed. */
+typedef struct gpumem_copy {
+    gpumem_place_t destination;
+    gpumem_place_t source;
+    size_t size;
+} gpumem_copy_t;
+
+/* Makes many copies for much less than a call each. They run in no set order, so bytes that one of
+ * them writes must be in no other; for buffers that is checked. Messages number them from 0. */
+gpumem_status_t gpumem_copy_batch(const gpumem_copy_t *copies, size_t count);
+gpumem_status_t gpumem_copy_batch_async(const gpumem_copy_t *copies, size_t count,
+                                        gpumem_stream_t stream);
 
 /* Repeats a pattern of 1, 2, 4 or 8 bytes. `size` and the address of the first byte must be
  * multiples of `pattern_size`. */
@@ -615,6 +670,16 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
                                     const gpumem_foreign_options_t *options,
                                     gpumem_callback_t release, void *user_data,
                                     gpumem_buffer_t *out);
+
+/* Pins ordinary host memory where it lies, and wraps it as a pinned buffer. The memory must stay
+ * until it is unregistered, which the driver does only once the whole device is idle. If the last
+ * free is the blocking one, it waits for that. Otherwise a background thread does, and `release`
+ * (which may be NULL) or gpumem_context_wait tells when. Errors: INVALID_STATE (some of the bytes
+ * are pinned already: borrow those), OUT_OF_HOST_MEMORY, UNSUPPORTED. */
+gpumem_status_t gpumem_buffer_register(gpumem_context_t context, void *address, size_t size,
+                                       const gpumem_foreign_options_t *options,
+                                       gpumem_callback_t release, void *user_data,
+                                       gpumem_buffer_t *out);
 
 /* ---- Pointers without handles --------------------------------------------------------------- */
 /* Device memory from the same pool, for frameworks and C libraries that have no place for a handle.

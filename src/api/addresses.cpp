@@ -21,8 +21,8 @@ void *outside_use(gpumem_buffer_t buffer, gpumem_stream_t stream, uint32_t acces
 }
 
 gpumem_buffer_t wrap(gpumem_context_t context, void *address, size_t size,
-                     const gpumem_foreign_options_t *options, gpumem_callback_t release,
-                     void *user_data) {
+                     const gpumem_foreign_options_t *options, Ownership ownership,
+                     gpumem_callback_t release, void *user_data) {
     const auto given = read_options(options, GPUMEM_BUFFER_READ_ONLY);
     const auto owner = find(context);
     const auto stream = given.producer_stream ? find(given.producer_stream) : Ref<StreamHandle>();
@@ -33,6 +33,7 @@ gpumem_buffer_t wrap(gpumem_context_t context, void *address, size_t size,
                                  given.label,
                                  stream ? &stream->stream() : nullptr,
                                  event ? &*event : nullptr,
+                                 ownership,
                                  release,
                                  user_data};
     return open<gpumem_buffer_t>(wrap_foreign(owner, owner->home(), request));
@@ -70,7 +71,9 @@ gpumem_status_t gpumem_buffer_attach(void *address, size_t size, gpumem_buffer_t
 gpumem_status_t gpumem_buffer_borrow(gpumem_context_t context, void *address, size_t size,
                                      const gpumem_foreign_options_t *options,
                                      gpumem_buffer_t *out) {
-    return produce(out, [&] { return wrap(context, address, size, options, nullptr, nullptr); });
+    return produce(out, [&] {
+        return wrap(context, address, size, options, Ownership::borrowed, nullptr, nullptr);
+    });
 }
 
 gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, size_t size,
@@ -78,6 +81,16 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
                                     gpumem_callback_t release, void *user_data,
                                     gpumem_buffer_t *out) {
     return produce(out, [&] {
-        return wrap(context, address, size, options, require(release, "release"), user_data);
+        return wrap(context, address, size, options, Ownership::adopted,
+                    require(release, "release"), user_data);
+    });
+}
+
+gpumem_status_t gpumem_buffer_register(gpumem_context_t context, void *address, size_t size,
+                                       const gpumem_foreign_options_t *options,
+                                       gpumem_callback_t release, void *user_data,
+                                       gpumem_buffer_t *out) {
+    return produce(out, [&] {
+        return wrap(context, address, size, options, Ownership::registered, release, user_data);
     });
 }

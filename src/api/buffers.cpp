@@ -1,7 +1,7 @@
 // Allocating, slicing and freeing buffers.
 #include "api/structs.h"
 #include "context/allocation.h"
-#include "transfer/copy.h"
+#include "transfer/host_transfer.h"
 
 using namespace gpumem;
 using namespace gpumem::api;

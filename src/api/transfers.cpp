@@ -1,7 +1,9 @@
 // Copies and fills.
 #include "api/call.h"
 #include "transfer/copy.h"
+#include "transfer/crew.h"
 #include "transfer/fill.h"
+#include "transfer/host_transfer.h"
 #include "transfer/managed.h"
 
 using namespace gpumem;
@@ -110,4 +112,8 @@ gpumem_status_t gpumem_buffer_prefetch(gpumem_buffer_t buffer, int32_t location,
 
 gpumem_status_t gpumem_buffer_advise(gpumem_buffer_t buffer, uint32_t advice, int32_t location) {
     return call([&] { advise(*find(buffer), advice, location); });
+}
+
+gpumem_status_t gpumem_copy_set_threads(uint32_t count) {
+    return call([&] { Crew::get().set_threads(count); });
 }

@@ -68,6 +68,11 @@ void find_symbols(Driver &driver) {
         find_symbol(driver, lookup, #name, version, Need::need));
     GPUMEM_DRIVER_ENTRY_POINTS(GPUMEM_FIND)
 #undef GPUMEM_FIND
+    // Asked for at 13.0, a 12.8 driver would answer with its older signature.
+    if (int version = 0; driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version >= 13000) {
+        driver.cuMemcpyBatchAsync = reinterpret_cast<decltype(driver.cuMemcpyBatchAsync)>(
+            find_symbol(driver, lookup, "cuMemcpyBatchAsync", 13000, Need::optional));
+    }
 }
 
 Driver open_driver() {

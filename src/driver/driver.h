@@ -15,6 +15,12 @@ struct Driver {
     GPUMEM_DRIVER_ENTRY_POINTS(GPUMEM_DECLARE)
 #undef GPUMEM_DECLARE
 
+    /// Null before CUDA 13. Declared by hand, since older headers lack it; `attributes` points at
+    /// CUmemcpyAttributes.
+    CUresult (*cuMemcpyBatchAsync)(CUdeviceptr *destinations, CUdeviceptr *sources, size_t *sizes,
+                                   size_t count, void *attributes, size_t *attribute_starts,
+                                   size_t attribute_count, CUstream stream) = nullptr;
+
     std::string path;
     int version = 0;
     bool has_no_device = false;

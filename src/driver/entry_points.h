@@ -74,4 +74,7 @@
     X(cuGraphInstantiateWithFlags, 11040, required)                                                \
     X(cuGraphLaunch, 10000, required)                                                              \
     X(cuGraphExecDestroy, 10000, required)                                                         \
-    X(cuGraphDestroy, 10000, required)
+    X(cuGraphDestroy, 10000, required)                                                             \
+    X(cuMemHostRegister, 6050, optional)                                                           \
+    X(cuMemHostUnregister, 4000, optional)                                                         \
+    X(cuMemcpy3DAsync, 3020, required)

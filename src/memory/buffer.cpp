@@ -9,7 +9,7 @@ static_assert(sizeof(Slot<Buffer>) == 128);
 struct Buffer::Extras {
     std::shared_ptr<void> context; // for pool memory with no counted block to hold it
     std::string label;
-    std::unique_ptr<Task> release;
+    std::unique_ptr<ReleaseTask> release;
     std::unique_ptr<Stretch> stretch;
     std::optional<Arena::Listing> listing;
 };
@@ -74,7 +74,7 @@ std::string Buffer::describe(const char *noun) const {
     return *label_ == '\0' ? noun : text(noun, " \"", label_, "\"");
 }
 
-void Buffer::release_with(std::unique_ptr<Task> task) {
+void Buffer::release_with(std::unique_ptr<ReleaseTask> task) {
     extras().release = std::move(task);
 }
 
@@ -91,7 +91,8 @@ void Buffer::Finish::operator()(Extras *extras) const noexcept {
 
 void Buffer::release_memory() noexcept {
     if (extras_->release) {
-        ReleaseScope::release(std::move(extras_->release), Worker::callbacks());
+        Worker &worker = extras_->release->prepare_release();
+        ReleaseScope::release(std::move(extras_->release), worker);
     } else if (extras_->stretch) {
         Stretch::release(*home_, std::move(extras_->stretch), std::move(own_work_));
     }

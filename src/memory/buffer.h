@@ -11,7 +11,8 @@ enum class Ownership : uint8_t {
     pool = GPUMEM_OWNERSHIP_POOL,
     borrowed = GPUMEM_OWNERSHIP_BORROWED,
     adopted = GPUMEM_OWNERSHIP_ADOPTED,
-    module = GPUMEM_OWNERSHIP_MODULE
+    module = GPUMEM_OWNERSHIP_MODULE,
+    registered = GPUMEM_OWNERSHIP_REGISTERED
 };
 
 /// Memory that no pool of ours owns.
@@ -21,6 +22,13 @@ struct ForeignMemory {
     Ownership ownership;
     bool read_only;
     const char *label;
+};
+
+/// Gives foreign memory back.
+class ReleaseTask : public Task {
+public:
+    /// Called as the buffer goes. Returns the worker to run it, unless a blocking free does.
+    virtual Worker &prepare_release() noexcept = 0;
 };
 
 class Stretch;
@@ -116,7 +124,7 @@ public:
     void wait(const Deadline &deadline) const;
 
     /// `task` runs when the buffer and its slices are gone.
-    void release_with(std::unique_ptr<Task> task);
+    void release_with(std::unique_ptr<ReleaseTask> task);
 
     // The rest is for resizing. A root owns memory, and a view holds a root.
 

@@ -84,30 +84,115 @@ MemoryKind check_memory(Device &device, uint64_t address, uint64_t size) {
     return kind;
 }
 
-class Release final : public CallbackTask {
+void unregister(Device &device, uint64_t address) noexcept {
+    device.release("cuMemHostUnregister", [address](const Driver &driver) {
+        return driver.cuMemHostUnregister(to_pointer(address));
+    });
+}
+
+/// Null for an empty range. Until it is released, the result undoes the registration.
+auto register_memory(Home &home, const ForeignRequest &request) {
+    Device &device = home.device();
+    const Driver &driver = device.driver();
+    const auto undo = [&device](void *address) { unregister(device, to_address(address)); };
+    using Registration = std::unique_ptr<void, decltype(undo)>;
+    if (request.ownership != Ownership::registered || request.size == 0) {
+        return Registration(nullptr, undo);
+    }
+    if (driver.cuMemHostRegister == nullptr || driver.cuMemHostUnregister == nullptr) {
+        fail(GPUMEM_ERROR_UNSUPPORTED,
+             "this driver cannot register host memory (cuMemHostRegister)");
+    }
+    if (request.size > UINT64_MAX - request.address) {
+        fail(GPUMEM_ERROR_OUT_OF_RANGE, request.size, " bytes at ", Hex{request.address},
+             " overflow the address space");
+    }
+    const DeviceScope scope(device);
+    const auto attempt = [&](unsigned flags) {
+        return driver.cuMemHostRegister(to_pointer(request.address), request.size,
+                                        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                                            flags);
+    };
+    CUresult result = attempt(0);
+    if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED &&
+        !Worker::callbacks().is_this_thread()) {
+        home.wait_for_unmapping(Deadline::never()); // It may be a buffer that was just freed.
+        result = attempt(0);
+    }
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED &&
+        request.read_only) {
+        result = attempt(CU_MEMHOSTREGISTER_READ_ONLY); // such as a file mapped for reading
+    }
+    if (result != CUDA_SUCCESS && !is_sticky(result)) {
+        const Error error = driver.error(
+            result, text("registering ", request.size, " bytes at ", Hex{request.address}));
+        throw Error(result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ? GPUMEM_ERROR_INVALID_STATE
+                    : result == CUDA_ERROR_OUT_OF_MEMORY ? GPUMEM_ERROR_OUT_OF_HOST_MEMORY
+                    : result == CUDA_ERROR_INVALID_VALUE ? GPUMEM_ERROR_INVALID_ARGUMENT
+                                                         : error.status(),
+                    error.what(), result);
+    }
+    device.check(result, "cuMemHostRegister");
+    return Registration(to_pointer(request.address), undo);
+}
+
+struct ReadyCallback final : CallbackTask {
+    using CallbackTask::CallbackTask;
+    bool is_ready() override { return true; }
+};
+
+class Release final : public ReleaseTask {
 public:
     Release(AnyRef context, Home &home, const ForeignRequest &request)
-        : CallbackTask(home.shared_device(), request.release, request.user_data),
-          context_(std::move(context)), range_{request.address, request.address + request.size} {}
+        : context_(std::move(context)),
+          home_(home), range_{request.address, request.address + request.size},
+          unregisters_(request.ownership == Ownership::registered && request.size != 0) {
+        if (request.release != nullptr) {
+            callback_ = std::make_unique<ReadyCallback>(home.shared_device(), request.release,
+                                                        request.user_data);
+        }
+    }
+
+    Worker &prepare_release() noexcept override {
+        token_ = unregisters_ ? home_.unmapping_token() : nullptr;
+        return unregisters_ ? Worker::releases() : Worker::callbacks();
+    }
 
     bool is_ready() override {
-        return Use{&device(), &device().foreign_work(), range_, Access::write}
-            .conflicts()
-            .have_ended();
+        Device &device = home_.device();
+        return Use{&device, &device.foreign_work(), range_, Access::write}.conflicts().have_ended();
+    }
+
+    void run() override {
+        if (unregisters_) {
+            unregister(home_.device(), range_.begin);
+            token_.reset();
+        }
+        if (callback_ && Worker::releases().is_this_thread()) {
+            Worker::callbacks().post(std::move(callback_));
+        } else if (callback_) {
+            callback_->run();
+        }
     }
 
 private:
     AnyRef context_;
+    Home &home_;
     Range range_;
+    bool unregisters_;
+    std::shared_ptr<void> token_;
+    std::unique_ptr<CallbackTask> callback_;
 };
 
 } // namespace
 
 Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &request) {
+    auto registration = register_memory(home, request);
+    const MemoryKind found = check_memory(home.device(), request.address, request.size);
     const ForeignMemory memory{{request.address, request.address + request.size},
-                               check_memory(home.device(), request.address, request.size),
-                               request.release != nullptr ? Ownership::adopted
-                                                          : Ownership::borrowed,
+                               request.ownership == Ownership::registered ? MemoryKind::pinned
+                                                                          : found,
+                               request.ownership,
                                request.read_only,
                                request.label};
     Ref<Buffer> buffer = make_ref<Buffer>(context, home, memory);
@@ -122,9 +207,10 @@ Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &reque
     if (request.producer_event != nullptr) {
         home.streams().declare_event(request.producer_event->driver_event(), produced);
     }
-    if (request.release != nullptr) {
+    if (request.ownership != Ownership::borrowed) {
         buffer->release_with(std::make_unique<Release>(std::move(context), home, request));
     }
+    static_cast<void>(registration.release());
     return buffer;
 }
 

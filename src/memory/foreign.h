@@ -13,7 +13,7 @@ struct ForeignRequest {
     const char *label = nullptr;
     Stream *producer_stream = nullptr;
     const Event *producer_event = nullptr;
-    /// Set for an adoption.
+    Ownership ownership = Ownership::borrowed;
     gpumem_callback_t release = nullptr;
     void *user_data = nullptr;
 };

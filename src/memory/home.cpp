@@ -22,7 +22,8 @@ Home::Home(std::shared_ptr<Device> device, PoolSettings settings,
       streams_(device_), pools_{{{*device_, MemoryKind::device, settings, *this},
                                  {*device_, MemoryKind::pinned, unlimited(settings), *this},
                                  {*device_, MemoryKind::managed, unlimited(settings), *this},
-                                 {*device_, MemoryKind::device, unlimited(settings), *this}}},
+                                 {*device_, MemoryKind::device, unlimited(settings), *this},
+                                 {*device_, MemoryKind::pinned, unlimited(settings), *this}}},
       release_other_(std::move(release_other)) {}
 
 void Home::set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data) {
@@ -32,15 +33,15 @@ void Home::set_pressure_callback(gpumem_pressure_callback_t callback, void *user
 }
 
 void Home::release_elsewhere(const Pool &needy) {
-    if (needy.kind() == MemoryKind::pinned) {
-        return;
-    }
+    const auto is_on_host = [](const Pool &pool) { return pool.kind() == MemoryKind::pinned; };
     for (Pool &pool : pools_) {
-        if (&pool != &needy && pool.kind() != MemoryKind::pinned) {
+        if (&pool != &needy && is_on_host(pool) == is_on_host(needy)) {
             pool.trim(0);
         }
     }
-    release_other_();
+    if (!is_on_host(needy)) {
+        release_other_();
+    }
 }
 
 bool Home::ask_user(MemoryKind kind, uint64_t size) {

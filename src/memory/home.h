@@ -16,9 +16,9 @@ public:
     const std::shared_ptr<Device> &shared_device() const noexcept { return device_; }
     StreamSet &streams() noexcept { return streams_; }
     Pool &pool(MemoryKind kind) noexcept { return pools_[static_cast<int>(kind)]; }
-    /// Device memory for the library's own use. It is outside the limit, and brings no work with
-    /// it.
-    Pool &scratch_pool() noexcept { return pools_.back(); }
+    /// Device or pinned memory for the library's own use. It is outside the limit and the
+    /// statistics, and brings no work with it.
+    Pool &scratch_pool(MemoryKind kind) noexcept { return pools_[3 + static_cast<int>(kind)]; }
     std::span<Pool> pools() noexcept { return pools_; }
 
     void set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data);
@@ -26,7 +26,7 @@ public:
     void enable_peer(int ordinal);
     bool has_peer(const Device &other);
 
-    /// Held by whatever still has its freed pages mapped, since those cannot go back until then.
+    /// Held by whatever still has freed memory mapped or registered.
     std::shared_ptr<void> unmapping_token();
     /// Waits for the tokens that have been given out so far.
     void wait_for_unmapping(const Deadline &deadline);
@@ -41,7 +41,7 @@ private:
     std::shared_ptr<Device> device_;
     std::vector<std::shared_ptr<Device>> peers_;
     StreamSet streams_;
-    std::array<Pool, 4> pools_;
+    std::array<Pool, 5> pools_;
     std::function<void()> release_other_;
     struct Token {
         std::shared_ptr<Token> later; // so that tokens expire in order

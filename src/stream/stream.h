@@ -1,6 +1,7 @@
 // A CUDA stream that orders each operation after the conflicting work on its bytes.
 #pragma once
 
+#include "stream/backlog.h"
 #include "stream/timeline_set.h"
 #include "stream/use.h"
 
@@ -84,6 +85,9 @@ public:
     void prepare(std::span<const Use> uses);
     Mark declare(std::span<const Use> uses);
 
+    /// The staged bytes of its asynchronous uploads.
+    Backlog &upload_backlog() noexcept { return upload_backlog_; }
+
     void follow_marks(const MarkSet &marks);
     /// Throws unless `owner`, the device of `what`, is this stream's.
     void require_device(const Device &owner, const char *what) const {
@@ -143,6 +147,7 @@ private:
     std::atomic<bool> exposed_;
     bool is_blocking_ = false;
     std::string label_;
+    Backlog upload_backlog_;
 
     std::atomic<bool> recording_{false};
 

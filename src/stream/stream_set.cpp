@@ -39,7 +39,7 @@ void StreamSet::declare_event(const DriverEvent &event, std::span<const Use> use
 
 StreamSet::Lease::Lease(StreamSet &set) : set_(set) {
     {
-        const std::lock_guard lock(set.mutex_);
+        const std::lock_guard lock(set.lease_lock_);
         if (!set.unleased_.empty()) {
             held_.splice(held_.begin(), set.unleased_, set.unleased_.begin());
             return;
@@ -49,7 +49,7 @@ StreamSet::Lease::Lease(StreamSet &set) : set_(set) {
 }
 
 StreamSet::Lease::~Lease() {
-    const std::lock_guard lock(set_.mutex_);
+    const std::lock_guard lock(set_.lease_lock_);
     set_.unleased_.splice(set_.unleased_.begin(), held_);
 }
 

@@ -41,6 +41,7 @@ private:
     // Made on first need: the driver maps streams onto a few hardware queues, where they collide.
     std::mutex mutex_;
     std::unique_ptr<Stream> unblocked_stream_;
+    SpinLock lease_lock_; // every blocking copy takes it twice
     std::list<Stream> unleased_;
     std::list<Stream> event_followers_; // the least recently used first
 };

@@ -1,22 +1,9 @@
 #include "transfer/copy.h"
 
-#include <cstring>
+#include "transfer/staging.h"
 
 namespace gpumem {
 namespace {
-
-auto enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_t size) {
-    return [=, &device](CUstream stream) {
-        device.check(device.driver().cuMemcpyAsync(destination, source, size, stream),
-                     "cuMemcpyAsync");
-    };
-}
-
-/// Memory for one operation. Its work follows it back into the pool.
-Ref<Buffer> scratch(Home &home, Pool &pool, uint64_t size) {
-    return make_ref<Buffer>(home, pool, pool.arenas().common(),
-                            Request{size, BlockHeap::granule, "gpumem staging"});
-}
 
 /// Works with or without peer access. It runs on the stream, or with none on the destination's
 /// device.
@@ -42,69 +29,31 @@ void copy_between_devices(const Part &destination, const Part &source, Stream *s
            });
 }
 
-/// A blocking copy between the caller's memory and `part`, which is one of the two addresses.
-void copy_with_host(const Part &part, Access access, uint64_t destination, uint64_t source) {
-    const std::array uses{part.use(access)};
-    Device &device = part.buffer.device();
-    const uint64_t size = part.range.size();
-    if (size == 0) {
-        device.require_alive();
-    } else if (part.buffer.kind() == MemoryKind::pinned) {
-        uses[0].wait(Deadline::never());
-        std::memmove(to_pointer(destination), to_pointer(source), size);
-    } else {
-        run_now(part.buffer.home(), uses, [&](CUstream stream) {
-            const CUresult result =
-                device.driver().cuMemcpyAsync(destination, source, size, stream);
-            if (result == CUDA_ERROR_INVALID_VALUE) {
-                fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the driver refuses the ", size,
-                     " bytes of host memory, as it does if only part of them is registered or "
-                     "pinned");
-            }
-            device.check(result, "cuMemcpyAsync");
-        });
-    }
-}
-
 /// The driver makes a copy from host to host on the calling thread, after waiting for the stream.
 /// Going through the device is asynchronous, and faster too.
 void copy_through_device(const Part &destination, const Part &source, Stream &stream) {
     constexpr uint64_t largest_piece = mebibyte;
     const uint64_t size = source.range.size();
     Home &home = destination.buffer.home();
-    const Ref<Buffer> held = scratch(home, home.scratch_pool(), std::min(size, largest_piece));
+    const Ref<Buffer> held = scratch(home, MemoryKind::device, std::min(size, largest_piece));
     const Buffer &stop = *held;
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop.use(Access::write)};
     stream.submit(uses, [&](CUstream raw) {
         for (uint64_t offset = 0; offset < size; offset += stop.size()) {
             const uint64_t piece = std::min(stop.size(), size - offset);
-            enqueue_copy(stream.device(), stop.address(), source.range.begin + offset, piece)(raw);
-            enqueue_copy(stream.device(), destination.range.begin + offset, stop.address(),
-                         piece)(raw);
+            enqueue_copy(stream.device(), stop.address(), source.range.begin + offset, piece, raw);
+            enqueue_copy(stream.device(), destination.range.begin + offset, stop.address(), piece,
+                         raw);
         }
     });
 }
 
 } // namespace
 
-void write(const Part &destination, const void *source, Stream *stream) {
-    const uint64_t size = destination.range.size();
-    if (stream == nullptr || size == 0) {
-        copy_with_host(destination, Access::write, destination.range.begin, to_address(source));
-        return;
-    }
-    destination.use(Access::write);
-    destination.buffer.device().require_alive();
-    // The driver would read a pinned source later, and may wait for the stream with any other.
-    Home &home = destination.buffer.home();
-    const Ref<Buffer> staging = scratch(home, home.pool(MemoryKind::pinned), size);
-    std::memcpy(to_pointer(staging->address()), source, size);
-    copy(destination, *staging, stream);
-}
-
-void read(const Part &source, void *destination) {
-    copy_with_host(source, Access::read, to_address(destination), source.range.begin);
+void enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_t size,
+                  CUstream stream) {
+    device.check(device.driver().cuMemcpyAsync(destination, source, size, stream), "cuMemcpyAsync");
 }
 
 void copy(const Part &destination, const Part &source, Stream *stream) {
@@ -145,8 +94,9 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
         copy_through_device(destination, source, *stream);
         return;
     }
-    run_on(stream, home, uses,
-           enqueue_copy(device, destination.range.begin, source.range.begin, size));
+    run_on(stream, home, uses, [&](CUstream raw) {
+        enqueue_copy(device, destination.range.begin, source.range.begin, size, raw);
+    });
 }
 
 } // namespace gpumem

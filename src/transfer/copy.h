@@ -1,14 +1,15 @@
-// Copies between buffers, and to and from the caller's memory.
+// Copies between buffers.
 #pragma once
 
 #include "transfer/part.h"
 
 namespace gpumem {
 
-// With a null stream, these block.
-void write(const Part &destination, const void *source, Stream *stream);
+/// With a null stream, it blocks.
 void copy(const Part &destination, const Part &source, Stream *stream);
 
-void read(const Part &source, void *destination);
+/// Queues a copy between any two addresses that the driver knows. Its context must be current.
+void enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_t size,
+                  CUstream stream);
 
 } // namespace gpumem

@@ -24,29 +24,36 @@ struct Part {
     Use use(Access access) const { return buffer.use(range, access); }
 };
 
-/// Runs `enqueue(CUstream)` to its end. It starts only when it has nothing left to wait for, and on
+/// Runs `enqueue(Stream &)` to its end. It starts only when it has nothing left to wait for, and on
 /// a stream of its own, so it needs no event and waits for nothing unrelated.
 template <typename Enqueue>
 void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
     for (const Use &use : uses) {
-        use.wait(Deadline::never());
+        if (const MarkSet conflicts = use.conflicts(); !conflicts.empty()) {
+            conflicts.wait(Deadline::never());
+        }
     }
+    Device &device = home.device();
     StreamSet::Lease lease(home.streams());
-    const DeviceScope scope(home.device());
+    const DeviceScope scope(device);
+    const auto finish = [&] {
+        device.check(device.driver().cuStreamSynchronize(lease.stream().raw()),
+                     "cuStreamSynchronize");
+    };
     try {
-        enqueue(lease.stream().raw());
+        enqueue(lease.stream());
     } catch (...) {
-        deferring_errors([&] { lease.stream().wait(Deadline::never()); });
+        deferring_errors(finish);
         throw;
     }
-    lease.stream().wait(Deadline::never());
+    finish();
 }
 
 /// Queues `enqueue(CUstream)` on a stream, or with none runs it now.
 template <typename Enqueue>
 void run_on(Stream *stream, Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
     if (stream == nullptr) {
-        run_now(home, uses, enqueue);
+        run_now(home, uses, [&](Stream &leased) { enqueue(leased.raw()); });
     } else {
         stream->submit(uses, enqueue);
     }

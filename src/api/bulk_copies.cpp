@@ -1,0 +1,1 @@
+// Pitched copies and batches.

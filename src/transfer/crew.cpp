@@ -1,0 +1,176 @@
+#include "transfer/crew.h"
+
+#include "base/deadline.h"
+#include "base/error.h"
+#include "base/immortal.h"
+#include "base/processors.h"
+#include "base/range.h"
+#include "base/settings.h"
+#include "base/thread.h"
+
+#include <charconv>
+#include <thread>
+
+namespace gpumem {
+namespace {
+
+/// Enough to fill a PCIe 5 link; more would only take processors from the program.
+constexpr uint32_t most_threads_by_default = 12;
+constexpr uint32_t most_threads = 256;
+constexpr uint64_t bytes_per_helper = 256 * kibibyte;
+/// A worker that has just finished stays awake this long, since copies come in bursts and waking
+/// takes as long as a megabyte's copy.
+constexpr auto linger = std::chrono::microseconds(300);
+
+uint32_t default_threads() {
+    const uint32_t usable = usable_processors();
+    const std::optional<std::string> setting = read_setting("GPUMEM_COPY_THREADS");
+    if (!setting) {
+        return std::min(usable, most_threads_by_default);
+    }
+    uint32_t count = 0;
+    const char *end = setting->data() + setting->size();
+    if (const auto parsed = std::from_chars(setting->data(), end, count);
+        parsed.ec != std::errc() || parsed.ptr != end) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_COPY_THREADS must be a whole number, not \"",
+             *setting, "\"");
+    }
+    return std::clamp(count, 1U, std::min(usable, most_threads));
+}
+
+struct FunctionJob final : Job {
+    FunctionJob(uint64_t count, const std::function<void(uint64_t)> &work) noexcept
+        : Job(count), work(work) {}
+    void work_on(uint64_t piece) noexcept override { work(piece); }
+
+    const std::function<void(uint64_t)> &work;
+};
+
+} // namespace
+
+Crew &Crew::get() noexcept {
+    static Immortal<Crew> crew;
+    return *crew;
+}
+
+void Crew::set_threads(uint32_t count) {
+    threads_ =
+        count == 0 ? default_threads() : std::min({count, usable_processors(), most_threads});
+}
+
+uint32_t Crew::threads() {
+    if (threads_ == 0) {
+        uint32_t unset = 0;
+        threads_.compare_exchange_strong(unset, default_threads());
+    }
+    return threads_;
+}
+
+Crew::Hire::Hire(Job &job, uint64_t bytes) : job_(job) {
+    Crew &crew = get();
+    job.wanted_helpers_ =
+        static_cast<uint32_t>(std::min<uint64_t>(crew.threads() - 1, bytes / bytes_per_helper));
+    if (job.wanted_helpers_ == 0) {
+        return;
+    }
+    const std::lock_guard lock(crew.lock_);
+    try {
+        for (; crew.started_ < job.wanted_helpers_; ++crew.started_) {
+            start_thread("gpumem-copy", [&crew] { crew.serve(); });
+        }
+    } catch (const std::system_error &) { // NOLINT(bugprone-empty-catch): fewer threads will do
+    }
+    crew.jobs_.push_back(&job);
+    ++crew.changes_;
+    crew.wake_some();
+}
+
+Crew::Hire::~Hire() {
+    if (job_.wanted_helpers_ != 0) {
+        Crew &crew = get();
+        {
+            const std::lock_guard lock(crew.lock_);
+            std::erase(crew.jobs_, &job_);
+            ++crew.changes_;
+        }
+        Deadline::never().poll_until([this] { return job_.helpers_ == 0; });
+    }
+}
+
+/// Each worker that wakes wakes more, so that the caller pays for two at most. Needs the lock.
+void Crew::wake_some() noexcept {
+    uint32_t wanted = 0;
+    for (const Job *job : jobs_) {
+        wanted += job->is_handed_out() ? 0 : job->wanted_helpers_;
+    }
+    if (std::min(wanted, threads_ - 1) > started_ - asleep_) {
+        wakeup_.notify_one();
+        wakeup_.notify_one();
+    }
+}
+
+void Crew::serve() {
+    adopt_process_affinity();
+    std::unique_lock lock(lock_);
+    for (;;) {
+        const uint64_t seen = changes_;
+        if (Job *job = choose_job()) {
+            lock.unlock();
+            stay_with(*job, seen);
+            lock.lock();
+            continue;
+        }
+        lock.unlock();
+        const auto until = std::chrono::steady_clock::now() + linger;
+        while (changes_ == seen && std::chrono::steady_clock::now() < until) {
+            std::this_thread::yield();
+        }
+        lock.lock();
+        if (changes_ == seen || started_ - asleep_ >= threads_) {
+            ++asleep_;
+            wakeup_.wait(lock);
+            --asleep_;
+            wake_some();
+        }
+    }
+}
+
+/// Joins the job with the least help. Needs the lock.
+Job *Crew::choose_job() noexcept {
+    Job *chosen = nullptr;
+    for (Job *job : jobs_) {
+        if (!job->is_handed_out() && job->helpers_ < job->wanted_helpers_ &&
+            (chosen == nullptr || job->helpers_ < chosen->helpers_)) {
+            chosen = job;
+        }
+    }
+    if (chosen == nullptr || working_ + 1 >= threads_) {
+        return nullptr;
+    }
+    ++working_;
+    ++chosen->helpers_;
+    return chosen;
+}
+
+/// Until its pieces are all handed out, or a job has come or gone.
+void Crew::stay_with(Job &job, uint64_t changes_seen) noexcept {
+    for (Backoff backoff; !job.is_handed_out() && changes_ == changes_seen;) {
+        if (job.help()) {
+            backoff = {};
+        } else {
+            backoff.pause();
+        }
+    }
+    --working_;
+    --job.helpers_;
+}
+
+void run_in_parallel(uint64_t count, uint64_t bytes, const std::function<void(uint64_t)> &work) {
+    FunctionJob job(count, work);
+    job.open_until(count);
+    const Crew::Hire help(job, bytes);
+    while (job.help()) {
+    }
+}
+
+} // namespace gpumem

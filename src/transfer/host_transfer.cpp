@@ -1,0 +1,83 @@
+#include "transfer/host_transfer.h"
+
+#include "transfer/copy.h"
+#include "transfer/host_copy.h"
+#include "transfer/relay.h"
+
+namespace gpumem {
+namespace {
+
+/// Below this, the driver's own staging is as quick as waking the crew.
+constexpr uint64_t least_relayed = 512 * kibibyte;
+
+/// Whether the driver knows the first byte, and so needs no staging. Its context must be current.
+bool is_known_to_driver(Device &device, uint64_t address) {
+    unsigned memory_type = 0;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    void *value = &memory_type;
+    return device.driver().cuPointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS &&
+           memory_type != 0;
+}
+
+void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
+    const bool up = direction == Relay::Direction::up;
+    const std::array uses{part.use(up ? Access::write : Access::read)};
+    Home &home = part.buffer.home();
+    Device &device = home.device();
+    const uint64_t size = part.range.size();
+    const uint64_t destination = up ? part.range.begin : host;
+    const uint64_t source = up ? host : part.range.begin;
+    if (size == 0) {
+        device.require_alive();
+        return;
+    }
+    if (part.buffer.kind() == MemoryKind::pinned) {
+        uses[0].wait(Deadline::never());
+        copy_on_host(to_pointer(destination), to_pointer(source), size);
+        return;
+    }
+
+    std::optional<Relay> relay; // outlives the wait for the stream
+    run_now(home, uses, [&](Stream &stream) {
+        if (size < least_relayed || Crew::get().threads() == 1 ||
+            is_known_to_driver(device, host)) {
+            const CUresult result =
+                device.driver().cuMemcpyAsync(destination, source, size, stream.raw());
+            // The driver refuses host memory of which only the start is registered.
+            if (result != CUDA_ERROR_INVALID_VALUE) {
+                device.check(result, "cuMemcpyAsync");
+                return;
+            }
+        }
+        relay.emplace(home, direction, part.range.begin, host, size).run(stream);
+    });
+}
+
+} // namespace
+
+void write(const Part &destination, const void *source, Stream *stream) {
+    const uint64_t size = destination.range.size();
+    if (stream == nullptr || size == 0) {
+        transfer_now(destination, Relay::Direction::up, to_address(source));
+        return;
+    }
+    const Buffer &buffer = destination.buffer;
+    destination.use(Access::write);
+    buffer.require_reachable_from(stream->device());
+    // The driver would read a pinned source later, and may wait for the stream with any other.
+    const uint64_t start = destination.range.begin - buffer.range().begin;
+    for (uint64_t offset = 0; offset < size; offset += largest_upload_step) {
+        const uint64_t step = std::min(largest_upload_step, size - offset);
+        stage_upload(buffer.home(), *stream, step, [&](const Buffer &staging) {
+            copy_on_host(to_pointer(staging.address()), to_pointer(to_address(source) + offset),
+                         step);
+            copy({buffer, start + offset, step}, staging, stream);
+        });
+    }
+}
+
+void read(const Part &source, void *destination) {
+    transfer_now(source, Relay::Direction::down, to_address(destination));
+}
+
+} // namespace gpumem

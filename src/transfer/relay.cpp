@@ -1,0 +1,120 @@
+#include "transfer/relay.h"
+
+#include "transfer/copy.h"
+#include "transfer/host_copy.h"
+
+namespace gpumem {
+namespace {
+
+constexpr uint64_t piece_bytes = 128 * kibibyte;
+constexpr uint64_t ring_bytes = 16 * mebibyte;
+constexpr uint64_t smallest_batch = 256 * kibibyte;
+constexpr uint64_t largest_batch = 2 * mebibyte;
+
+} // namespace
+
+Relay::Relay(Home &home, Direction direction, uint64_t device_address, uint64_t host_address,
+             uint64_t size)
+    : Job((size + piece_bytes - 1) / piece_bytes), direction_(direction),
+      device_address_(device_address), host_address_(host_address), size_(size),
+      ring_pieces_(std::min(piece_count(), ring_bytes / piece_bytes)),
+      ring_(scratch(home, MemoryKind::pinned, ring_pieces_ * piece_bytes)),
+      finished_(ring_pieces_) {}
+
+void Relay::run(Stream &stream) {
+    const bool up = direction_ == Direction::up;
+    if (up) {
+        open_until(ring_pieces_);
+    } else {
+        send(stream, next_batch_end());
+    }
+    const Crew::Hire crew(*this, size_);
+    for (Backoff backoff; (up ? sent_ : copied_) < piece_count();) {
+        if ((up ? step_up(stream) : step_down(stream)) || help()) {
+            backoff = {};
+        } else {
+            backoff.pause();
+        }
+        notice_copied();
+    }
+}
+
+void Relay::work_on(uint64_t piece) noexcept {
+    const uint64_t offset = piece * piece_bytes;
+    const uint64_t size = std::min(piece_bytes, size_ - offset);
+    void *staged = to_pointer(ring_->address() + piece % ring_pieces_ * piece_bytes);
+    void *host = to_pointer(host_address_ + offset);
+    if (direction_ == Direction::up) {
+        streaming_copy(staged, host, size);
+    } else {
+        streaming_copy(host, staged, size);
+    }
+    finished_[piece % ring_pieces_].store(piece + 1, std::memory_order_release);
+}
+
+bool Relay::step_up(Stream &stream) {
+    if (const uint64_t end = next_batch_end(); copied_ >= end) {
+        // All that is ready goes at once, as far as the ring's end.
+        send(stream, std::min({copied_, (sent_ / ring_pieces_ + 1) * ring_pieces_,
+                               sent_ + 2 * largest_batch / piece_bytes}));
+        return true;
+    }
+    if (landed_ + ring_pieces_ < piece_count() && notice_landed()) {
+        open_until(std::min(landed_ + ring_pieces_, piece_count()));
+        return true;
+    }
+    return false;
+}
+
+bool Relay::step_down(Stream &stream) {
+    if (notice_landed()) {
+        open_until(landed_);
+        return true;
+    }
+    if (const uint64_t end = next_batch_end(); end != sent_ && end <= copied_ + ring_pieces_) {
+        send(stream, end);
+        return true;
+    }
+    return false;
+}
+
+/// Large batches use the link best, and small ones at both ends shorten the time in which only the
+/// link or only the crew is at work.
+uint64_t Relay::next_batch_end() const noexcept {
+    const uint64_t from_an_end = std::min(sent_, (piece_count() - sent_) / 2);
+    const uint64_t pieces =
+        std::clamp(from_an_end, smallest_batch / piece_bytes, largest_batch / piece_bytes);
+    return std::min({sent_ + pieces, piece_count(), (sent_ / ring_pieces_ + 1) * ring_pieces_});
+}
+
+void Relay::send(Stream &stream, uint64_t end) {
+    const uint64_t offset = sent_ * piece_bytes;
+    const uint64_t size = std::min(end * piece_bytes, size_) - offset;
+    const uint64_t staged = ring_->address() + sent_ % ring_pieces_ * piece_bytes;
+    const bool up = direction_ == Direction::up;
+    enqueue_copy(stream.device(), up ? device_address_ + offset : staged,
+                 up ? staged : device_address_ + offset, size, stream.raw());
+    // An upload needs to hear of a batch only if its part of the ring is to be used again.
+    if (!up || sent_ + ring_pieces_ < piece_count()) {
+        batches_.push_back({end, stream.declare({})});
+    }
+    sent_ = end;
+}
+
+bool Relay::notice_landed() {
+    if (batches_.empty() ||
+        !batches_.front().mark.timeline->query(batches_.front().mark.sequence)) {
+        return false;
+    }
+    landed_ = batches_.front().end;
+    batches_.pop_front();
+    return true;
+}
+
+void Relay::notice_copied() noexcept {
+    while (finished_[copied_ % ring_pieces_].load(std::memory_order_acquire) == copied_ + 1) {
+        ++copied_;
+    }
+}
+
+} // namespace gpumem

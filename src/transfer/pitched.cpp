@@ -1,1 +1,332 @@
-// Copies of rectangles and boxes.
+#include "transfer/pitched.h"
+
+#include "driver/device_query.h"
+#include "transfer/crew.h"
+#include "transfer/host_copy.h"
+#include "transfer/staging.h"
+
+#include <cstring>
+
+namespace gpumem {
+namespace {
+
+/// Where the rows of one end lie. They ascend and never overlap.
+struct Grid {
+    uint64_t address;
+    uint64_t row_pitch;
+    uint64_t layer_pitch;
+
+    uint64_t row(uint64_t index, uint64_t layer) const noexcept {
+        return address + layer * layer_pitch + index * row_pitch;
+    }
+    Grid from(uint64_t column, uint64_t index, uint64_t layer) const noexcept {
+        return {row(index, layer) + column, row_pitch, layer_pitch};
+    }
+};
+
+/// A copy of at least one byte.
+struct BoxCopy {
+    Grid to;
+    Grid from;
+    BoxShape shape;
+
+    // Its two halves, when it stops on the way at `address` with no gaps between its rows.
+    BoxCopy packing(uint64_t address) const noexcept { return {packed(address), from, shape}; }
+    BoxCopy unpacking(uint64_t address) const noexcept { return {to, packed(address), shape}; }
+
+    Grid packed(uint64_t address) const noexcept {
+        return {address, shape.width, shape.width * shape.height};
+    }
+};
+
+/// Cuts a copy into bands of at most `limit` bytes: of whole layers, or else whole rows, if they
+/// fit.
+class Bands {
+public:
+    Bands(const BoxCopy &whole, uint64_t limit) noexcept
+        : whole_(whole), step_{std::min(limit, whole.shape.width),
+                               std::clamp<uint64_t>(limit / whole.shape.width, 1,
+                                                    whole.shape.height),
+                               std::clamp<uint64_t>(limit / whole.shape.width / whole.shape.height,
+                                                    1, whole.shape.depth)},
+          across_((whole.shape.width - 1) / step_.width + 1),
+          down_((whole.shape.height - 1) / step_.height + 1),
+          count_(across_ * down_ * ((whole.shape.depth - 1) / step_.depth + 1)) {}
+
+    uint64_t count() const noexcept { return count_; }
+    uint64_t largest() const noexcept { return step_.bytes(); }
+
+    BoxCopy operator[](uint64_t index) const noexcept {
+        const uint64_t column = index % across_ * step_.width;
+        const uint64_t row = index / across_ % down_ * step_.height;
+        const uint64_t layer = index / across_ / down_ * step_.depth;
+        return {whole_.to.from(column, row, layer),
+                whole_.from.from(column, row, layer),
+                {std::min(step_.width, whole_.shape.width - column),
+                 std::min(step_.height, whole_.shape.height - row),
+                 std::min(step_.depth, whole_.shape.depth - layer)}};
+    }
+
+private:
+    BoxCopy whole_;
+    BoxShape step_;
+    uint64_t across_;
+    uint64_t down_;
+    uint64_t count_;
+};
+
+/// From the first byte to the last of `count` things of `size` bytes. Fills in a `pitch` of 0.
+uint64_t strided_extent(uint64_t count, uint64_t size, uint64_t &pitch, const char *thing,
+                        const char *role) {
+    pitch = pitch == 0 ? size : pitch;
+    if (pitch < size) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, role, "'s ", thing, " pitch is ", pitch,
+             ", less than the ", size, " bytes that a ", thing, " spans");
+    }
+    uint64_t extent = 0;
+    if (count != 0 && size != 0 &&
+        (__builtin_mul_overflow(count - 1, pitch, &extent) ||
+         __builtin_add_overflow(extent, size, &extent))) {
+        fail(GPUMEM_ERROR_OUT_OF_RANGE, role, "'s ", count, " ", thing, "s at a pitch of ", pitch,
+             " overflow the address space");
+    }
+    return extent;
+}
+
+std::pair<CopyEnd, Grid> locate_box(PitchedPlace given, BoxShape shape, const char *role) {
+    const uint64_t layer = strided_extent(shape.height, shape.width, given.row_pitch, "row", role);
+    if (given.layer_pitch == 0 &&
+        __builtin_mul_overflow(shape.height, given.row_pitch, &given.layer_pitch)) {
+        given.layer_pitch = UINT64_MAX; // refused below, if there is a second layer
+    }
+    const CopyEnd end(given.place,
+                      strided_extent(shape.depth, layer, given.layer_pitch, "layer", role), role);
+    return {end, {end.range.begin, given.row_pitch, given.layer_pitch}};
+}
+
+/// The same copy in as few dimensions as both ends allow. Only a box has a depth above 1, and only
+/// a box or a rectangle a height above 1.
+BoxCopy simplified(BoxCopy box) noexcept {
+    auto &[to, from, shape] = box;
+    if (to.row(shape.height, 0) == to.row(0, 1) && from.row(shape.height, 0) == from.row(0, 1)) {
+        shape = {shape.width, shape.height * shape.depth, 1};
+    }
+    for (int dimension = 0; dimension < 2; ++dimension) {
+        if (shape.height == 1 || (to.row_pitch == shape.width && from.row_pitch == shape.width)) {
+            shape = {shape.width * shape.height, shape.depth, 1};
+            to.row_pitch = to.layer_pitch;
+            from.row_pitch = from.layer_pitch;
+        }
+    }
+    return box;
+}
+
+/// Whether any byte is in both ends, whose rows may well interleave.
+bool shares_bytes(const BoxCopy &box) noexcept {
+    const auto &[to, from, shape] = box;
+    // Different columns of one image, the usual case, need no walk.
+    const uint64_t pitch = to.row_pitch;
+    if (shape.depth == 1 && shape.height > 1 && from.row_pitch == pitch) {
+        const uint64_t shift =
+            (std::max(to.address, from.address) - std::min(to.address, from.address)) % pitch;
+        if (shift >= shape.width && pitch - shift >= shape.width) {
+            return false;
+        }
+    }
+    const uint64_t rows = shape.height * shape.depth;
+    for (uint64_t written = 0, read = 0; written < rows && read < rows;) {
+        const uint64_t destination = to.row(written % shape.height, written / shape.height);
+        const uint64_t source = from.row(read % shape.height, read / shape.height);
+        if (std::max(destination, source) - std::min(destination, source) < shape.width) {
+            return true;
+        }
+        ++(destination < source ? written : read);
+    }
+    return false;
+}
+
+void copy_box_on_host(const BoxCopy &box) {
+    // Writing past the caches pays only for whole lines, and for more than the caches would keep.
+    const bool streams = box.shape.width >= 2 * kibibyte && box.shape.bytes() >= 256 * kibibyte;
+    const Bands pieces(box, 64 * kibibyte);
+    run_in_parallel(pieces.count(), box.shape.bytes(), [&](uint64_t index) {
+        const BoxCopy piece = pieces[index];
+        for (uint64_t layer = 0; layer < piece.shape.depth; ++layer) {
+            for (uint64_t row = 0; row < piece.shape.height; ++row) {
+                void *destination = to_pointer(piece.to.row(row, layer));
+                const void *source = to_pointer(piece.from.row(row, layer));
+                if (streams) {
+                    streaming_copy(destination, source, piece.shape.width);
+                } else {
+                    std::memcpy(destination, source, piece.shape.width);
+                }
+            }
+        }
+    });
+}
+
+/// The pitches must be ones that the driver takes.
+void enqueue_whole_box(Device &device, const BoxCopy &box, CUstream stream) {
+    const auto rows_per_layer = [&](const Grid &grid) {
+        return box.shape.depth == 1 ? box.shape.height : grid.layer_pitch / grid.row_pitch;
+    };
+    CUDA_MEMCPY3D description{};
+    description.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    description.dstDevice = box.to.address;
+    description.dstPitch = box.to.row_pitch;
+    description.dstHeight = rows_per_layer(box.to);
+    description.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    description.srcDevice = box.from.address;
+    description.srcPitch = box.from.row_pitch;
+    description.srcHeight = rows_per_layer(box.from);
+    description.WidthInBytes = box.shape.width;
+    description.Height = box.shape.height;
+    description.Depth = box.shape.depth;
+    device.check(device.driver().cuMemcpy3DAsync(&description, stream), "cuMemcpy3DAsync");
+}
+
+/// The driver limits the row pitch, and counts the layer pitch in whole rows. A box that it cannot
+/// describe goes as rectangles, and such a rectangle as rows.
+void enqueue_box(Device &device, const BoxCopy &given, CUstream stream) {
+    auto [to, from, shape] = simplified(given);
+    if (shape.height == 1) {
+        enqueue_copy(device, to.address, from.address, shape.width, stream);
+        return;
+    }
+    const auto most = static_cast<uint64_t>(
+        device_attribute(device.driver(), device.raw(), CU_DEVICE_ATTRIBUTE_MAX_PITCH));
+    const bool rows_fit = std::max(to.row_pitch, from.row_pitch) <= most;
+    const auto has_whole_rows = [most](const Grid &grid) {
+        return grid.layer_pitch % grid.row_pitch == 0 && grid.layer_pitch / grid.row_pitch <= most;
+    };
+    if (rows_fit && (shape.depth == 1 || (has_whole_rows(to) && has_whole_rows(from)))) {
+        enqueue_whole_box(device, {to, from, shape}, stream);
+        return;
+    }
+    // Row N of every layer makes a rectangle too, and there may be fewer of those.
+    if (rows_fit && shape.height < shape.depth &&
+        std::max(to.layer_pitch, from.layer_pitch) <= most) {
+        std::swap(to.row_pitch, to.layer_pitch);
+        std::swap(from.row_pitch, from.layer_pitch);
+        std::swap(shape.height, shape.depth);
+    }
+    for (uint64_t layer = 0; layer < shape.depth; ++layer) {
+        if (rows_fit) {
+            enqueue_whole_box(
+                device,
+                {to.from(0, 0, layer), from.from(0, 0, layer), {shape.width, shape.height, 1}},
+                stream);
+            continue;
+        }
+        for (uint64_t row = 0; row < shape.height; ++row) {
+            enqueue_copy(device, to.row(row, layer), from.row(row, layer), shape.width, stream);
+        }
+    }
+}
+
+/// Between two buffers. If both are on the host, it goes through the device to stay asynchronous.
+void run_box(Home &home, const CopyEnd &destination, const CopyEnd &source, const BoxCopy &box,
+             Stream *stream) {
+    Device &device = stream != nullptr ? stream->device() : home.device();
+    if (!destination.is_on_host() || !source.is_on_host()) {
+        run_on(stream, home, std::array{destination.use(Access::write), source.use(Access::read)},
+               [&](CUstream raw) { enqueue_box(device, box, raw); });
+        return;
+    }
+    const Bands bands(box, mebibyte);
+    const Ref<Buffer> stop = scratch(home, MemoryKind::device, bands.largest());
+    const std::array uses{destination.use(Access::write), source.use(Access::read),
+                          stop->use(Access::write)};
+    run_on(stream, home, uses, [&](CUstream raw) {
+        for (uint64_t index = 0; index < bands.count(); ++index) {
+            enqueue_box(device, bands[index].packing(stop->address()), raw);
+            enqueue_box(device, bands[index].unpacking(stop->address()), raw);
+        }
+    });
+}
+
+void queue_box_upload(Home &home, const CopyEnd &destination, const BoxCopy &box, Stream &stream) {
+    const Bands bands(box, largest_upload_step);
+    for (uint64_t index = 0; index < bands.count(); ++index) {
+        const BoxCopy band = bands[index];
+        stage_upload(home, stream, band.shape.bytes(), [&](const Buffer &staging) {
+            copy_box_on_host(band.packing(staging.address()));
+            run_box(home, destination, staging, band.unpacking(staging.address()), &stream);
+        });
+    }
+}
+
+/// A blocking copy between the caller's memory and a buffer that is not on the host. The crew works
+/// on one band of a ring while the link carries the others.
+void relay_box(Home &home, const CopyEnd &destination, const CopyEnd &source, const BoxCopy &box) {
+    constexpr uint64_t most_slots = 4;
+    // Enough bands that the first and the last, which overlap with nothing, count for little.
+    const Bands bands(box, std::clamp(box.shape.bytes() / 8, 512 * kibibyte, 4 * mebibyte));
+    const uint64_t slots = std::min(bands.count(), most_slots);
+    const uint64_t slot_size = align_up(bands.largest(), BlockHeap::granule);
+    const Ref<Buffer> ring = scratch(home, MemoryKind::pinned, slots * slot_size);
+    const auto slot = [&](uint64_t index) { return ring->address() + index % slots * slot_size; };
+    std::array<Mark, most_slots> landed{};
+
+    if (source.is_callers()) {
+        run_now(home, std::array{destination.use(Access::write)}, [&](Stream &stream) {
+            for (uint64_t index = 0; index < bands.count(); ++index) {
+                if (index >= slots) {
+                    landed[index % slots].wait(Deadline::never());
+                }
+                copy_box_on_host(bands[index].packing(slot(index)));
+                enqueue_box(home.device(), bands[index].unpacking(slot(index)), stream.raw());
+                if (index + slots < bands.count()) {
+                    landed[index % slots] = stream.declare({});
+                }
+            }
+        });
+        return;
+    }
+    run_now(home, std::array{source.use(Access::read)}, [&](Stream &stream) {
+        for (uint64_t index = 0, sent = 0; index < bands.count(); ++index) {
+            for (; sent < std::min(index + slots, bands.count()); ++sent) {
+                enqueue_box(home.device(), bands[sent].packing(slot(sent)), stream.raw());
+                landed[sent % slots] = stream.declare({});
+            }
+            landed[index % slots].wait(Deadline::never());
+            copy_box_on_host(bands[index].unpacking(slot(index)));
+        }
+    });
+}
+
+} // namespace
+
+void copy_pitched(const PitchedPlace &destination, const PitchedPlace &source, BoxShape shape,
+                  Stream *stream) {
+    require_route(destination.place, source.place, stream);
+    const auto [to, to_grid] = locate_box(destination, shape, "the destination");
+    const auto [from, from_grid] = locate_box(source, shape, "the source");
+    const std::array buffers{to.is_callers() ? from.buffer : to.buffer,
+                             from.is_callers() ? to.buffer : from.buffer};
+    if (to.range.empty()) {
+        (stream != nullptr ? stream->device() : buffers[0]->device()).require_alive();
+        return;
+    }
+    Home &home = require_common_device(buffers, stream);
+    const BoxCopy box = simplified({to_grid, from_grid, shape});
+    if (to.range.overlaps(from.range) && shares_bytes(box)) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the source and the destination overlap");
+    }
+
+    if (box.shape.height == 1) {
+        copy_contiguous(to, from, stream);
+    } else if (stream == nullptr && to.is_on_host() && from.is_on_host()) {
+        to.wait(Access::write);
+        from.wait(Access::read);
+        copy_box_on_host(box);
+    } else if (!to.is_callers() && !from.is_callers()) {
+        run_box(home, to, from, box, stream);
+    } else if (stream != nullptr) {
+        queue_box_upload(home, to, box, *stream);
+    } else {
+        relay_box(home, to, from, box);
+    }
+}
+
+} // namespace gpumem

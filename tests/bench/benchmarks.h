@@ -8,6 +8,8 @@ namespace bench {
 
 void allocation(Harness &harness);
 void launches(Harness &harness);
+void copies(Harness &harness);
+void pipelines(Harness &harness);
 void replays(Harness &harness, const std::string &trace_folder);
 
 // The same workloads on a peer, for those of the results that the harness wants.

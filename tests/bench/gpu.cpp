@@ -71,6 +71,18 @@ Buffer make_buffer(const Context &context, size_t size, uint32_t kind) {
     return Buffer(buffer);
 }
 
+Buffer make_slice(const Buffer &buffer, size_t offset, size_t size) {
+    gpumem_buffer_t slice = nullptr;
+    check(gpumem_buffer_slice(buffer.get(), offset, size, &slice));
+    return Buffer(slice);
+}
+
+CUdeviceptr address_of(const Buffer &buffer) {
+    void *address = nullptr;
+    check(gpumem_buffer_get_address(buffer.get(), &address));
+    return reinterpret_cast<CUdeviceptr>(address);
+}
+
 Kernel load_kernel(const Context &context, const char *name) {
     gpumem_module_t module = nullptr;
     check(gpumem_module_load_file(context.get(), built_file(kernels_file).c_str(), &module));
@@ -100,6 +112,18 @@ RawStream make_raw_stream() {
     CUstream stream = nullptr;
     check(raw().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     return RawStream(stream);
+}
+
+RawEvent make_raw_event() {
+    CUevent event = nullptr;
+    check(raw().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    return RawEvent(event);
+}
+
+RawPinned make_raw_pinned(size_t size) {
+    void *memory = nullptr;
+    check(raw().cuMemHostAlloc(&memory, size, 0));
+    return RawPinned(static_cast<std::byte *>(memory));
 }
 
 RawPool make_raw_pool() {

@@ -1,6 +1,7 @@
 // What every benchmark needs: gpumem objects that free themselves, and the raw driver.
 #pragma once
 
+#include <cstddef>
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <gpumem.h>
@@ -46,6 +47,8 @@ using Kernel = std::unique_ptr<gpumem_kernel, Free>;
 Context make_context(uint64_t limit_bytes = 0);
 Stream make_stream(const Context &context);
 Buffer make_buffer(const Context &context, size_t size, uint32_t kind = GPUMEM_MEMORY_DEVICE);
+Buffer make_slice(const Buffer &buffer, size_t offset, size_t size);
+CUdeviceptr address_of(const Buffer &buffer);
 Kernel load_kernel(const Context &context, const char *name);
 gpumem_buffer_options_t options_for(const Stream &stream);
 gpumem_argument_t buffer_argument(gpumem_buffer_t buffer, uint32_t access);
@@ -54,6 +57,15 @@ gpumem_argument_t buffer_argument(gpumem_buffer_t buffer, uint32_t access);
     X(cuStreamCreate, 2000)                                                                        \
     X(cuStreamDestroy, 4000)                                                                       \
     X(cuStreamSynchronize, 2000)                                                                   \
+    X(cuStreamWaitEvent, 3020)                                                                     \
+    X(cuEventCreate, 2000)                                                                         \
+    X(cuEventDestroy, 4000)                                                                        \
+    X(cuEventRecord, 2000)                                                                         \
+    X(cuMemHostAlloc, 2020)                                                                        \
+    X(cuMemFreeHost, 2000)                                                                         \
+    X(cuMemcpyHtoDAsync, 3020)                                                                     \
+    X(cuMemcpyDtoHAsync, 3020)                                                                     \
+    X(cuMemcpy3DAsync, 3020)                                                                       \
     X(cuMemPoolCreate, 11020)                                                                      \
     X(cuMemPoolDestroy, 11020)                                                                     \
     X(cuMemPoolSetAttribute, 11020)                                                                \
@@ -77,11 +89,15 @@ const RawDriver &raw();
 
 struct RawFree {
     void operator()(CUstream stream) const { raw().cuStreamDestroy(stream); }
+    void operator()(CUevent event) const { raw().cuEventDestroy(event); }
+    void operator()(std::byte *pinned) const { raw().cuMemFreeHost(pinned); }
     void operator()(CUmemoryPool pool) const { raw().cuMemPoolDestroy(pool); }
     void operator()(CUmodule module) const { raw().cuModuleUnload(module); }
 };
 
 using RawStream = std::unique_ptr<CUstream_st, RawFree>;
+using RawEvent = std::unique_ptr<CUevent_st, RawFree>;
+using RawPinned = std::unique_ptr<std::byte, RawFree>;
 using RawPool = std::unique_ptr<CUmemPoolHandle_st, RawFree>;
 
 struct RawKernel {
@@ -90,6 +106,8 @@ struct RawKernel {
 };
 
 RawStream make_raw_stream();
+RawEvent make_raw_event();
+RawPinned make_raw_pinned(size_t size);
 /// An empty pool for cuMemAllocAsync, with its release threshold at the maximum.
 RawPool make_raw_pool();
 RawKernel load_raw_kernel(const char *name);

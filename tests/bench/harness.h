@@ -21,6 +21,16 @@ double seconds_of(Work &&work) {
 
 double median(std::vector<double> values);
 
+/// The median seconds of each side.
+struct Times {
+    double ours;
+    double baseline;
+};
+
+/// Runs the two in pairs: at least `least_pairs`, and then up to 500 until `seconds` have passed.
+/// Each pair's order is drawn, so that neither side keeps in step with page boundaries or the like.
+Times interleave(size_t least_pairs, double seconds, const Round &ours, const Round &baseline);
+
 /// A further figure that belongs to a result.
 struct Extra {
     std::string name;
@@ -35,11 +45,14 @@ public:
     bool wants(const std::string &name) const;
 
     /// Warms both up, then alternates them, so that drift hits both alike. Keeps the medians.
-    void compare(const std::string &name, int rounds, const Round &ours, const Round &baseline);
+    Times compare(const std::string &name, int rounds, const Round &ours, const Round &baseline);
 
     void report(const std::string &name, double ours, double baseline);
     /// Adds to the latest result.
     void add(const Extra &extra);
+    void add_word(const std::string &name, const std::string &word);
+    /// A series goes into the JSON alone.
+    void add_series(const std::string &name, const std::vector<double> &values);
     /// Adds to the result of that name, once it is reported.
     void add_later(const std::string &name, const Extra &extra);
     static void skip(const std::string &name, const std::string &why);
@@ -51,7 +64,7 @@ private:
         std::string name;
         double ours;
         double baseline;
-        std::vector<Extra> extras;
+        std::vector<std::pair<std::string, std::string>> extras; // each name, and its value as JSON
     };
 
     std::vector<std::string> prefixes_;

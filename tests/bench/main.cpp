@@ -55,6 +55,8 @@ void run(const Options &options) {
     const bench::Context context = bench::make_context();
     bench::allocation(harness);
     bench::launches(harness);
+    bench::copies(harness);
+    bench::pipelines(harness);
     bench::replays(harness, options.traces);
     if (!options.json.empty()) {
         harness.write_json(options.json, device.name);

@@ -5,6 +5,7 @@ test(
     'unit_tests',
     'base.cpp',
     'block_heap.cpp',
+    'host.cpp',
     'pending_work.cpp',
     dependencies: [gpumem_core_dep, catch_main_dep],
     override_options: ['unity=on', 'unity_size=16'],

@@ -40,7 +40,7 @@ endforeach
 
 # Parsing Catch2 and the standard library is most of what a file costs, so files share a unit. Names
 # in their unnamed namespaces must therefore differ.
-shared_units = ['unity=on', 'unity_size=12']
+shared_units = ['unity=on', 'unity_size=13']
 
 test_support_needs = [gpumem_dep, catch_main_dep, cuda_headers, system_libraries]
 test_support_dep = declare_dependency(
@@ -48,6 +48,7 @@ test_support_dep = declare_dependency(
   link_with: static_library(
     'test_support',
     '../support/assertions.cpp',
+    '../support/folded_memory.cpp',
     '../support/handle_types.cpp',
     '../support/marks.cpp',
     '../support/objects.cpp',
@@ -56,8 +57,12 @@ test_support_dep = declare_dependency(
     '../support/random_user.cpp',
     '../support/raw_driver.cpp',
     '../support/simulator.cpp',
+    '../support/threads.cpp',
     '../support/workspace.cpp',
+    # Tests of the copy threads must know whether a container's quota leaves room for any.
+    '../../src/base/processors.cpp',
     dependencies: test_support_needs,
+    include_directories: source_include,
     override_options: shared_units,
   ),
 )
@@ -80,11 +85,13 @@ api_topics = memory_topics + [
   'foreign',
   'graphs',
   'handles',
+  'host_transfers',
   'managed',
   'modules',
   'neighbours',
   'ordering',
   'process',
+  'registered',
   'remapping',
   'streams',
   'transfers',
@@ -103,7 +110,12 @@ api_tests = executable(
 # Each topic has its own process, so that a crash or a stray fault cannot hide the other topics.
 # Some tests read the whole device's free memory, so a GPU runs one at a time.
 env_program = find_program('env')
-no_user_settings = ['--unset=GPUMEM_LIMIT', '--unset=GPUMEM_POOL', '--unset=GPUMEM_SIM_SEED']
+no_user_settings = [
+  '--unset=GPUMEM_COPY_THREADS',
+  '--unset=GPUMEM_LIMIT',
+  '--unset=GPUMEM_POOL',
+  '--unset=GPUMEM_SIM_SEED',
+]
 api_settings = {
   'sim': ['GPUMEM_DRIVER=sim'],
   'sim, random order': ['GPUMEM_DRIVER=sim', 'GPUMEM_SIM_SEED=20240229'],

@@ -12,6 +12,7 @@
 #include <map>
 #include <string>
 #include <thread>
+#include <vector>
 
 #define EXPECT(condition) expect(condition, #condition)
 #define EXPECT_OK(call) expect((call) == GPUMEM_SUCCESS, #call)
@@ -185,6 +186,92 @@ void fork_while_busy() {
     second.free();
 }
 
+// Sends bytes up and down, in copies large enough to be shared among threads.
+struct LargeCopies {
+    LargeCopies() {
+        EXPECT_OK(gpumem_context_create(nullptr, &context));
+        EXPECT_OK(gpumem_buffer_alloc(context, size, nullptr, &buffer));
+    }
+
+    gpumem_status_t round_trip() {
+        std::memset(sent.data(), ++trips, size);
+        gpumem_status_t status = gpumem_buffer_write(buffer, 0, sent.data(), size);
+        if (status == GPUMEM_SUCCESS) {
+            status = gpumem_buffer_read(buffer, 0, received.data(), size);
+        }
+        EXPECT(status != GPUMEM_SUCCESS || received == sent);
+        return status;
+    }
+
+    static constexpr std::size_t size = 20 << 20;
+    gpumem_context_t context = nullptr;
+    gpumem_buffer_t buffer = nullptr;
+    std::vector<unsigned char> sent = std::vector<unsigned char>(size);
+    std::vector<unsigned char> received = sent;
+    std::atomic<int> trips = 0;
+};
+
+void fork_while_copying() {
+    LargeCopies copies;
+    const auto fork_and_check = [&] {
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(10);
+            EXPECT(copies.round_trip() == GPUMEM_ERROR_FORKED);
+            EXPECT_OK(gpumem_buffer_free(copies.buffer));
+            std::_Exit(0);
+        }
+        int status = -1;
+        EXPECT(waitpid(child, &status, 0) == child);
+        EXPECT(status == 0);
+    };
+    std::atomic<bool> stop = false;
+    EXPECT_OK(copies.round_trip());
+    std::thread copier([&] {
+        while (!stop) {
+            EXPECT_OK(copies.round_trip());
+        }
+    });
+    for (int round = 0; round < 4; ++round) {
+        fork_and_check();
+    }
+    stop = true;
+    copier.join();
+    fork_and_check();
+    EXPECT_OK(copies.round_trip());
+    EXPECT_OK(gpumem_buffer_free(copies.buffer));
+    EXPECT_OK(gpumem_context_free(copies.context));
+}
+
+void exit_while_copying() {
+    static std::atomic<int> under_way = 0;
+    static std::atomic<int> stopped = 0;
+    constexpr int copiers = 2;
+    // Runs after the handlers of gpumem and the driver, so the copies outlast both.
+    std::atexit([] {
+        while (stopped != copiers) {
+            std::this_thread::yield();
+        }
+    });
+    for (int copier = 0; copier < copiers; ++copier) {
+        std::thread([] {
+            LargeCopies copies;
+            gpumem_status_t status = copies.round_trip();
+            EXPECT_OK(status);
+            for (++under_way; status == GPUMEM_SUCCESS;) {
+                status = copies.round_trip();
+            }
+            EXPECT(status == GPUMEM_ERROR_EXITING);
+            ++stopped;
+            pause();
+        }).detach();
+    }
+    while (under_way != copiers) {
+        std::this_thread::yield();
+    }
+    usleep(5000);
+}
+
 // Not a scenario: tells a process whose context has faulted how much of the device is taken.
 void print_used_bytes() {
     gpumem_context_t context = nullptr;
@@ -198,10 +285,10 @@ void print_used_bytes() {
 } // namespace
 
 int main(int argc, char **argv) {
-    const std::map<std::string, void (*)()> scenarios{{"exit-with-objects", exit_with_objects},
-                                                      {"exit-while-busy", exit_while_busy},
-                                                      {"fork", fork_while_busy},
-                                                      {"print-used-bytes", print_used_bytes}};
+    const std::map<std::string, void (*)()> scenarios{
+        {"exit-with-objects", exit_with_objects},   {"exit-while-busy", exit_while_busy},
+        {"exit-while-copying", exit_while_copying}, {"fork", fork_while_busy},
+        {"fork-while-copying", fork_while_copying}, {"print-used-bytes", print_used_bytes}};
     EXPECT(argc >= 2 && scenarios.contains(argv[1]));
     module_path = argv[2];
     scenarios.at(argv[1])();

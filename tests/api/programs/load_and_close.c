@@ -1,5 +1,5 @@
 /* load_and_close LIBRARY DRIVER: uses gpumem through dlopen alone, and closes it with a callback
- * pending. Prints only what went wrong. */
+ * pending and the copy threads still awake. Prints only what went wrong. */
 #include "gpumem.h"
 
 #include <dlfcn.h>
@@ -11,6 +11,7 @@
 #define CALL(function, ...)                                                                        \
     EXPECT(((__typeof__(&function))dlsym(library, #function))(__VA_ARGS__) == 0)
 
+static char large[8 << 20];
 static sem_t closed;
 static sem_t finished;
 
@@ -43,8 +44,9 @@ int main(int argc, char **argv) {
         gpumem_buffer_t buffer = NULL;
         CALL(gpumem_context_create, NULL, &context);
         CALL(gpumem_stream_create, context, NULL, &stream);
-        CALL(gpumem_buffer_alloc, context, 4, NULL, &buffer);
-        CALL(gpumem_buffer_write_async, buffer, 0, "abcd", 4, stream);
+        CALL(gpumem_buffer_alloc, context, sizeof large, NULL, &buffer);
+        CALL(gpumem_buffer_write, buffer, 0, large, sizeof large);
+        CALL(gpumem_buffer_write_async, buffer, 0, large, sizeof large, stream);
         CALL(gpumem_stream_add_callback, stream, outlast_the_close, NULL);
         CALL(gpumem_buffer_free_async, buffer);
         CALL(gpumem_stream_free_async, stream);

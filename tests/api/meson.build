@@ -79,6 +79,7 @@ memory_topics = [
   'statistics',
 ]
 api_topics = memory_topics + [
+  'bulk_copies',
   'devices',
   'errors',
   'faults',

@@ -520,7 +520,8 @@ gpumem_status_t gpumem_buffer_read(gpumem_buffer_t buffer, size_t offset, void *
                                    size_t size);
 
 /* The bytes have been taken when it returns, so `source` may be reused at once. A stream holds up
- * to 64 MiB of such bytes; beyond that, this waits for its earlier ones to be sent. To download
+ * to 64 MiB of such bytes; beyond that, this waits for its earlier ones to be sent. A large write
+ * is several operations, which those of a racing thread can come between. To download
  * asynchronously, copy into a pinned or registered buffer. */
 gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset, const void *source,
                                           size_t size, gpumem_stream_t stream);
@@ -674,8 +675,9 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
 /* Pins ordinary host memory where it lies, and wraps it as a pinned buffer. The memory must stay
  * until it is unregistered, which the driver does only once the whole device is idle. If the last
  * free is the blocking one, it waits for that. Otherwise a background thread does, and `release`
- * (which may be NULL) or gpumem_context_wait tells when. Errors: INVALID_STATE (some of the bytes
- * are pinned already: borrow those), OUT_OF_HOST_MEMORY, UNSUPPORTED. */
+ * (which may be NULL) or gpumem_context_wait tells when. Registering those bytes again waits for it
+ * too. Errors: INVALID_STATE (some of the bytes are pinned already: borrow those),
+ * OUT_OF_HOST_MEMORY, UNSUPPORTED. */
 gpumem_status_t gpumem_buffer_register(gpumem_context_t context, void *address, size_t size,
                                        const gpumem_foreign_options_t *options,
                                        gpumem_callback_t release, void *user_data,

@@ -1,5 +1,7 @@
 #include "memory/foreign.h"
 
+#include "base/immortal.h"
+#include "base/process.h"
 #include "stream/callback.h"
 
 namespace gpumem {
@@ -84,6 +86,37 @@ MemoryKind check_memory(Device &device, uint64_t address, uint64_t size) {
     return kind;
 }
 
+/// The ranges whose buffers are gone, and which the driver has not let go of yet.
+class Unregistering {
+public:
+    using Ranges = std::list<Range>;
+
+    /// Takes the one entry of `made`, so that it needs no memory.
+    Ranges::iterator add(Ranges &made) noexcept {
+        const std::lock_guard lock(mutex_);
+        ranges_.splice(ranges_.begin(), made);
+        return ranges_.begin();
+    }
+    void remove(Ranges::iterator entry) noexcept {
+        const std::lock_guard lock(mutex_);
+        ranges_.erase(entry);
+    }
+    bool overlaps(Range range) {
+        const std::lock_guard lock(mutex_);
+        return std::any_of(ranges_.begin(), ranges_.end(),
+                           [range](Range other) { return other.overlaps(range); });
+    }
+
+private:
+    std::mutex mutex_;
+    Ranges ranges_;
+};
+
+Unregistering &unregistering() noexcept {
+    static Immortal<Unregistering> ranges;
+    return *ranges;
+}
+
 void unregister(Device &device, uint64_t address) noexcept {
     device.release("cuMemHostUnregister", [address](const Driver &driver) {
         return driver.cuMemHostUnregister(to_pointer(address));
@@ -114,10 +147,17 @@ auto register_memory(Home &home, const ForeignRequest &request) {
                                             flags);
     };
     CUresult result = attempt(0);
-    if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED &&
-        !Worker::callbacks().is_this_thread()) {
-        home.wait_for_unmapping(Deadline::never()); // It may be a buffer that was just freed.
+    if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+        // It may be a buffer that was just freed, in any context.
+        Deadline::never().poll_until([&] {
+            process::require_running();
+            return !unregistering().overlaps({request.address, request.address + request.size});
+        });
         result = attempt(0);
+    }
+    if (result == CUDA_ERROR_INVALID_VALUE &&
+        ask_driver(device, request.address).memory_type == CU_MEMORYTYPE_HOST) {
+        result = CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED; // allocated as pinned
     }
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED &&
         request.read_only) {
@@ -154,18 +194,28 @@ public:
     }
 
     Worker &prepare_release() noexcept override {
-        token_ = unregisters_ ? home_.unmapping_token() : nullptr;
+        if (unregisters_) {
+            token_ = home_.unmapping_token();
+            listed_ = unregistering().add(entry_);
+        }
         return unregisters_ ? Worker::releases() : Worker::callbacks();
     }
 
     bool is_ready() override {
         Device &device = home_.device();
-        return Use{&device, &device.foreign_work(), range_, Access::write}.conflicts().have_ended();
+        const MarkSet work =
+            Use{&device, &device.foreign_work(), range_, Access::write}.conflicts();
+        // After a blocking free the user may free the array, so this cannot be left for later.
+        if (unregisters_ && !Worker::releases().is_this_thread()) {
+            work.wait_until_ended();
+        }
+        return work.have_ended();
     }
 
     void run() override {
         if (unregisters_) {
             unregister(home_.device(), range_.begin);
+            unregistering().remove(listed_);
             token_.reset();
         }
         if (callback_ && Worker::releases().is_this_thread()) {
@@ -181,6 +231,8 @@ private:
     Range range_;
     bool unregisters_;
     std::shared_ptr<void> token_;
+    Unregistering::Ranges entry_{range_};
+    Unregistering::Ranges::iterator listed_;
     std::unique_ptr<CallbackTask> callback_;
 };
 

@@ -77,6 +77,12 @@ void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
     State &state = this->state();
 
     Segments &segments = state.segments;
+    if (segments.empty()) {
+        Segment &only = segments[range.begin];
+        only.end = range.end;
+        only.entries.push_back(entry);
+        return;
+    }
     if (const auto same = segments.find(range.begin);
         same != segments.end() && same->second.end == range.end) {
         same->second.add(entry, conflicts);
@@ -147,15 +153,13 @@ void PendingWork::move_to(PendingWork &heir, Range range) {
 }
 
 bool PendingWork::move_all_to(PendingWork &heir) noexcept {
-    if (state_) {
-        // The memory's next owner has nothing to do with a fault on a peer.
-        for (auto &segment : state_->segments) {
-            segment.second.entries.erase_if(
-                [](const Entry &entry) { return entry.mark.timeline->is_known_dead(); });
-        }
-    }
     if (is_known_done({0, UINT64_MAX})) {
         return false;
+    }
+    // The memory's next owner has nothing to do with a fault on a peer.
+    for (auto &segment : state_->segments) {
+        segment.second.entries.erase_if(
+            [](const Entry &entry) { return entry.mark.timeline->is_known_dead(); });
     }
     if (heir.empty()) {
         std::swap(state_, heir.state_);

@@ -6,7 +6,7 @@ namespace gpumem {
 namespace {
 
 /// One query and one turn of the lock serve this many operations.
-constexpr uint64_t batch = 32;
+constexpr uint64_t batch = 64;
 
 } // namespace
 

@@ -17,7 +17,7 @@ public:
     Task &operator=(const Task &) = delete;
     virtual ~Task() = default;
 
-    /// Never waits.
+    /// Never waits on a worker's thread.
     virtual bool is_ready() = 0;
     virtual void run() = 0;
 

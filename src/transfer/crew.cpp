@@ -112,16 +112,17 @@ void Crew::wake_some() noexcept {
 void Crew::serve() {
     adopt_process_affinity();
     std::unique_lock lock(lock_);
+    auto until = std::chrono::steady_clock::now();
     for (;;) {
         const uint64_t seen = changes_;
         if (Job *job = choose_job()) {
             lock.unlock();
             stay_with(*job, seen);
+            until = std::chrono::steady_clock::now() + linger;
             lock.lock();
             continue;
         }
         lock.unlock();
-        const auto until = std::chrono::steady_clock::now() + linger;
         while (changes_ == seen && std::chrono::steady_clock::now() < until) {
             std::this_thread::yield();
         }

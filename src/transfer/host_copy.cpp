@@ -21,26 +21,13 @@ constexpr size_t cache_line = 64;
 
 [[gnu::target("avx512f")]] void stream_lines_avx512(char *destination, const char *source,
                                                     size_t size) noexcept {
+    // The hardware prefetcher stops at each page's end.
+    constexpr size_t ahead = 4096;
     for (size_t at = 0; at < size; at += cache_line) {
+        __builtin_prefetch(to_pointer(to_address(source) + at + ahead), 0, 2);
         _mm512_stream_si512(reinterpret_cast<__m512i *>(destination + at),
                             _mm512_loadu_si512(source + at));
     }
-}
-
-/// Four pages at a time: the hardware prefetcher follows each page by itself.
-[[gnu::target("avx512f")]] void stream_pages_avx512(char *destination, const char *source,
-                                                    size_t size) noexcept {
-    size_t base = 0;
-    for (; base + 16384 <= size; base += 16384) {
-        for (size_t line = base; line < base + 4096; line += cache_line) {
-            for (size_t at = line; at < base + 16384; at += 4096) {
-                _mm_prefetch(source + at + 512, _MM_HINT_T1);
-                _mm512_stream_si512(reinterpret_cast<__m512i *>(destination + at),
-                                    _mm512_loadu_si512(source + at));
-            }
-        }
-    }
-    stream_lines_avx512(destination + base, source + base, size - base);
 }
 
 void stream_lines_sse2(char *destination, const char *source, size_t size) noexcept {
@@ -52,7 +39,7 @@ void stream_lines_sse2(char *destination, const char *source, size_t size) noexc
 
 void stream_lines(char *destination, const char *source, size_t size) noexcept {
     static const bool has_avx512 = __builtin_cpu_supports("avx512f");
-    (has_avx512 ? stream_pages_avx512 : stream_lines_sse2)(destination, source, size);
+    (has_avx512 ? stream_lines_avx512 : stream_lines_sse2)(destination, source, size);
     _mm_sfence();
 }
 

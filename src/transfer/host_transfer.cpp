@@ -8,7 +8,7 @@ namespace gpumem {
 namespace {
 
 /// Below this, the driver's own staging is as quick as waking the crew.
-constexpr uint64_t least_relayed = 512 * kibibyte;
+constexpr uint64_t least_relayed = mebibyte;
 
 /// Whether the driver knows the first byte, and so needs no staging. Its context must be current.
 bool is_known_to_driver(Device &device, uint64_t address) {
@@ -39,8 +39,21 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
 
     std::optional<Relay> relay; // outlives the wait for the stream
     run_now(home, uses, [&](Stream &stream) {
-        if (size < least_relayed || Crew::get().threads() == 1 ||
-            is_known_to_driver(device, host)) {
+        const auto start_relay = [&] {
+            relay.emplace(home, direction, part.range.begin, host, size);
+        };
+        if (size >= least_relayed && Crew::get().threads() > 1 &&
+            !is_known_to_driver(device, host)) {
+            try {
+                start_relay();
+            } catch (const Error &error) {
+                // With nothing left to pin, the driver's own staging still works.
+                if (error.status() != GPUMEM_ERROR_OUT_OF_HOST_MEMORY) {
+                    throw;
+                }
+            }
+        }
+        if (!relay) {
             const CUresult result =
                 device.driver().cuMemcpyAsync(destination, source, size, stream.raw());
             // The driver refuses host memory of which only the start is registered.
@@ -48,8 +61,9 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
                 device.check(result, "cuMemcpyAsync");
                 return;
             }
+            start_relay();
         }
-        relay.emplace(home, direction, part.range.begin, host, size).run(stream);
+        relay->run(stream);
     });
 }
 

@@ -24,6 +24,16 @@ struct Part {
     Use use(Access access) const { return buffer.use(range, access); }
 };
 
+/// No mark protects the memory of a blocking operation, so a wait that fails is not the end of it.
+inline void wait_until_idle(Device &device, CUstream stream) {
+    const CUresult result = device.driver().cuStreamSynchronize(stream);
+    if (result != CUDA_SUCCESS && !is_sticky(result)) [[unlikely]] {
+        Deadline::never().poll_until(
+            [&] { return device.driver().cuStreamQuery(stream) != CUDA_ERROR_NOT_READY; });
+    }
+    device.check(result, "cuStreamSynchronize");
+}
+
 /// Runs `enqueue(Stream &)` to its end. It starts only when it has nothing left to wait for, and on
 /// a stream of its own, so it needs no event and waits for nothing unrelated.
 template <typename Enqueue>
@@ -36,10 +46,7 @@ void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
     Device &device = home.device();
     StreamSet::Lease lease(home.streams());
     const DeviceScope scope(device);
-    const auto finish = [&] {
-        device.check(device.driver().cuStreamSynchronize(lease.stream().raw()),
-                     "cuStreamSynchronize");
-    };
+    const auto finish = [&] { wait_until_idle(device, lease.stream().raw()); };
     try {
         enqueue(lease.stream());
     } catch (...) {

@@ -1,15 +1,22 @@
 #include "transfer/relay.h"
 
+#include "base/process.h"
 #include "transfer/copy.h"
 #include "transfer/host_copy.h"
+
+#include <cstring>
 
 namespace gpumem {
 namespace {
 
 constexpr uint64_t piece_bytes = 128 * kibibyte;
-constexpr uint64_t ring_bytes = 16 * mebibyte;
+/// Larger than the crew's private caches together: the link is slow on lines that are still there.
+constexpr uint64_t ring_bytes = 32 * mebibyte;
 constexpr uint64_t smallest_batch = 256 * kibibyte;
-constexpr uint64_t largest_batch = 2 * mebibyte;
+constexpr uint64_t largest_batch = 4 * mebibyte;
+/// In a long upload the ring settles in the shared cache, and ordinary stores spare the memory bus
+/// two of its three trips. In a short one the link would read lines that have just been written.
+constexpr uint64_t least_for_cached_upload = 256 * mebibyte;
 
 } // namespace
 
@@ -22,6 +29,7 @@ Relay::Relay(Home &home, Direction direction, uint64_t device_address, uint64_t 
       finished_(ring_pieces_) {}
 
 void Relay::run(Stream &stream) {
+    const process::BackgroundWork work; // so that exit does not take the ring from under the crew
     const bool up = direction_ == Direction::up;
     if (up) {
         open_until(ring_pieces_);
@@ -36,6 +44,7 @@ void Relay::run(Stream &stream) {
             backoff.pause();
         }
         notice_copied();
+        process::require_running();
     }
 }
 
@@ -44,7 +53,9 @@ void Relay::work_on(uint64_t piece) noexcept {
     const uint64_t size = std::min(piece_bytes, size_ - offset);
     void *staged = to_pointer(ring_->address() + piece % ring_pieces_ * piece_bytes);
     void *host = to_pointer(host_address_ + offset);
-    if (direction_ == Direction::up) {
+    if (direction_ == Direction::up && size_ >= least_for_cached_upload) {
+        std::memcpy(staged, host, size);
+    } else if (direction_ == Direction::up) {
         streaming_copy(staged, host, size);
     } else {
         streaming_copy(host, staged, size);

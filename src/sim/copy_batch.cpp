@@ -76,7 +76,9 @@ CUresult api::cuMemcpyBatchAsync(CUdeviceptr *destinations, CUdeviceptr *sources
     // NOLINTEND(readability-non-const-parameter)
     const Stream &stream = stream_for_work(handle);
     require(!stream.is_legacy);
-    stream.captured.forbid(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (stream.captured.is_open()) {
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED; // and the capture goes on
+    }
     require(destinations != nullptr && sources != nullptr && sizes != nullptr);
     require(attributes != nullptr && attribute_firsts != nullptr);
     require(attribute_count != 0 && attribute_count <= count);

@@ -69,6 +69,9 @@ CUresult fill(Address address, Element value, std::uint64_t width, std::uint64_t
     require(height == 1 || (pitch >= rows.bytes && pitch % sizeof value == 0));
     const Region *region = region_at(address);
     require(region != nullptr);
+    // A fill of mapped host memory must stay inside one mapping.
+    require(region->kind != MemoryKind::mapped || !region->is_on_host() ||
+            extent <= region->end() - address);
 
     const Operand destination(address, extent, Operand::Use::write, *stream.context().device);
     return pace(submit(stream, std::make_shared<Fill<Element>>(destination, value, rows,

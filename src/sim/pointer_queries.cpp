@@ -22,7 +22,7 @@ struct PointerFacts {
     unsigned long long buffer_id = 0;
 };
 
-// The driver answers for a hole in a reservation as if it were mapped, if any other part is.
+// The driver can answer for a hole in a reservation as if it were mapped, if any other part is.
 const Region *region_speaking_for(Address address) {
     if (const Region *region = region_at(address)) {
         return region;

@@ -9,7 +9,10 @@
 #include "base/thread.h"
 
 #include <charconv>
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <thread>
+#include <unistd.h>
 
 namespace gpumem {
 namespace {
@@ -36,6 +39,12 @@ uint32_t default_threads() {
              *setting, "\"");
     }
     return std::clamp(count, 1U, std::min(usable, most_threads));
+}
+
+/// One system call wakes any number of workers at once. With a condition variable they would queue
+/// for its mutex, and the last would start after a 16 MiB copy is half done.
+void futex(std::atomic<uint32_t> &word, int operation, uint32_t value) noexcept {
+    syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
 }
 
 struct FunctionJob final : Job {
@@ -73,7 +82,7 @@ Crew::Hire::Hire(Job &job, uint64_t bytes) : job_(job) {
     if (job.wanted_helpers_ == 0) {
         return;
     }
-    const std::lock_guard lock(crew.lock_);
+    std::unique_lock lock(crew.lock_);
     try {
         for (; crew.started_ < job.wanted_helpers_; ++crew.started_) {
             start_thread("gpumem-copy", [&crew] { crew.serve(); });
@@ -82,7 +91,11 @@ Crew::Hire::Hire(Job &job, uint64_t bytes) : job_(job) {
     }
     crew.jobs_.push_back(&job);
     ++crew.changes_;
-    crew.wake_some();
+    const uint32_t sleepers = crew.sleepers_wanted();
+    lock.unlock();
+    if (sleepers != 0) {
+        futex(crew.changes_, FUTEX_WAKE_PRIVATE, sleepers);
+    }
 }
 
 Crew::Hire::~Hire() {
@@ -97,16 +110,14 @@ Crew::Hire::~Hire() {
     }
 }
 
-/// Each worker that wakes wakes more, so that the caller pays for two at most. Needs the lock.
-void Crew::wake_some() noexcept {
+/// Needs the lock.
+uint32_t Crew::sleepers_wanted() const noexcept {
     uint32_t wanted = 0;
     for (const Job *job : jobs_) {
         wanted += job->is_handed_out() ? 0 : job->wanted_helpers_;
     }
-    if (std::min(wanted, threads_ - 1) > started_ - asleep_) {
-        wakeup_.notify_one();
-        wakeup_.notify_one();
-    }
+    wanted = std::min(wanted, threads_ - 1);
+    return wanted - std::min(wanted, started_ - asleep_);
 }
 
 void Crew::serve() {
@@ -114,7 +125,7 @@ void Crew::serve() {
     std::unique_lock lock(lock_);
     auto until = std::chrono::steady_clock::now();
     for (;;) {
-        const uint64_t seen = changes_;
+        const uint32_t seen = changes_;
         if (Job *job = choose_job()) {
             lock.unlock();
             stay_with(*job, seen);
@@ -127,11 +138,13 @@ void Crew::serve() {
             std::this_thread::yield();
         }
         lock.lock();
-        if (changes_ == seen || started_ - asleep_ >= threads_) {
+        if (changes_ == seen) {
             ++asleep_;
-            wakeup_.wait(lock);
+            const uint32_t latest = changes_;
+            lock.unlock();
+            futex(changes_, FUTEX_WAIT_PRIVATE, latest);
+            lock.lock();
             --asleep_;
-            wake_some();
         }
     }
 }
@@ -154,7 +167,7 @@ Job *Crew::choose_job() noexcept {
 }
 
 /// Until its pieces are all handed out, or a job has come or gone.
-void Crew::stay_with(Job &job, uint64_t changes_seen) noexcept {
+void Crew::stay_with(Job &job, uint32_t changes_seen) noexcept {
     for (Backoff backoff; !job.is_handed_out() && changes_ == changes_seen;) {
         if (job.help()) {
             backoff = {};

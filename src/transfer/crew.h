@@ -4,7 +4,7 @@
 #include "base/spin_lock.h"
 
 #include <atomic>
-#include <condition_variable>
+
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -79,13 +79,13 @@ public:
 private:
     void serve();
     Job *choose_job() noexcept;
-    void stay_with(Job &job, uint64_t changes_seen) noexcept;
-    void wake_some() noexcept;
+    void stay_with(Job &job, uint32_t changes_seen) noexcept;
+    uint32_t sleepers_wanted() const noexcept;
 
     SpinLock lock_; // a dozen workers take it at once, and must not sleep for it
-    std::condition_variable_any wakeup_;
+
     std::vector<Job *> jobs_;
-    std::atomic<uint64_t> changes_{0}; // to `jobs_`
+    std::atomic<uint32_t> changes_{0}; // to `jobs_`; sleeping workers wait on it
     std::atomic<uint32_t> threads_{0}; // 0 until first asked for
     uint32_t started_ = 0;
     uint32_t asleep_ = 0;

@@ -9,6 +9,9 @@ namespace {
 /// their size, and then doubled by copies.
 constexpr uint64_t seed_bytes = 64 * kibibyte;
 
+/// The driver refuses a fill that crosses from one mapped page of pinned memory into the next.
+constexpr uint64_t smallest_host_page = 2 * mebibyte;
+
 struct Pattern {
     std::array<unsigned char, 8> bytes{};
     size_t size;
@@ -47,10 +50,11 @@ void enqueue_wide_fill(Device &device, Range range, MemoryKind kind, const Patte
     }
 }
 
-void enqueue_fill(Device &device, const Part &part, const Pattern &pattern, CUstream stream) {
+void enqueue_fill(Device &device, Range range, MemoryKind kind, const Pattern &pattern,
+                  CUstream stream) {
     const Driver &driver = device.driver();
-    const uint64_t address = part.range.begin;
-    const uint64_t count = part.range.size() / pattern.size;
+    const uint64_t address = range.begin;
+    const uint64_t count = range.size() / pattern.size;
     if (pattern.size == 1) {
         device.check(driver.cuMemsetD8Async(address, pattern.word<uint8_t>(), count, stream),
                      "cuMemsetD8Async");
@@ -61,7 +65,7 @@ void enqueue_fill(Device &device, const Part &part, const Pattern &pattern, CUst
         device.check(driver.cuMemsetD32Async(address, pattern.word<uint32_t>(), count, stream),
                      "cuMemsetD32Async");
     } else {
-        enqueue_wide_fill(device, part.range, part.buffer.kind(), pattern, stream);
+        enqueue_wide_fill(device, range, kind, pattern, stream);
     }
 }
 
@@ -86,8 +90,14 @@ void fill(const Part &part, const void *pattern, size_t pattern_size, Stream *st
              " bytes");
     }
     const Pattern shortest(pattern, pattern_size);
+    const MemoryKind kind = part.buffer.kind();
     run_on(stream, part.buffer.home(), uses, [&](CUstream raw) {
-        enqueue_fill(stream != nullptr ? stream->device() : device, part, shortest, raw);
+        for (Range piece{part.range.begin, part.range.begin}; piece.end != part.range.end;) {
+            const uint64_t page_end = align_up(piece.end + 1, smallest_host_page);
+            piece = {piece.end, kind == MemoryKind::pinned ? std::min(page_end, part.range.end)
+                                                           : part.range.end};
+            enqueue_fill(stream != nullptr ? stream->device() : device, piece, kind, shortest, raw);
+        }
     });
 }
 

@@ -14,9 +14,15 @@ constexpr uint64_t piece_bytes = 128 * kibibyte;
 constexpr uint64_t ring_bytes = 32 * mebibyte;
 constexpr uint64_t smallest_batch = 256 * kibibyte;
 constexpr uint64_t largest_batch = 4 * mebibyte;
-/// In a long upload the ring settles in the shared cache, and ordinary stores spare the memory bus
-/// two of its three trips. In a short one the link would read lines that have just been written.
-constexpr uint64_t least_for_cached_upload = 256 * mebibyte;
+constexpr uint64_t head_start = 2 * mebibyte;
+/// For the same reason, a download starts where the last one ended, in a ring of the full size.
+constexpr uint64_t least_for_whole_ring = 4 * mebibyte;
+std::atomic<uint64_t> downloaded_pieces{0};
+
+/// Ordinary stores spare an upload two of its three trips over the memory bus, but only once the
+/// crew is far enough ahead of the link. That takes a long upload and a full crew.
+constexpr uint64_t least_for_cached_upload = 512 * mebibyte;
+constexpr uint32_t least_threads_for_cached_upload = 12;
 
 } // namespace
 
@@ -24,7 +30,14 @@ Relay::Relay(Home &home, Direction direction, uint64_t device_address, uint64_t 
              uint64_t size)
     : Job((size + piece_bytes - 1) / piece_bytes), direction_(direction),
       device_address_(device_address), host_address_(host_address), size_(size),
-      ring_pieces_(std::min(piece_count(), ring_bytes / piece_bytes)),
+      ring_pieces_(direction == Direction::down && size >= least_for_whole_ring
+                       ? ring_bytes / piece_bytes
+                       : std::min(piece_count(), ring_bytes / piece_bytes)),
+      first_place_(direction == Direction::down
+                       ? downloaded_pieces.fetch_add(piece_count()) % ring_pieces_
+                       : 0),
+      uses_caches_(size >= least_for_cached_upload &&
+                   Crew::get().threads() >= least_threads_for_cached_upload),
       ring_(scratch(home, MemoryKind::pinned, ring_pieces_ * piece_bytes)),
       finished_(ring_pieces_) {}
 
@@ -33,7 +46,9 @@ void Relay::run(Stream &stream) {
     const bool up = direction_ == Direction::up;
     if (up) {
         open_until(ring_pieces_);
-    } else {
+    }
+    // Waking the crew takes a while, in which the link can bring the first pieces.
+    while (!up && sent_ < std::min(piece_count(), head_start / piece_bytes)) {
         send(stream, next_batch_end());
     }
     const Crew::Hire crew(*this, size_);
@@ -51,23 +66,22 @@ void Relay::run(Stream &stream) {
 void Relay::work_on(uint64_t piece) noexcept {
     const uint64_t offset = piece * piece_bytes;
     const uint64_t size = std::min(piece_bytes, size_ - offset);
-    void *staged = to_pointer(ring_->address() + piece % ring_pieces_ * piece_bytes);
+    void *staged = to_pointer(ring_->address() + place_of(piece) * piece_bytes);
     void *host = to_pointer(host_address_ + offset);
-    if (direction_ == Direction::up && size_ >= least_for_cached_upload) {
+    if (direction_ == Direction::up && uses_caches_) {
         std::memcpy(staged, host, size);
     } else if (direction_ == Direction::up) {
         streaming_copy(staged, host, size);
     } else {
         streaming_copy(host, staged, size);
     }
-    finished_[piece % ring_pieces_].store(piece + 1, std::memory_order_release);
+    finished_[place_of(piece)].store(piece + 1, std::memory_order_release);
 }
 
 bool Relay::step_up(Stream &stream) {
     if (const uint64_t end = next_batch_end(); copied_ >= end) {
         // All that is ready goes at once, as far as the ring's end.
-        send(stream, std::min({copied_, (sent_ / ring_pieces_ + 1) * ring_pieces_,
-                               sent_ + 2 * largest_batch / piece_bytes}));
+        send(stream, std::min({copied_, next_wrap(), sent_ + 2 * largest_batch / piece_bytes}));
         return true;
     }
     if (landed_ + ring_pieces_ < piece_count() && notice_landed()) {
@@ -95,13 +109,13 @@ uint64_t Relay::next_batch_end() const noexcept {
     const uint64_t from_an_end = std::min(sent_, (piece_count() - sent_) / 2);
     const uint64_t pieces =
         std::clamp(from_an_end, smallest_batch / piece_bytes, largest_batch / piece_bytes);
-    return std::min({sent_ + pieces, piece_count(), (sent_ / ring_pieces_ + 1) * ring_pieces_});
+    return std::min({sent_ + pieces, piece_count(), next_wrap()});
 }
 
 void Relay::send(Stream &stream, uint64_t end) {
     const uint64_t offset = sent_ * piece_bytes;
     const uint64_t size = std::min(end * piece_bytes, size_) - offset;
-    const uint64_t staged = ring_->address() + sent_ % ring_pieces_ * piece_bytes;
+    const uint64_t staged = ring_->address() + place_of(sent_) * piece_bytes;
     const bool up = direction_ == Direction::up;
     enqueue_copy(stream.device(), up ? device_address_ + offset : staged,
                  up ? staged : device_address_ + offset, size, stream.raw());
@@ -123,7 +137,7 @@ bool Relay::notice_landed() {
 }
 
 void Relay::notice_copied() noexcept {
-    while (finished_[copied_ % ring_pieces_].load(std::memory_order_acquire) == copied_ + 1) {
+    while (finished_[place_of(copied_)].load(std::memory_order_acquire) == copied_ + 1) {
         ++copied_;
     }
 }

@@ -32,6 +32,11 @@ private:
     void work_on(uint64_t piece) noexcept override;
     bool step_up(Stream &stream);
     bool step_down(Stream &stream);
+    uint64_t place_of(uint64_t piece) const noexcept {
+        return (first_place_ + piece) % ring_pieces_;
+    }
+    /// The first piece after the unsent ones that lie together in the ring.
+    uint64_t next_wrap() const noexcept { return sent_ + ring_pieces_ - place_of(sent_); }
     uint64_t next_batch_end() const noexcept;
     void send(Stream &stream, uint64_t end);
     bool notice_landed();
@@ -42,6 +47,8 @@ private:
     uint64_t host_address_;
     uint64_t size_;
     uint64_t ring_pieces_;
+    uint64_t first_place_;
+    bool uses_caches_;
     Ref<Buffer> ring_;
     std::vector<std::atomic<uint64_t>> finished_; // by place in the ring: its last piece, plus 1
 

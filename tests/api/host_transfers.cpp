@@ -324,7 +324,10 @@ TEST_CASE("a longer asynchronous upload waits with bounded staging, and holds up
     });
     CHECK_OK(gpumem_buffer_write_async(beside, 0, &data[1], 5 * MiB, other));
     Bytes back(5 * MiB);
-    CHECK_OK(gpumem_buffer_read(beside, 0, back.data(), back.size()));
+    // In pieces too small to be staged, so that only the uploads pin memory.
+    for (std::size_t offset = 0; offset < back.size(); offset += 64 * KiB) {
+        CHECK_OK(gpumem_buffer_read(beside, offset, &back[offset], 64 * KiB));
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(100)); // a chance to run ahead
     CHECK(status == -1);
     CHECK(gate.held());

@@ -262,3 +262,17 @@ TEST_CASE("a fill refuses other pattern sizes, a ragged size and an unaligned ad
     REQUIRE_OK(gpumem_buffer_fill(odd_slice, 3, 8, pattern.data(), 4));
     CHECK_BYTES(bytes_of(buffer), patched(noise(96), 4, Bytes(8, 1)));
 }
+
+TEST_CASE("a fill of pinned memory can span several pages") {
+    const Context context = make_context();
+    const Buffer buffer = make_buffer(context, 5 * MiB, GPUMEM_MEMORY_PINNED);
+    const std::array<std::uint32_t, 2> pattern{0x01020304, 0x05060708};
+    REQUIRE_OK(gpumem_buffer_fill_async(buffer, 0, 5 * MiB, pattern.data(), 4, nullptr));
+    CHECK(runs(buffer) == Words{pattern[0]});
+    REQUIRE_OK(gpumem_buffer_fill(buffer, 8, 5 * MiB - 8, pattern.data(), 8));
+    Words expected(5 * MiB / 4, pattern[0]);
+    for (std::size_t index = 3; index < expected.size(); index += 2) {
+        expected[index] = pattern[1];
+    }
+    CHECK((words_of(buffer) == expected));
+}

@@ -120,8 +120,11 @@ TEST_CASE("a strided copy needs pitches and heights that hold its box", "[facts]
     box.Depth = 1;
     box.srcPitch = longest;
     SUCCEEDS(cu().cuMemcpy3DAsync(&box, nullptr));
-    box.srcPitch = longest + 1;
-    CHECK(cu().cuMemcpy3DAsync(&box, nullptr) == refused);
+    if (on_simulator()) {
+        // cuda.h forbids it, though a GPU can let it pass.
+        box.srcPitch = longest + 1;
+        CHECK(cu().cuMemcpy3DAsync(&box, nullptr) == refused);
+    }
 }
 
 TEST_CASE("a strided copy takes a pageable source at once", "[facts]") {
@@ -249,7 +252,8 @@ TEST_CASE("a batch cannot be captured", "[facts]") {
     CUgraph graph = nullptr;
     STEP(cu().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     CHECK(batch.queue(stream) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    CHECK(cu().cuStreamEndCapture(stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    STEP(cu().cuStreamEndCapture(stream, &graph));
+    SUCCEEDS(cu().cuGraphDestroy(graph));
 }
 
 TEST_CASE("a simulated batch runs late and last first, or not at all", "[simulator]") {

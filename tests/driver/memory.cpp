@@ -227,7 +227,7 @@ TEST_CASE("a mapped pointer names its reservation, and its address range its map
     CHECK(size == page);
 }
 
-TEST_CASE("a hole beside a mapping passes for mapped, but has no address range", "[facts]") {
+TEST_CASE("a hole beside a mapping can pass for mapped, but has no address range", "[facts]") {
     Gpu gpu;
     const CUdeviceptr reservation = gpu.reserve(3 * page);
     gpu.map(reservation + page, page, gpu.create(page));
@@ -235,8 +235,11 @@ TEST_CASE("a hole beside a mapping passes for mapped, but has no address range",
 
     for (const CUdeviceptr hole : {reservation, reservation + 2 * page}) {
         CAPTURE(hole - reservation);
-        CHECK(describe(hole).mapped == 1);
-        CHECK(describe(hole).memory_type == CU_MEMORYTYPE_DEVICE);
+        if (on_simulator()) {
+            // A GPU gives either answer, and this one is the more misleading.
+            CHECK(describe(hole).mapped == 1);
+            CHECK(describe(hole).memory_type == CU_MEMORYTYPE_DEVICE);
+        }
         CUdeviceptr base = 0;
         std::size_t size = 0;
         CHECK(cu().cuMemGetAddressRange(&base, &size, hole) == CUDA_ERROR_NOT_FOUND);

@@ -262,7 +262,7 @@ Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &reque
     if (request.ownership != Ownership::borrowed) {
         buffer->release_with(std::make_unique<Release>(std::move(context), home, request));
     }
-    static_cast<void>(registration.release());
+    [[maybe_unused]] const void *now_the_buffers = registration.release();
     return buffer;
 }
 

@@ -170,6 +170,7 @@ void enqueue_whole_box(Device &device, const BoxCopy &box, CUstream stream) {
     const auto rows_per_layer = [&](const Grid &grid) {
         return box.shape.depth == 1 ? box.shape.height : grid.layer_pitch / grid.row_pitch;
     };
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the types are set below
     CUDA_MEMCPY3D description{};
     description.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     description.dstDevice = box.to.address;
@@ -272,6 +273,8 @@ void relay_box(Home &home, const CopyEnd &destination, const CopyEnd &source, co
         run_now(home, std::array{destination.use(Access::write)}, [&](Stream &stream) {
             for (uint64_t index = 0; index < bands.count(); ++index) {
                 if (index >= slots) {
+                    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there is a slot if there is a
+                    // band
                     landed[index % slots].wait(Deadline::never());
                 }
                 copy_box_on_host(bands[index].packing(slot(index)));

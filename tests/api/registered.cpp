@@ -176,7 +176,7 @@ TEST_CASE("memory that is mapped for reading is registered only as read-only") {
     const std::size_t size = 64 * KiB;
     void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(pages != MAP_FAILED);
-    const auto unmap = [size](void *address) { munmap(address, size); };
+    const auto unmap = [](void *address) { munmap(address, size); };
     const std::unique_ptr<void, decltype(unmap)> mapping(pages, unmap);
     std::fill_n(static_cast<std::uint32_t *>(pages), size / 4, 8);
     REQUIRE(mprotect(pages, size, PROT_READ) == 0);

@@ -12,6 +12,7 @@ namespace {
 
 // The first word of each row of a 2 x 2 x 2 cube of words, into four words with no gaps.
 CUDA_MEMCPY3D column_copy(CUdeviceptr destination, CUdeviceptr cube) {
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the types are set below
     CUDA_MEMCPY3D box{};
     box.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
     box.srcDevice = cube;
@@ -67,6 +68,7 @@ struct CopyBatch {
 TEST_CASE("a strided copy moves a box between offsets and leaves the gaps alone", "[facts]") {
     Gpu gpu;
     CUstream stream = gpu.stream();
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the types are set below
     CUDA_MEMCPY3D box{};
     box.srcMemoryType = CU_MEMORYTYPE_HOST;
     box.srcHost = words_at(counting_words(gpu, 64));

@@ -273,8 +273,7 @@ void relay_box(Home &home, const CopyEnd &destination, const CopyEnd &source, co
         run_now(home, std::array{destination.use(Access::write)}, [&](Stream &stream) {
             for (uint64_t index = 0; index < bands.count(); ++index) {
                 if (index >= slots) {
-                    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there is a slot if there is a
-                    // band
+                    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every band has a slot
                     landed[index % slots].wait(Deadline::never());
                 }
                 copy_box_on_host(bands[index].packing(slot(index)));

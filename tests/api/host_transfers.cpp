@@ -23,7 +23,8 @@ using namespace gpumem::testing;
 
 namespace {
 
-constexpr std::size_t ring_size = 16 * MiB;
+// The library's. A sanitizer is too slow for that, and sees only downloads wrap round it.
+constexpr std::size_t ring_size = is_sanitized ? 4 * MiB : 32 * MiB;
 constexpr std::size_t past_the_ring = ring_size + 3 * MiB + 4;
 constexpr std::size_t upload_backlog = 64 * MiB;
 constexpr const char *copy_worker = "gpumem-copy";

@@ -80,8 +80,9 @@ TEST_CASE("a download into registered memory does not wait, and kernels use it i
     Gate gate(work, stream);
     REQUIRE_OK(gpumem_buffer_copy_async(buffer, device, stream));
     work.increment_words(other, buffer);
-    CHECK_STATUS(gpumem_buffer_wait(buffer, 0), GPUMEM_ERROR_TIMEOUT);
     CHECK(runs(host) == Words{0});
+    // After the read, so that the simulator's lock shows a race detector that it came first.
+    CHECK_STATUS(gpumem_buffer_wait(buffer, 0), GPUMEM_ERROR_TIMEOUT);
     CHECK(gate.held());
     gate.open();
     REQUIRE_OK(gpumem_buffer_wait(buffer, GPUMEM_WAIT_FOREVER));

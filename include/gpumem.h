@@ -4,6 +4,8 @@
  *
  * These rules hold for every function unless its comment says otherwise.
  *
+ * Names      gpumem_NOUN_VERB. The object comes first and outputs come last. Memory is given as its
+ *            address, then its size. A stream to queue work on is the last input.
  * Handles    A handle is a checked 64-bit value, not an address. A stale, forged or wrong-type one
  *            gives GPUMEM_ERROR_INVALID_HANDLE. Children keep their parents alive, so handles can
  *            be freed in any order.
@@ -13,7 +15,8 @@
  *            The blocking free that ends a context, whichever child it is of, can wait for the
  *            whole device.
  * Blocking   A function does not wait for the GPU unless its comment says "Waits". Queueing work
- *            can still stall inside the driver while a stream's queue is full.
+ *            can still stall inside the driver while a stream's queue is full. Where a call has
+ *            two forms, the one that ends in `_async` is the one that does not wait.
  * Ordering   Work on the same bytes of a buffer runs in the order of the calls, on any streams.
  *            Work queued by racing threads runs one after the other, in some order. A blocking
  *            copy or fill is not ordered against work that another thread queues while it runs.
@@ -60,8 +63,8 @@ typedef struct gpumem_private_pool *gpumem_private_pool_t;
 
 /* ---- Version: needs no driver --------------------------------------------------------------- */
 
-#define GPUMEM_VERSION_MAJOR 0
-#define GPUMEM_VERSION_MINOR 1
+#define GPUMEM_VERSION_MAJOR 1
+#define GPUMEM_VERSION_MINOR 0
 #define GPUMEM_VERSION_PATCH 0
 
 /* The loaded library's version, as major * 10000 + minor * 100 + patch. */
@@ -120,7 +123,7 @@ typedef struct gpumem_error_info {
     gpumem_status_t status; /* GPUMEM_SUCCESS if there is no error to tell of */
     int32_t driver_code;    /* the CUresult behind it, or 0 */
     uint32_t flags;         /* GPUMEM_ERROR_FLAG_* */
-    uint64_t message_size;  /* the whole message's bytes, with its final NUL */
+    size_t message_size;    /* the whole message's bytes, with its final NUL */
 } gpumem_error_info_t;
 
 /* The message of this thread's last failed call, or "". Never NULL. It is valid until this thread's
@@ -133,13 +136,13 @@ gpumem_status_t gpumem_last_error_get(gpumem_error_info_t *out);
 /* Copies out the first fatal error seen on a device, from any thread and with no handle. It stays
  * after every handle is freed, until a healthy context is created on that device. `message` takes
  * up to `message_capacity` bytes, always with a NUL, and may be NULL if the capacity is 0. */
-gpumem_status_t gpumem_fault_get(int32_t device, size_t message_capacity, char *message,
+gpumem_status_t gpumem_fault_get(int32_t device, char *message, size_t message_capacity,
                                  gpumem_error_info_t *out);
 
 /* Takes the oldest error that had no caller to go to: one from a `*_free_async`, or from a release
  * done later. Each is given once. The first 64 that wait are kept whole, and a last one counts the
  * rest. Fatal errors are not queued here: see gpumem_fault_get. */
-gpumem_status_t gpumem_deferred_error_take(size_t message_capacity, char *message,
+gpumem_status_t gpumem_deferred_error_take(char *message, size_t message_capacity,
                                            gpumem_error_info_t *out);
 
 /* `message` is valid during the call. */
@@ -180,7 +183,7 @@ typedef struct gpumem_device_info {
 } gpumem_device_info_t;
 
 /* Devices are the ordinals from 0 to count - 1. With a driver and no device, the count is 0. */
-gpumem_status_t gpumem_device_count(int32_t *out);
+gpumem_status_t gpumem_device_get_count(int32_t *out);
 
 gpumem_status_t gpumem_device_get_info(int32_t device, gpumem_device_info_t *out);
 
@@ -272,7 +275,7 @@ typedef struct gpumem_block_info {
     uint32_t struct_size;
     uint32_t kind; /* GPUMEM_MEMORY_* */
     void *address;
-    uint64_t size;     /* as requested */
+    size_t size;       /* as requested */
     const char *label; /* never NULL */
 } gpumem_block_info_t;
 
@@ -380,7 +383,7 @@ gpumem_status_t gpumem_stream_free_async(gpumem_stream_t stream);
  * that other code last recorded inside a graph capture must not be used: that ruins the capture. */
 
 enum {
-    GPUMEM_EVENT_TIMING = 1 /* needed by gpumem_event_elapsed; makes a record dearer */
+    GPUMEM_EVENT_TIMING = 1 /* needed by gpumem_event_get_elapsed; makes a record dearer */
 };
 
 typedef struct gpumem_event_options {
@@ -394,8 +397,13 @@ gpumem_status_t gpumem_event_create(gpumem_context_t context, const gpumem_event
 /* Wraps a CUevent or cudaEvent_t. gpumem never destroys it, and it must outlive the handle. */
 gpumem_status_t gpumem_event_borrow(gpumem_context_t context, void *raw, gpumem_event_t *out);
 
-/* The CUevent, valid while the handle is. */
-gpumem_status_t gpumem_event_get_raw(gpumem_event_t event, void **out);
+typedef struct gpumem_event_info {
+    uint32_t struct_size;
+    uint32_t reserved;
+    void *raw; /* the CUevent, valid while the handle is */
+} gpumem_event_info_t;
+
+gpumem_status_t gpumem_event_get_info(gpumem_event_t event, gpumem_event_info_t *out);
 
 /* The event now stands for the work on the stream so far. One never recorded counts as done. */
 gpumem_status_t gpumem_event_record(gpumem_event_t event, gpumem_stream_t stream);
@@ -408,7 +416,8 @@ gpumem_status_t gpumem_event_wait(gpumem_event_t event, uint64_t timeout_ns);
 
 /* Waits for both events. Errors: INVALID_STATE if one is unrecorded or lacks GPUMEM_EVENT_TIMING.
  */
-gpumem_status_t gpumem_event_elapsed(gpumem_event_t start, gpumem_event_t end, double *out_seconds);
+gpumem_status_t gpumem_event_get_elapsed(gpumem_event_t start, gpumem_event_t end,
+                                         double *out_seconds);
 
 /* Waits for the event. */
 gpumem_status_t gpumem_event_free(gpumem_event_t event);
@@ -642,13 +651,13 @@ gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out);
 /* Opens a scope for outside work, such as cuBLAS: what is queued on the stream from now on runs
  * after the earlier work that conflicts with `access`. Gives the address, for that stream alone.
  * Errors: READ_ONLY. */
-gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
-                                        uint32_t access, void **out);
+gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, uint32_t access,
+                                        gpumem_stream_t stream, void **out);
 
 /* Declares that the work on the stream so far uses the buffer: later work on the buffer, and the
  * reuse of its memory, come after it. It needs no matching begin. Errors: READ_ONLY. */
-gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
-                                      uint32_t access);
+gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, uint32_t access,
+                                      gpumem_stream_t stream);
 
 /* Waits as gpumem_buffer_wait does, then trades the handle for a raw pointer. The memory and its
  * context live until gpumem_buffer_attach. Only a whole pool buffer can be detached, not a slice.
@@ -716,13 +725,13 @@ gpumem_status_t gpumem_pointer_free_async(void *address);
 /* Call before destroying a stream that was given to the functions above. gpumem does not touch it
  * again, and its pointers can still be freed. An unknown stream is no error. Freeing one of the
  * context's own streams does this by itself. */
-gpumem_status_t gpumem_pointer_forget_stream(gpumem_context_t context, void *raw_stream);
+gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw_stream);
 
 /* Call these around a graph capture that other code makes on any of those streams. In between,
  * gpumem puts nothing on them behind the capturing thread's back, and does not wait for the whole
  * device to reclaim a private pool. They nest. Errors: INVALID_STATE (an end with no begin). */
-gpumem_status_t gpumem_pointer_begin_capture(gpumem_context_t context);
-gpumem_status_t gpumem_pointer_end_capture(gpumem_context_t context);
+gpumem_status_t gpumem_context_begin_foreign_capture(gpumem_context_t context);
+gpumem_status_t gpumem_context_end_foreign_capture(gpumem_context_t context);
 
 /* A private pool gives pointers for work whose end gpumem cannot see: the replays of a graph that
  * other code captures, or a stream that may be destroyed unannounced. Its memory comes from the
@@ -801,8 +810,8 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
 /* Gives the number of the kernel's parameters, and the sizes in bytes of the first `capacity` of
  * them. `sizes` may be NULL if the capacity is 0. Errors: UNSUPPORTED (drivers before CUDA 12.4).
  */
-gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t capacity,
-                                                  size_t *sizes, size_t *out_count);
+gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t *sizes,
+                                                  size_t capacity, size_t *out_count);
 
 /* Waits for the kernel's launches. */
 gpumem_status_t gpumem_kernel_free(gpumem_kernel_t kernel);
@@ -947,8 +956,8 @@ typedef struct gpumem_rescue_options {
 
 /* Rescues all the items that it can, and returns the first failure. Messages number them from 0.
  * Waits. */
-gpumem_status_t gpumem_rescue(gpumem_rescue_item_t *items, size_t count,
-                              const gpumem_rescue_options_t *options);
+gpumem_status_t gpumem_rescue_batch(gpumem_rescue_item_t *items, size_t count,
+                                    const gpumem_rescue_options_t *options);
 
 /* The same for one item. `out_state` may be NULL. */
 gpumem_status_t gpumem_buffer_rescue(gpumem_buffer_t buffer, size_t offset, void *destination,

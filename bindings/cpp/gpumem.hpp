@@ -77,7 +77,7 @@ inline void check(gpumem_status_t status) {
 inline std::optional<Error> take_deferred_error() {
     std::vector<char> message(8192);
     auto info = detail::sized<gpumem_error_info_t>();
-    check(gpumem_deferred_error_take(message.size(), message.data(), &info));
+    check(gpumem_deferred_error_take(message.data(), message.size(), &info));
     if (info.status == GPUMEM_SUCCESS) {
         return std::nullopt;
     }
@@ -173,7 +173,7 @@ enum class Access : std::uint32_t {
 };
 
 inline int device_count() {
-    return detail::get<std::int32_t>(gpumem_device_count);
+    return detail::get<std::int32_t>(gpumem_device_get_count);
 }
 
 inline gpumem_device_info_t device_info(int device = 0) {
@@ -261,7 +261,7 @@ public:
     }
     std::chrono::duration<double> since(const Event &start) const {
         return std::chrono::duration<double>(
-            detail::get<double>(gpumem_event_elapsed, start.handle(), handle()));
+            detail::get<double>(gpumem_event_get_elapsed, start.handle(), handle()));
     }
 
 private:
@@ -523,14 +523,14 @@ public:
     template <typename Function>
     void use(StreamRef stream, Access access, Function &&queue_work) const {
         const auto raw = static_cast<std::uint32_t>(access);
-        void *first = detail::get<void *>(gpumem_buffer_begin_use, handle(), stream.handle(), raw);
+        void *first = detail::get<void *>(gpumem_buffer_begin_use, handle(), raw, stream.handle());
         try {
             std::forward<Function>(queue_work)(static_cast<T *>(first));
         } catch (...) {
-            gpumem_buffer_end_use(handle(), stream.handle(), raw);
+            gpumem_buffer_end_use(handle(), raw, stream.handle());
             throw;
         }
-        check(gpumem_buffer_end_use(handle(), stream.handle(), raw));
+        check(gpumem_buffer_end_use(handle(), raw, stream.handle()));
     }
 
     // These work after a fault.

@@ -191,7 +191,7 @@ int gpumem_python_wait_for_device(void *context) {
 void gpumem_python_reclaim(uint64_t allowance) {
     int32_t devices = 0;
     if (__atomic_load_n(&retired_weight, __ATOMIC_RELAXED) <= allowance ||
-        gpumem_device_count(&devices) != GPUMEM_SUCCESS) { /* forked, or exiting */
+        gpumem_device_get_count(&devices) != GPUMEM_SUCCESS) { /* forked, or exiting */
         return;
     }
     pthread_mutex_lock(&reclaiming);

@@ -140,13 +140,13 @@ static void rescue(gpumem_buffer_t results, const char *expected, gpumem_buffer_
         {.buffer = values, .size = sizeof first_value, .destination = &first_value},
     };
     SHOW(gpumem_buffer_read(results, 0, text, 1), GPUMEM_ERROR_DEVICE_FAULT);
-    const gpumem_status_t status = gpumem_rescue(items, 2, NULL);
+    const gpumem_status_t status = gpumem_rescue_batch(items, 2, NULL);
     if (status == GPUMEM_ERROR_UNSUPPORTED) { /* slabs, or a device in exclusive mode */
         printf("   no rescue here: %s\n", gpumem_last_error_message());
         return;
     }
     check(status);
-    show("gpumem_rescue(items, 2, NULL)", status, GPUMEM_SUCCESS);
+    show("gpumem_rescue_batch(items, 2, NULL)", status, GPUMEM_SUCCESS);
     require(strcmp(text, expected) == 0, "the rescued bytes are wrong");
     require(items[0].state == GPUMEM_RESCUED_CLEAN, "the results should be clean");
     require(items[1].state == GPUMEM_RESCUED_BEING_WRITTEN, "the values should be in doubt");

@@ -51,13 +51,13 @@ gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out) {
     });
 }
 
-gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
-                                        uint32_t access, void **out) {
+gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, uint32_t access,
+                                        gpumem_stream_t stream, void **out) {
     return produce(out, [&] { return outside_use(buffer, stream, access, &Stream::prepare); });
 }
 
-gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, gpumem_stream_t stream,
-                                      uint32_t access) {
+gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, uint32_t access,
+                                      gpumem_stream_t stream) {
     return call([&] { outside_use(buffer, stream, access, &Stream::declare); });
 }
 

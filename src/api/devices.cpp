@@ -12,7 +12,7 @@ gpumem_status_t gpumem_driver_get_info(gpumem_driver_info_t *out) {
     });
 }
 
-gpumem_status_t gpumem_device_count(int32_t *out) {
+gpumem_status_t gpumem_device_get_count(int32_t *out) {
     return produce(out, [] { return device_count(Driver::load()); });
 }
 

@@ -20,7 +20,7 @@ void write_error(const Error &error, gpumem_error_info_t *out) {
 }
 
 template <typename Source>
-gpumem_status_t copy_error(size_t capacity, char *message, gpumem_error_info_t *out,
+gpumem_status_t copy_error(char *message, size_t capacity, gpumem_error_info_t *out,
                            Source &&source) noexcept {
     try {
         // An exit handler is where the errors of destructors get printed.
@@ -70,14 +70,14 @@ gpumem_status_t gpumem_last_error_get(gpumem_error_info_t *out) {
     }
 }
 
-gpumem_status_t gpumem_fault_get(int32_t device, size_t message_capacity, char *message,
+gpumem_status_t gpumem_fault_get(int32_t device, char *message, size_t message_capacity,
                                  gpumem_error_info_t *out) {
-    return copy_error(message_capacity, message, out, [&] { return fault_board::read(device); });
+    return copy_error(message, message_capacity, out, [&] { return fault_board::read(device); });
 }
 
-gpumem_status_t gpumem_deferred_error_take(size_t message_capacity, char *message,
+gpumem_status_t gpumem_deferred_error_take(char *message, size_t message_capacity,
                                            gpumem_error_info_t *out) {
-    return copy_error(message_capacity, message, out, take_deferred_error);
+    return copy_error(message, message_capacity, out, take_deferred_error);
 }
 
 gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data) {

@@ -22,8 +22,10 @@ gpumem_status_t gpumem_event_borrow(gpumem_context_t context, void *raw, gpumem_
     });
 }
 
-gpumem_status_t gpumem_event_get_raw(gpumem_event_t event, void **out) {
-    return produce(out, [&] { return find(event)->driver_event().raw(); });
+gpumem_status_t gpumem_event_get_info(gpumem_event_t event, gpumem_event_info_t *out) {
+    return produce_struct(out, [&] {
+        return gpumem_event_info_t{0, 0, find(event)->driver_event().raw()};
+    });
 }
 
 gpumem_status_t gpumem_event_record(gpumem_event_t event, gpumem_stream_t stream) {
@@ -41,8 +43,8 @@ gpumem_status_t gpumem_event_wait(gpumem_event_t event, uint64_t timeout_ns) {
     return call([&] { find(event)->wait(Deadline(timeout_ns)); });
 }
 
-gpumem_status_t gpumem_event_elapsed(gpumem_event_t start, gpumem_event_t end,
-                                     double *out_seconds) {
+gpumem_status_t gpumem_event_get_elapsed(gpumem_event_t start, gpumem_event_t end,
+                                         double *out_seconds) {
     return produce(out_seconds, [&] { return find(end)->seconds_since(*find(start)); });
 }
 

@@ -68,8 +68,8 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
     });
 }
 
-gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t capacity,
-                                                  size_t *sizes, size_t *out_count) {
+gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t *sizes,
+                                                  size_t capacity, size_t *out_count) {
     return produce(out_count, [&] {
         require_bytes(sizes, capacity, "sizes");
         const auto object = find(kernel);

@@ -24,16 +24,16 @@ gpumem_status_t gpumem_pointer_free_async(void *address) {
     return free_quietly(address, [&] { return Pointers::free(to_address(address)); });
 }
 
-gpumem_status_t gpumem_pointer_forget_stream(gpumem_context_t context, void *raw_stream) {
+gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw_stream) {
     return call(
         [&] { find(context)->context().pointers().forget(static_cast<CUstream>(raw_stream)); });
 }
 
-gpumem_status_t gpumem_pointer_begin_capture(gpumem_context_t context) {
+gpumem_status_t gpumem_context_begin_foreign_capture(gpumem_context_t context) {
     return call([&] { find(context)->context().pointers().begin_capture(); });
 }
 
-gpumem_status_t gpumem_pointer_end_capture(gpumem_context_t context) {
+gpumem_status_t gpumem_context_end_foreign_capture(gpumem_context_t context) {
     return call([&] { find(context)->context().pointers().end_capture(); });
 }
 

@@ -72,8 +72,8 @@ gpumem_status_t rescue_one(gpumem_rescue_item_t item, uint32_t *out_state, Compl
 
 } // namespace
 
-gpumem_status_t gpumem_rescue(gpumem_rescue_item_t *items, size_t count,
-                              const gpumem_rescue_options_t *options) {
+gpumem_status_t gpumem_rescue_batch(gpumem_rescue_item_t *items, size_t count,
+                                    const gpumem_rescue_options_t *options) {
     const std::span given(items, items != nullptr ? count : 0);
     for (gpumem_rescue_item_t &item : given) {
         item.status = GPUMEM_SUCCESS;
@@ -108,7 +108,7 @@ gpumem_status_t gpumem_buffer_rescue_to_file(gpumem_buffer_t buffer, const char 
 
 gpumem_status_t gpumem_pointer_rescue(const void *address, void *destination, size_t size) {
     gpumem_rescue_item_t item{nullptr, address, 0, size, destination, nullptr, 0, 0};
-    return gpumem_rescue(&item, 1, nullptr);
+    return gpumem_rescue_batch(&item, 1, nullptr);
 }
 
 gpumem_status_t gpumem_rescue_serve(int32_t socket) {

@@ -19,7 +19,7 @@ Machine query_machine() {
     machine.driver.struct_size = sizeof machine.driver;
     check(gpumem_driver_get_info(&machine.driver));
     int32_t count = 0;
-    check(gpumem_device_count(&count));
+    check(gpumem_device_get_count(&count));
     for (int32_t ordinal = 0; ordinal < count; ++ordinal) {
         gpumem_device_info_t &device = machine.devices.emplace_back();
         device.struct_size = sizeof device;

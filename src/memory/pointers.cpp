@@ -140,7 +140,7 @@ void Pointers::begin_capture() {
 void Pointers::end_capture() {
     const std::lock_guard lock(marking_mutex_);
     if (timelines_.foreign_captures == 0) {
-        fail(GPUMEM_ERROR_INVALID_STATE, "no gpumem_pointer_begin_capture is open");
+        fail(GPUMEM_ERROR_INVALID_STATE, "no gpumem_context_begin_foreign_capture is open");
     }
     --timelines_.foreign_captures;
     --device().captures;

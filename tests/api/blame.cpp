@@ -153,8 +153,8 @@ TEST_CASE(
         REQUIRE_OK(gpumem_buffer_copy_async(scene.victim, scene.bystander, scene.right));
         REQUIRE_OK(gpumem_buffer_fill_async(scene.victim, 0, 16, "x", 1, scene.right));
         REQUIRE_OK(gpumem_graph_launch(graph, scene.right));
-        REQUIRE_OK(gpumem_buffer_begin_use(scene.victim, scene.right, 0, &address));
-        REQUIRE_OK(gpumem_buffer_end_use(scene.victim, scene.right, 0));
+        REQUIRE_OK(gpumem_buffer_begin_use(scene.victim, 0, scene.right, &address));
+        REQUIRE_OK(gpumem_buffer_end_use(scene.victim, 0, scene.right));
         scene.queue_bad(scene.right);
         gate.open();
         const std::string message = scene.message();

@@ -124,9 +124,9 @@ TEST_CASE("an empty buffer works in every call") {
         CHECK_OK(gpumem_buffer_fill(empty, 0, 0, &pattern, sizeof pattern));
         CHECK_OK(gpumem_buffer_fill_async(empty, 0, 0, &pattern, sizeof pattern, stream));
         void *address = &empty;
-        CHECK_OK(gpumem_buffer_begin_use(empty, stream, GPUMEM_ACCESS_READ_WRITE, &address));
+        CHECK_OK(gpumem_buffer_begin_use(empty, GPUMEM_ACCESS_READ_WRITE, stream, &address));
         CHECK(address == nullptr);
-        CHECK_OK(gpumem_buffer_end_use(empty, stream, GPUMEM_ACCESS_READ_WRITE));
+        CHECK_OK(gpumem_buffer_end_use(empty, GPUMEM_ACCESS_READ_WRITE, stream));
         work.copy_words(stream, empty, other);
         CHECK_OK(gpumem_buffer_wait(empty, GPUMEM_WAIT_FOREVER));
         CHECK_OK(empty.free());

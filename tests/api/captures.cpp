@@ -95,12 +95,12 @@ TEST_CASE("declared outside work is captured, ordered and kept alive like any ot
     const Graph graph = capture(work.stream, [&] {
         void *from = nullptr;
         void *to = nullptr;
-        REQUIRE_OK(gpumem_buffer_begin_use(input, work.stream, GPUMEM_ACCESS_READ, &from));
-        REQUIRE_OK(gpumem_buffer_begin_use(output, work.stream, GPUMEM_ACCESS_READ_WRITE, &to));
+        REQUIRE_OK(gpumem_buffer_begin_use(input, GPUMEM_ACCESS_READ, work.stream, &from));
+        REQUIRE_OK(gpumem_buffer_begin_use(output, GPUMEM_ACCESS_READ_WRITE, work.stream, &to));
         REQUIRE_CUDA(cuda().cuMemcpyAsync(device_pointer(to), device_pointer(from),
                                           Workspace::default_size, raw_stream_of(work.stream)));
-        REQUIRE_OK(gpumem_buffer_end_use(input, work.stream, GPUMEM_ACCESS_READ));
-        REQUIRE_OK(gpumem_buffer_end_use(output, work.stream, GPUMEM_ACCESS_READ_WRITE));
+        REQUIRE_OK(gpumem_buffer_end_use(input, GPUMEM_ACCESS_READ, work.stream));
+        REQUIRE_OK(gpumem_buffer_end_use(output, GPUMEM_ACCESS_READ_WRITE, work.stream));
     });
     work.slow_down(work.other);
     work.set_words(work.other, input, 3);

@@ -55,12 +55,13 @@ struct Objects : Workspace {
                     gpumem_kernel_launch(kernel("nothing"), it, nullptr, 0))};
 
     const std::vector<StructCall> result_calls{
-        STRUCT_CALL(gpumem_error_info_t, gpumem_fault_get(0, 0, nullptr, it)),
+        STRUCT_CALL(gpumem_error_info_t, gpumem_fault_get(0, nullptr, 0, it)),
         STRUCT_CALL(gpumem_driver_info_t, gpumem_driver_get_info(it)),
         STRUCT_CALL(gpumem_device_info_t, gpumem_device_get_info(0, it)),
         STRUCT_CALL(gpumem_pool_stats_t, gpumem_context_get_stats(context, 0, it)),
         STRUCT_CALL(gpumem_context_info_t, gpumem_context_get_info(context, it)),
         STRUCT_CALL(gpumem_stream_info_t, gpumem_stream_get_info(stream, it)),
+        STRUCT_CALL(gpumem_event_info_t, gpumem_event_get_info(event, it)),
         STRUCT_CALL(gpumem_buffer_info_t, gpumem_buffer_get_info(buffer, it))};
 };
 
@@ -135,7 +136,7 @@ TEST_CASE("the last error belongs to its thread, and only a failed call changes 
     std::thread([] {
         CHECK(gpumem_last_error_message() == std::string());
         CHECK(last_error().status == GPUMEM_SUCCESS);
-        CHECK_ERROR(gpumem_device_count(nullptr), invalid);
+        CHECK_ERROR(gpumem_device_get_count(nullptr), invalid);
     }).join();
     CHECK_OK(make_buffer(context, noise(10)).free());
     CHECK_STATUS(gpumem_stream_free_async(static_cast<gpumem_stream_t>(as_address(2))),
@@ -200,7 +201,7 @@ TEST_CASE("an error in a release that was put off outlives its context") {
         auto info = sized<gpumem_error_info_t>();
         for (int tries = 0; tries < 10'000 && info.status == GPUMEM_SUCCESS; ++tries) {
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
-            REQUIRE_OK(gpumem_deferred_error_take(0, nullptr, &info));
+            REQUIRE_OK(gpumem_deferred_error_take(nullptr, 0, &info));
         }
         CHECK_STATUS(info.status, GPUMEM_ERROR_DRIVER);
         CHECK(info.driver_code == CUDA_ERROR_UNKNOWN);
@@ -228,10 +229,10 @@ TEST_CASE("a NULL pointer is refused wherever one is needed, and changes nothing
     REQUIRE_OK(gpumem_event_record(all.event, all.stream));
 
 #define CHECK_NULL(call) CHECK_ERROR(call, invalid, "null")
-    CHECK_NULL(gpumem_fault_get(0, 10, nullptr, &info));
-    CHECK_NULL(gpumem_deferred_error_take(10, nullptr, &info));
-    CHECK_NULL(gpumem_deferred_error_take(0, nullptr, nullptr));
-    CHECK_NULL(gpumem_device_count(nullptr));
+    CHECK_NULL(gpumem_fault_get(0, nullptr, 10, &info));
+    CHECK_NULL(gpumem_deferred_error_take(nullptr, 10, &info));
+    CHECK_NULL(gpumem_deferred_error_take(nullptr, 0, nullptr));
+    CHECK_NULL(gpumem_device_get_count(nullptr));
     CHECK_NULL(gpumem_device_get_attribute(0, CU_DEVICE_ATTRIBUTE_WARP_SIZE, nullptr));
     CHECK_NULL(gpumem_size_parse(nullptr, 0, &number));
     CHECK_NULL(gpumem_size_parse("1", 0, nullptr));
@@ -244,9 +245,9 @@ TEST_CASE("a NULL pointer is refused wherever one is needed, and changes nothing
     CHECK_NULL(gpumem_stream_add_callback(all.stream, nullptr, nullptr));
     CHECK_NULL(gpumem_event_create(context, nullptr, nullptr));
     CHECK_NULL(gpumem_event_borrow(context, nullptr, Event().out()));
-    CHECK_NULL(gpumem_event_get_raw(all.event, nullptr));
+    CHECK_NULL(gpumem_event_get_info(all.event, nullptr));
     CHECK_NULL(gpumem_event_query(all.event, nullptr));
-    CHECK_NULL(gpumem_event_elapsed(all.event, all.event, nullptr));
+    CHECK_NULL(gpumem_event_get_elapsed(all.event, all.event, nullptr));
     CHECK_NULL(gpumem_buffer_alloc(context, 1, nullptr, nullptr));
     CHECK_NULL(gpumem_buffer_alloc_array(context, 1, 1, nullptr, nullptr));
     CHECK_NULL(gpumem_buffer_from_host(context, "a", 1, nullptr, nullptr));
@@ -258,7 +259,7 @@ TEST_CASE("a NULL pointer is refused wherever one is needed, and changes nothing
     CHECK_NULL(gpumem_buffer_fill(buffer, 0, 1, nullptr, 1));
     CHECK_NULL(gpumem_buffer_fill_async(buffer, 0, 1, nullptr, 1, nullptr));
     CHECK_NULL(gpumem_buffer_get_address(buffer, nullptr));
-    CHECK_NULL(gpumem_buffer_begin_use(buffer, nullptr, GPUMEM_ACCESS_READ, nullptr));
+    CHECK_NULL(gpumem_buffer_begin_use(buffer, GPUMEM_ACCESS_READ, nullptr, nullptr));
     CHECK_NULL(gpumem_buffer_detach(buffer, nullptr));
     CHECK_NULL(gpumem_buffer_attach(all.address, 1, nullptr));
     CHECK_NULL(gpumem_buffer_borrow(context, all.address, 1, nullptr, nullptr));
@@ -306,8 +307,8 @@ TEST_CASE("a stale handle is refused in every place that takes one") {
     CHECK_STALE(gpumem_buffer_write_async(all.buffer, 0, nullptr, 0, stream), "stream");
     CHECK_STALE(gpumem_buffer_fill_async(all.buffer, 0, 1, "a", 1, stream), "stream");
     CHECK_STALE(gpumem_buffer_copy_async(all.buffer, other, stream), "stream");
-    CHECK_STALE(gpumem_buffer_begin_use(all.buffer, stream, 0, &address), "stream");
-    CHECK_STALE(gpumem_buffer_end_use(all.buffer, stream, 0), "stream");
+    CHECK_STALE(gpumem_buffer_begin_use(all.buffer, 0, stream, &address), "stream");
+    CHECK_STALE(gpumem_buffer_end_use(all.buffer, 0, stream), "stream");
     CHECK_STALE(gpumem_event_record(all.event, stream), "stream");
     CHECK_STALE(launch(all.kernel("nothing"), stream, {}), "stream");
     CHECK_STALE(gpumem_buffer_borrow(all.context, all.address, 1, &by_stream, Buffer().out()),
@@ -315,7 +316,7 @@ TEST_CASE("a stale handle is refused in every place that takes one") {
     CHECK_STALE(gpumem_buffer_borrow(all.context, all.address, 1, &by_event, Buffer().out()),
                 "event");
     CHECK_STALE(gpumem_stream_wait_event(all.stream, event), "event");
-    CHECK_STALE(gpumem_event_elapsed(all.event, event, &seconds), "event");
+    CHECK_STALE(gpumem_event_get_elapsed(all.event, event, &seconds), "event");
     CHECK_STALE(gpumem_buffer_copy(all.buffer, buffer), "buffer");
     CHECK_STALE(gpumem_buffer_copy_range(buffer, 0, all.buffer, 0, 1), "buffer");
 #undef CHECK_STALE
@@ -348,9 +349,9 @@ TEST_CASE("a failed call sets its output handle or address to NULL") {
     CHECK_CLEARED(gpumem_module_t, gpumem_module_load(nullptr, nullptr, 0, out));
     CHECK_CLEARED(gpumem_module_t, gpumem_module_load_file(nullptr, nullptr, out));
     CHECK_CLEARED(gpumem_kernel_t, gpumem_module_get_kernel(nullptr, nullptr, out));
-    CHECK_CLEARED(void *, gpumem_event_get_raw(nullptr, out));
+
     CHECK_CLEARED(void *, gpumem_buffer_get_address(nullptr, out));
-    CHECK_CLEARED(void *, gpumem_buffer_begin_use(nullptr, nullptr, 0, out));
+    CHECK_CLEARED(void *, gpumem_buffer_begin_use(nullptr, 0, nullptr, out));
     CHECK_CLEARED(void *, gpumem_buffer_detach(nullptr, out));
 #undef CHECK_CLEARED
 }
@@ -435,8 +436,8 @@ TEST_CASE("unknown kinds and accesses, reserved fields and misplaced flags are r
     auto stats = sized<gpumem_pool_stats_t>();
     void *address = nullptr;
     CHECK_ERROR(gpumem_context_get_stats(all.context, 77, &stats), invalid, "kind", "77");
-    CHECK_ERROR(gpumem_buffer_begin_use(all.buffer, nullptr, 77, &address), invalid, "access");
-    CHECK_ERROR(gpumem_buffer_end_use(all.buffer, nullptr, 77), invalid, "access");
+    CHECK_ERROR(gpumem_buffer_begin_use(all.buffer, 77, nullptr, &address), invalid, "access");
+    CHECK_ERROR(gpumem_buffer_end_use(all.buffer, 77, nullptr), invalid, "access");
     CHECK_ERROR(gpumem_module_get_global(all.module, "step", 77, Buffer().out()), invalid,
                 "access");
     CHECK(runs(all.buffer) == Words{7});

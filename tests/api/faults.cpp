@@ -27,7 +27,7 @@ struct FirstFault {
 FirstFault first_fault() {
     FirstFault result;
     std::array<char, 2048> message{};
-    REQUIRE_OK(gpumem_fault_get(0, message.size(), message.data(), &result.info));
+    REQUIRE_OK(gpumem_fault_get(0, message.data(), message.size(), &result.info));
     result.message = message.data();
     return result;
 }
@@ -288,10 +288,10 @@ TEST_CASE("the health check passes after running out of memory, and keeps a faul
 
         std::array<char, 6> cut{'x', 'x', 'x', 'x', 'x', 'x'};
         auto info = sized<gpumem_error_info_t>();
-        CHECK_OK(gpumem_fault_get(0, 5, cut.data(), &info));
+        CHECK_OK(gpumem_fault_get(0, cut.data(), 5, &info));
         CHECK(cut.data() == first_cause.substr(0, 4));
         CHECK(cut.back() == 'x');
-        CHECK_OK(gpumem_fault_get(0, 0, nullptr, &info));
+        CHECK_OK(gpumem_fault_get(0, nullptr, 0, &info));
         CHECK(info.message_size == first_cause.size() + 1);
     });
 }

@@ -198,8 +198,8 @@ TEST_CASE("a read-only borrow refuses every write, and so do its slices") {
         CHECK_REFUSED(gpumem_buffer_copy_range_async(to, 0, other, 0, 4, nullptr));
         CHECK_REFUSED(gpumem_buffer_fill(to, 0, 4, &word, 4));
         CHECK_REFUSED(gpumem_buffer_fill_async(to, 0, 4, &word, 4, nullptr));
-        CHECK_REFUSED(gpumem_buffer_begin_use(to, nullptr, GPUMEM_ACCESS_READ_WRITE, &address));
-        CHECK_REFUSED(gpumem_buffer_end_use(to, nullptr, GPUMEM_ACCESS_READ_WRITE));
+        CHECK_REFUSED(gpumem_buffer_begin_use(to, GPUMEM_ACCESS_READ_WRITE, nullptr, &address));
+        CHECK_REFUSED(gpumem_buffer_end_use(to, GPUMEM_ACCESS_READ_WRITE, nullptr));
         CHECK_REFUSED(launch(work.kernel("increment_words"), nullptr, {writes(to), value(word)}));
         CHECK_REFUSED(launch(work.kernel("nothing"), nullptr, {indirect(to)}));
 #undef CHECK_REFUSED

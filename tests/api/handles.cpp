@@ -57,7 +57,7 @@ void tour(const std::function<void(const std::function<void()> &)> &around) {
         [&] { REQUIRE_OK(gpumem_pointer_note_use(pointer, raw_stream_of(stream))); },
         [&] { CHECK(snapshot_of(context).size() == 2); },
         [&] { REQUIRE_OK(pointer.free()); },
-        [&] { REQUIRE_OK(gpumem_pointer_forget_stream(context, raw_stream_of(stream))); },
+        [&] { REQUIRE_OK(gpumem_context_forget_stream(context, raw_stream_of(stream))); },
         [&] { REQUIRE_OK(gpumem_context_set_limit(context, 0)); },
         [&] { REQUIRE_OK(buffer.free()); },
         [&] { REQUIRE_OK(gpumem_buffer_free_async(pinned.release())); },

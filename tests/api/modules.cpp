@@ -310,12 +310,12 @@ TEST_CASE("a kernel tells the sizes of as many parameters as there is room for")
     const Kernel kernel = get_kernel(load_module(context), "store_arguments");
     std::vector<std::size_t> sizes(6, 99);
     std::size_t count = 0;
-    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, 0, nullptr, &count));
+    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, nullptr, 0, &count));
     CHECK(count == 5);
-    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, 2, sizes.data(), &count));
+    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, sizes.data(), 2, &count));
     CHECK(sizes == std::vector<std::size_t>{1, 8, 99, 99, 99, 99});
-    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, sizes.size(), sizes.data(), &count));
+    CHECK_OK(gpumem_kernel_get_parameter_sizes(kernel, sizes.data(), sizes.size(), &count));
     CHECK(sizes == std::vector<std::size_t>{1, 8, 2, 8, 4, 99});
-    CHECK(gpumem_kernel_get_parameter_sizes(kernel, 1, nullptr, &count) == bad_argument);
+    CHECK(gpumem_kernel_get_parameter_sizes(kernel, nullptr, 1, &count) == bad_argument);
     CHECK(count == 0);
 }

@@ -36,9 +36,9 @@ TEST_CASE("borrowed streams and events order work, and outlive their handles") {
         REQUIRE_OK(gpumem_stream_borrow(work.context, nullptr, legacy.out()));
         REQUIRE_OK(gpumem_event_borrow(work.context, raw_event.get(), event.out()));
         CHECK(raw_stream_of(stream) == raw_stream.get());
-        void *raw = nullptr;
-        CHECK_OK(gpumem_event_get_raw(event, &raw));
-        CHECK(raw == raw_event.get());
+        auto info = sized<gpumem_event_info_t>();
+        CHECK_OK(gpumem_event_get_info(event, &info));
+        CHECK(info.raw == raw_event.get());
 
         work.slow_down(stream);
         work.set_words(stream, buffer, 1);

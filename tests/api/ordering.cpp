@@ -19,7 +19,7 @@ void wait_for_all_on(gpumem_stream_t stream) {
 
 CUdeviceptr begin_use(gpumem_buffer_t buffer, gpumem_stream_t stream, std::uint32_t access) {
     void *address = nullptr;
-    REQUIRE_OK(gpumem_buffer_begin_use(buffer, stream, access, &address));
+    REQUIRE_OK(gpumem_buffer_begin_use(buffer, access, stream, &address));
     return device_pointer(address);
 }
 
@@ -55,7 +55,7 @@ struct Ordering : Workspace {
         {"outside work", [&](auto stream, auto target, auto word) {
              const CUdeviceptr address = begin_use(target, stream, GPUMEM_ACCESS_READ_WRITE);
              REQUIRE_CUDA(cuda().cuMemsetD32Async(address, word, size / 4, raw_stream_of(stream)));
-             REQUIRE_OK(gpumem_buffer_end_use(target, stream, GPUMEM_ACCESS_READ_WRITE));
+             REQUIRE_OK(gpumem_buffer_end_use(target, GPUMEM_ACCESS_READ_WRITE, stream));
          }}};
 
     const std::map<std::string, Reader> readers{
@@ -68,8 +68,8 @@ struct Ordering : Workspace {
              const CUdeviceptr from = begin_use(target, stream, GPUMEM_ACCESS_READ);
              const CUdeviceptr to = begin_use(copy, stream, GPUMEM_ACCESS_READ_WRITE);
              REQUIRE_CUDA(cuda().cuMemcpyAsync(to, from, size, raw_stream_of(stream)));
-             REQUIRE_OK(gpumem_buffer_end_use(target, stream, GPUMEM_ACCESS_READ));
-             REQUIRE_OK(gpumem_buffer_end_use(copy, stream, GPUMEM_ACCESS_READ_WRITE));
+             REQUIRE_OK(gpumem_buffer_end_use(target, GPUMEM_ACCESS_READ, stream));
+             REQUIRE_OK(gpumem_buffer_end_use(copy, GPUMEM_ACCESS_READ_WRITE, stream));
          }}};
 };
 

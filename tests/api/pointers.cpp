@@ -62,7 +62,7 @@ TEST_CASE("pointers are freed and reused with no wait on the host") {
 
             const Pointer fresh = make_pointer(framework.pool, Framework::large,
                                                changes_stream ? framework.second.get() : stream);
-            CHECK_OK(gpumem_pointer_forget_stream(framework.pool, stream));
+            CHECK_OK(gpumem_context_forget_stream(framework.pool, stream));
             REQUIRE(gate.held());
         }
     }
@@ -101,7 +101,7 @@ TEST_CASE("a forgotten stream can be destroyed, and its work still protects its 
             if (is_freed_first) {
                 CHECK_OK(old.free());
             }
-            CHECK_OK(gpumem_pointer_forget_stream(framework.pool, doomed));
+            CHECK_OK(gpumem_context_forget_stream(framework.pool, doomed));
             framework.first.reset();
             // The driver may give the new stream the old one's value.
             framework.first = make_raw_stream();
@@ -119,8 +119,8 @@ TEST_CASE("forgetting an unknown stream is no error, and a forgotten one can be 
     const Framework framework;
     CUstream stream = framework.first.get();
     for (int round = 0; round < 2; ++round) {
-        CHECK_OK(gpumem_pointer_forget_stream(framework.pool, stream));
-        CHECK_OK(gpumem_pointer_forget_stream(framework.pool, stream));
+        CHECK_OK(gpumem_context_forget_stream(framework.pool, stream));
+        CHECK_OK(gpumem_context_forget_stream(framework.pool, stream));
         Pointer old = make_pointer(framework.pool, Framework::large, stream);
         framework.use_late(stream, old);
         CHECK_OK(old.free());
@@ -209,7 +209,7 @@ TEST_CASE("a size of zero gives NULL, and bad arguments give no pointer") {
                 GPUMEM_ERROR_UNSUPPORTED, "per-thread");
     CHECK_ERROR(gpumem_pointer_note_use(make_pointer(context, 1, nullptr), CU_STREAM_PER_THREAD),
                 GPUMEM_ERROR_UNSUPPORTED, "per-thread");
-    CHECK_ERROR(gpumem_pointer_forget_stream(nullptr, nullptr), GPUMEM_ERROR_INVALID_HANDLE);
+    CHECK_ERROR(gpumem_context_forget_stream(nullptr, nullptr), GPUMEM_ERROR_INVALID_HANDLE);
     CHECK(stats_of(context).live_blocks == 0);
 }
 

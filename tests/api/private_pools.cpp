@@ -116,7 +116,7 @@ TEST_CASE("an announced capture can take the pool's idle memory, and survives it
     CHECK_OK(gpumem_private_pool_free_async(earlier.release()));
 
     PrivatePool pool = make_private_pool(framework.pool);
-    REQUIRE_OK(gpumem_pointer_begin_capture(framework.pool));
+    REQUIRE_OK(gpumem_context_begin_foreign_capture(framework.pool));
     REQUIRE_CUDA(cuda().cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
     Pointer captured = make_private(pool, Framework::large, capturing);
     Framework::set(capturing, captured, 5);
@@ -124,9 +124,9 @@ TEST_CASE("an announced capture can take the pool's idle memory, and survives it
                  GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY);
     CHECK_OK(gpumem_context_trim(framework.pool, 0));
     end_foreign_capture(capturing);
-    CHECK_OK(gpumem_pointer_end_capture(framework.pool));
-    CHECK_ERROR(gpumem_pointer_end_capture(framework.pool), GPUMEM_ERROR_INVALID_STATE,
-                "begin_capture");
+    CHECK_OK(gpumem_context_end_foreign_capture(framework.pool));
+    CHECK_ERROR(gpumem_context_end_foreign_capture(framework.pool), GPUMEM_ERROR_INVALID_STATE,
+                "begin_foreign_capture");
 
     CHECK_OK(captured.free());
     CHECK_OK(pool.free());
@@ -142,12 +142,12 @@ TEST_CASE("while a capture is announced, no event goes on a framework's streams 
         Pointer noted = make_pointer(framework.pool, KiB, framework.first.get());
         CHECK_OK(gpumem_pointer_note_use(noted, framework.second.get()));
 
-        REQUIRE_OK(gpumem_pointer_begin_capture(framework.pool));
+        REQUIRE_OK(gpumem_context_begin_foreign_capture(framework.pool));
         const std::uint64_t records = simulator().call_count("cuEventRecord");
         CHECK_OK(noted.free());
         CHECK_OK(gpumem_context_trim(framework.pool, 0));
         CHECK(simulator().call_count("cuEventRecord") == records);
-        CHECK_OK(gpumem_pointer_end_capture(framework.pool));
+        CHECK_OK(gpumem_context_end_foreign_capture(framework.pool));
         CHECK_OK(try_to_allocate(framework.pool, Framework::large));
     });
 }
@@ -178,9 +178,9 @@ TEST_CASE(
     CHECK_OK(pointer.free());
     CHECK_OK(gpumem_private_pool_free_async(pool.release()));
 
-    REQUIRE_OK(gpumem_pointer_begin_capture(framework.kernels.context));
+    REQUIRE_OK(gpumem_context_begin_foreign_capture(framework.kernels.context));
     CHECK_OK(framework.pool.free());
     REQUIRE_CUDA(cuda().cuCtxSynchronize());
-    CHECK_OK(gpumem_pointer_end_capture(framework.kernels.context));
+    CHECK_OK(gpumem_context_end_foreign_capture(framework.kernels.context));
     CHECK(runs(framework.witness.words()) == Words{1});
 }

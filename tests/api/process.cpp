@@ -15,7 +15,7 @@ void check_driver_is_refused(gpumem_status_t status, const std::string &phrase) 
     auto driver = sized<gpumem_driver_info_t>();
     std::int32_t count = 0;
     CHECK_ERROR(gpumem_context_create(nullptr, Context().out()), status, phrase);
-    CHECK_ERROR(gpumem_device_count(&count), status, phrase);
+    CHECK_ERROR(gpumem_device_get_count(&count), status, phrase);
     CHECK_ERROR(gpumem_driver_get_info(&driver), status, phrase);
 
     std::uint64_t bytes = 0;
@@ -70,7 +70,7 @@ TEST_CASE("the driver and its devices describe themselves without starting a con
         CHECK(mentions(driver.path, on_simulator() ? "gpumem_sim" : "libcuda"));
 
         std::int32_t count = 0;
-        REQUIRE_OK(gpumem_device_count(&count));
+        REQUIRE_OK(gpumem_device_get_count(&count));
         REQUIRE(count >= 1);
         const gpumem_device_info_t info = device_info();
         CHECK(info.name[0] != 0);
@@ -95,7 +95,7 @@ TEST_CASE("the driver and its devices describe themselves without starting a con
 
 TEST_CASE("an ordinal with no device and an unknown attribute are named") {
     std::int32_t number = 0;
-    REQUIRE_OK(gpumem_device_count(&number));
+    REQUIRE_OK(gpumem_device_get_count(&number));
     for (const std::int32_t device : {-1, number, INT32_MAX}) {
         auto options = sized<gpumem_context_options_t>();
         options.device = device;
@@ -123,7 +123,7 @@ TEST_CASE("no driver, a stub and a library that is no driver give their own erro
 TEST_CASE("a driver with no device counts none") {
     isolated({"CUDA_VISIBLE_DEVICES=", "GPUMEM_SIM_DEVICES=0"}, [] {
         std::int32_t count = -1;
-        CHECK_OK(gpumem_device_count(&count));
+        CHECK_OK(gpumem_device_get_count(&count));
         CHECK(count == 0);
         CHECK_ERROR(gpumem_context_create(nullptr, Context().out()), GPUMEM_ERROR_NO_DEVICE,
                     "device");

@@ -64,7 +64,7 @@ TEST_CASE("a file that cannot be written fails alone, and leaves nothing behind"
     for (const std::string &path : paths) {
         items.push_back({keepsake.buffer, nullptr, items.size(), 10, nullptr, path.c_str(), 0, 0});
     }
-    CHECK_ERROR(gpumem_rescue(items.data(), items.size(), nullptr), GPUMEM_ERROR_IO, "item 1",
+    CHECK_ERROR(gpumem_rescue_batch(items.data(), items.size(), nullptr), GPUMEM_ERROR_IO, "item 1",
                 "missing/file", "no such file");
     CHECK_BYTES(bytes_in(paths[0]), part_of(keepsake.bytes, 0, 10));
     CHECK_BYTES(bytes_in(paths[2]), part_of(keepsake.bytes, 2, 10));
@@ -89,7 +89,7 @@ TEST_CASE("a range that leaves the pool part-way leaves no file") {
     const std::string path = folder / "file";
     gpumem_rescue_item_t item{
         nullptr, address_of(keepsake.buffer), 0, GiB, nullptr, path.c_str(), 0, 0};
-    CHECK_STATUS(gpumem_rescue(&item, 1, nullptr), GPUMEM_ERROR_NOT_FOUND);
+    CHECK_STATUS(gpumem_rescue_batch(&item, 1, nullptr), GPUMEM_ERROR_NOT_FOUND);
     CHECK(folder.names().empty());
 }
 

@@ -151,13 +151,13 @@ TEST_CASE("bad arguments fail a whole rescue, and every item says so") {
     const Context context = make_context();
     const Buffer buffer = make_buffer(context, KiB, GPUMEM_MEMORY_PINNED);
     std::uint8_t byte = 0;
-    CHECK_OK(gpumem_rescue(nullptr, 0, nullptr));
-    CHECK_ERROR(gpumem_rescue(nullptr, 1, nullptr), invalid, "items");
+    CHECK_OK(gpumem_rescue_batch(nullptr, 0, nullptr));
+    CHECK_ERROR(gpumem_rescue_batch(nullptr, 1, nullptr), invalid, "items");
 
     gpumem_rescue_item_t item{buffer, nullptr, 0, 1, &byte, nullptr, 0, GPUMEM_RESCUED_CLEAN};
     auto options = sized<gpumem_rescue_options_t>();
     options.flags = 1;
-    CHECK_ERROR(gpumem_rescue(&item, 1, &options), invalid, "flag");
+    CHECK_ERROR(gpumem_rescue_batch(&item, 1, &options), invalid, "flag");
     CHECK(item.status == invalid);
     CHECK(item.state == GPUMEM_RESCUED_NOTHING);
 

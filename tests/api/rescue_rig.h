@@ -50,7 +50,7 @@ struct Keepsake {
         gpumem_rescue_item_t item{buffer, nullptr, 0, found.size(), found.data(), nullptr, 0, 0};
         auto options = sized<gpumem_rescue_options_t>();
         options.timeout_ns = timeout_ns;
-        const gpumem_status_t status = gpumem_rescue(&item, 1, &options);
+        const gpumem_status_t status = gpumem_rescue_batch(&item, 1, &options);
         CHECK(item.status == status);
         CHECK((item.state == GPUMEM_RESCUED_NOTHING) == (status != GPUMEM_SUCCESS));
         if (status == GPUMEM_SUCCESS) {
@@ -78,7 +78,7 @@ public:
 
     // Checks the bytes of the items that succeed, and that nothing is written past any.
     gpumem_status_t rescue() {
-        const gpumem_status_t status = gpumem_rescue(items.data(), items.size(), nullptr);
+        const gpumem_status_t status = gpumem_rescue_batch(items.data(), items.size(), nullptr);
         for (std::size_t index = 0; index < items.size(); ++index) {
             CAPTURE(index);
             if (items[index].status == GPUMEM_SUCCESS) {

@@ -122,8 +122,8 @@ TEST_CASE("memory whose address other code has had is in an unknown state") {
     CHECK(state_of(borrow(workspace.context, address, KiB)) == unknown);
 
     const Buffer used = workspace.filled(1);
-    REQUIRE_OK(gpumem_buffer_begin_use(used, nullptr, GPUMEM_ACCESS_READ_WRITE, &address));
-    REQUIRE_OK(gpumem_buffer_end_use(used, nullptr, GPUMEM_ACCESS_READ_WRITE));
+    REQUIRE_OK(gpumem_buffer_begin_use(used, GPUMEM_ACCESS_READ_WRITE, nullptr, &address));
+    REQUIRE_OK(gpumem_buffer_end_use(used, GPUMEM_ACCESS_READ_WRITE, nullptr));
     CHECK(state_of(make_slice(used, 0, KiB)) == unknown);
 
     Buffer detached = workspace.filled(1);
@@ -134,7 +134,7 @@ TEST_CASE("memory whose address other code has had is in an unknown state") {
     const Pointer pointer = make_pointer(workspace.context, KiB, nullptr);
     char byte = 0;
     gpumem_rescue_item_t item{nullptr, pointer, 0, 1, &byte, nullptr, 0, 0};
-    CHECK_OK(gpumem_rescue(&item, 1, nullptr));
+    CHECK_OK(gpumem_rescue_batch(&item, 1, nullptr));
     CHECK(item.state == unknown);
 
     const PrimaryContext current;

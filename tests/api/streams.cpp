@@ -187,14 +187,15 @@ TEST_CASE("elapsed time is in seconds, and needs two recorded timing events") {
     const Event untimed = make_event(work.context);
     double seconds = 0;
     REQUIRE_OK(gpumem_event_record(start, stream));
-    CHECK_ERROR(gpumem_event_elapsed(start, end, &seconds), GPUMEM_ERROR_INVALID_STATE, "record");
+    CHECK_ERROR(gpumem_event_get_elapsed(start, end, &seconds), GPUMEM_ERROR_INVALID_STATE,
+                "record");
 
     REQUIRE_OK(launch(work.kernel("spin"), stream, {value(50 * millisecond)}));
     REQUIRE_OK(gpumem_event_record(end, stream));
     REQUIRE_OK(gpumem_event_record(untimed, stream));
-    CHECK_ERROR(gpumem_event_elapsed(start, untimed, &seconds), GPUMEM_ERROR_INVALID_STATE,
+    CHECK_ERROR(gpumem_event_get_elapsed(start, untimed, &seconds), GPUMEM_ERROR_INVALID_STATE,
                 "timing");
-    REQUIRE_OK(gpumem_event_elapsed(start, end, &seconds));
+    REQUIRE_OK(gpumem_event_get_elapsed(start, end, &seconds));
     // These bounds check the unit and no speed: in milliseconds the figure would be 50 or more.
     CHECK(seconds > 0.04);
     CHECK(seconds < 40);

@@ -49,7 +49,7 @@ private:
         gpumem_context_t context;
 
         void operator()(CUstream stream) const {
-            gpumem_pointer_forget_stream(context, stream);
+            gpumem_context_forget_stream(context, stream);
             RawFree()(stream);
         }
     };

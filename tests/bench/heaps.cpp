@@ -129,7 +129,7 @@ private:
         queue();
         check(gpumem_event_record(end_.get(), stream_.get()));
         double seconds = 0;
-        check(gpumem_event_elapsed(start_.get(), end_.get(), &seconds));
+        check(gpumem_event_get_elapsed(start_.get(), end_.get(), &seconds));
         return seconds;
     }
 

@@ -68,7 +68,8 @@ Times time_rescue(bool one_by_one) {
     });
     make_a_kernel_fault(context, touch);
     const double ours = checked_seconds_of([&] {
-        one_by_one ? rescue_each(items) : check(gpumem_rescue(items.data(), items.size(), nullptr));
+        one_by_one ? rescue_each(items)
+                   : check(gpumem_rescue_batch(items.data(), items.size(), nullptr));
     });
     if (std::any_of(items.begin(), items.end(),
                     [](const auto &item) { return item.state != GPUMEM_RESCUED_CLEAN; })) {

@@ -158,7 +158,7 @@ std::vector<DeferredError> take_deferred_errors() {
     while (true) {
         std::array<char, 1024> message{};
         auto info = sized<gpumem_error_info_t>();
-        REQUIRE_OK(gpumem_deferred_error_take(message.size(), message.data(), &info));
+        REQUIRE_OK(gpumem_deferred_error_take(message.data(), message.size(), &info));
         if (info.status == GPUMEM_SUCCESS) {
             return errors;
         }

@@ -53,7 +53,7 @@ void RandomUser::leave() {
         drop_pointer();
     }
     for (const auto &lane : lanes_) {
-        MUST(gpumem_pointer_forget_stream(context_, lane->raw));
+        MUST(gpumem_context_forget_stream(context_, lane->raw));
     }
 }
 
@@ -123,7 +123,7 @@ void RandomUser::drop_lane() {
             held.home = nullptr;
         }
     }
-    MUST(gpumem_pointer_forget_stream(context_, lane->raw));
+    MUST(gpumem_context_forget_stream(context_, lane->raw));
     MUST(one_in(4) ? lane->stream.free() : gpumem_stream_free_async(lane->stream.release()));
 }
 
@@ -164,7 +164,7 @@ void RandomUser::add_buffer() {
         MUST(gpumem_buffer_get_address(held.buffer, &address));
         std::memset(address, 0, std::min(held.marks.size, 4 * KiB));
     } else if (held.max_size != 0) {
-        MUST(gpumem_buffer_begin_use(held.buffer, lane.stream, GPUMEM_ACCESS_READ,
+        MUST(gpumem_buffer_begin_use(held.buffer, GPUMEM_ACCESS_READ, lane.stream,
                                      &held.fixed_address));
     }
     sign(one_in(2) ? options.stream : any_stream(), held.buffer, held.marks);
@@ -196,7 +196,7 @@ void RandomUser::resize_buffer() {
     MUST(world_.marker.check(any_stream(), held.buffer, held.marks, size));
     if (held.max_size != 0) {
         void *address = nullptr;
-        MUST(gpumem_buffer_begin_use(held.buffer, any_stream(), GPUMEM_ACCESS_READ, &address));
+        MUST(gpumem_buffer_begin_use(held.buffer, GPUMEM_ACCESS_READ, any_stream(), &address));
         if (address != held.fixed_address) {
             throw std::runtime_error("a buffer moved within its max_size");
         }

@@ -346,11 +346,11 @@ class Buffer(Resource):
     def begin_use(self, stream: Stream | None = None, *, write: bool = True) -> int:
         """Orders the stream after the work on the buffer, and gives the address for that stream."""
         begin = library().gpumem_buffer_begin_use
-        return create(begin, self.handle, stream_handle(stream), access(write))
+        return create(begin, self.handle, access(write), stream_handle(stream))
 
     def end_use(self, stream: Stream | None = None, *, write: bool = True) -> None:
         """Declares that the work on the stream so far uses the buffer."""
-        check(library().gpumem_buffer_end_use(self.handle, stream_handle(stream), access(write)))
+        check(library().gpumem_buffer_end_use(self.handle, access(write), stream_handle(stream)))
 
     @contextlib.contextmanager
     def use(self, stream: Stream | None = None, *, write: bool = True) -> Iterator[int]:

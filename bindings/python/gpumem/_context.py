@@ -365,20 +365,20 @@ class Context(Resource):
 
     def forget_stream(self, stream: object) -> None:
         """Call before destroying a stream that pointers were allocated for or used on."""
-        check(library().gpumem_pointer_forget_stream(self.handle, raw_stream(stream)))
+        check(library().gpumem_context_forget_stream(self.handle, raw_stream(stream)))
 
     @contextlib.contextmanager
     def foreign_capture(self) -> Iterator[None]:
         """Put around another library's graph capture, so that gpumem does not disturb it."""
-        check(library().gpumem_pointer_begin_capture(self.handle))
+        check(library().gpumem_context_begin_foreign_capture(self.handle))
         try:
             with capturing():
                 yield
         except BaseException:
             with contextlib.suppress(Error):
-                check(library().gpumem_pointer_end_capture(self.handle))
+                check(library().gpumem_context_end_foreign_capture(self.handle))
             raise
-        check(library().gpumem_pointer_end_capture(self.handle))
+        check(library().gpumem_context_end_foreign_capture(self.handle))
 
     def private_pool(self) -> PrivatePool:
         return PrivatePool(create(library().gpumem_private_pool_create, self.handle))

@@ -79,11 +79,11 @@ class Kernel(Resource):
         """In bytes. None if the driver, being older than CUDA 12.4, cannot tell."""
         count, ask = ctypes.c_size_t(), library().gpumem_kernel_get_parameter_sizes
         try:
-            check(ask(self.handle, 0, None, count))
+            check(ask(self.handle, None, 0, count))
         except Unsupported:
             return None
         sizes = (ctypes.c_size_t * count.value)()
-        check(ask(self.handle, len(sizes), sizes, count))
+        check(ask(self.handle, sizes, len(sizes), count))
         return tuple(sizes)
 
     def launch(

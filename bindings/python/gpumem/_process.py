@@ -41,7 +41,7 @@ def driver_info() -> DriverInfo:
 def device_count() -> int:
     """Raises Unavailable if there is no driver."""
     out = ctypes.c_int32()
-    check(library().gpumem_device_count(out))
+    check(library().gpumem_device_get_count(out))
     return out.value
 
 
@@ -66,7 +66,7 @@ def device_attribute(attribute: int, device: int = 0) -> int:
 
 def _fetch_error(function: Callable[..., int], *arguments: int) -> Error | None:
     info, message = _native.gpumem_error_info_t(), ctypes.create_string_buffer(_MESSAGE_CAPACITY)
-    check(function(*arguments, len(message), message, info))
+    check(function(*arguments, message, len(message), info))
     if info.status == 0:
         return None
     return error_for(

@@ -57,7 +57,7 @@ def rescue(
     options = _native.gpumem_rescue_options_t(timeout_ns=limit)
     first: Error | None = None
     try:
-        check(library().gpumem_rescue(requests, len(pairs), options))
+        check(library().gpumem_rescue_batch(requests, len(pairs), options))
     except Error as error:
         if not any(request.status for request in requests):
             raise

@@ -122,7 +122,9 @@ class Event(Resource):
     @property
     def raw(self) -> int:
         """The CUevent."""
-        return create(library().gpumem_event_get_raw, self.handle)
+        info = _native.gpumem_event_info_t()
+        check(library().gpumem_event_get_info(self.handle, info))
+        return info.raw or 0
 
     def record(self, stream: Stream | None = None) -> None:
         check(library().gpumem_event_record(self.handle, stream_handle(stream)))
@@ -138,7 +140,7 @@ class Event(Resource):
     def seconds_since(self, start: Event) -> float:
         """Waits for both events, which must have been made with `timing=True`."""
         out = ctypes.c_double()
-        check(library().gpumem_event_elapsed(handle_of(start, Event), self.handle, out))
+        check(library().gpumem_event_get_elapsed(handle_of(start, Event), self.handle, out))
         return out.value
 
 

@@ -32,7 +32,7 @@ class gpumem_error_info_t(Sized):
         ("status", c_int32),
         ("driver_code", c_int32),
         ("flags", c_uint32),
-        ("message_size", c_uint64),
+        ("message_size", c_size_t),
     )
 
 
@@ -87,7 +87,7 @@ class gpumem_block_info_t(Sized):
         ("struct_size", c_uint32),
         ("kind", c_uint32),
         ("address", c_void_p),
-        ("size", c_uint64),
+        ("size", c_size_t),
         ("label", c_char_p),
     )
 
@@ -122,6 +122,14 @@ class gpumem_event_options_t(Sized):
     _fields_ = (
         ("struct_size", c_uint32),
         ("flags", c_uint32),
+    )
+
+
+class gpumem_event_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("reserved", c_uint32),
+        ("raw", c_void_p),
     )
 
 

@@ -87,7 +87,7 @@ class _Device:
             idle = [raw for raw, held in self._held.items() if not held.blocks]
             for raw in idle[: max(0, len(idle) - keep)]:
                 if not self._held[raw].stream.is_capturing():
-                    check(library().gpumem_pointer_forget_stream(self.context, raw))
+                    check(library().gpumem_context_forget_stream(self.context, raw))
                     del self._held[raw]
 
     def stats(self) -> _native.gpumem_pool_stats_t:
@@ -125,11 +125,11 @@ class _Device:
         if pool is None:
             pool = self._new_pool()
             kept.append(pool)
-        check(library().gpumem_pointer_begin_capture(self.context))
+        check(library().gpumem_context_begin_foreign_capture(self.context))
         try:
             return _allocate_from(pool, size, stream)
         finally:
-            library().gpumem_pointer_end_capture(self.context)
+            library().gpumem_context_end_foreign_capture(self.context)
 
 
 class _PinnedMemory:

@@ -61,7 +61,7 @@ pub struct PoolStats {
 #[non_exhaustive]
 pub struct BlockInfo {
     pub address: DevicePointer,
-    pub size: u64,
+    pub size: usize,
     pub label: String,
 }
 

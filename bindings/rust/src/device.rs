@@ -46,7 +46,7 @@ pub struct DeviceInfo {
 
 /// Devices are the ordinals below this.
 pub fn device_count() -> Result<i32> {
-    output(0, |out| unsafe { sys::gpumem_device_count(out) })
+    output(0, |out| unsafe { sys::gpumem_device_get_count(out) })
 }
 
 /// Describes a device.

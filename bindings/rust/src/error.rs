@@ -173,13 +173,13 @@ fn stored(
 /// The first fatal error seen on a device. It stays after every object is dropped.
 pub fn fault(device: i32) -> Result<Option<Error>> {
     stored(|capacity, message, info| unsafe {
-        sys::gpumem_fault_get(device, capacity, message, info)
+        sys::gpumem_fault_get(device, message, capacity, info)
     })
 }
 
 /// Takes the oldest error that had no caller to go to, such as one from a `Drop`.
 pub fn take_deferred_error() -> Result<Option<Error>> {
     stored(|capacity, message, info| unsafe {
-        sys::gpumem_deferred_error_take(capacity, message, info)
+        sys::gpumem_deferred_error_take(message, capacity, info)
     })
 }

@@ -286,13 +286,13 @@ impl<T: Plain, S: Storage> Memory<T, S> {
         let (handle, _owner) = view.exact(self.size())?;
         let mut address = null_mut();
         stream.queue([view.gate()], |stream| unsafe {
-            sys::gpumem_buffer_begin_use(handle, stream, access, &mut address)
+            sys::gpumem_buffer_begin_use(handle, access, stream, &mut address)
         })?;
         // Work that was queued before a panic is declared too.
         let result =
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(address.cast())));
         let declared = stream.queue([view.gate()], |stream| unsafe {
-            sys::gpumem_buffer_end_use(handle, stream, access)
+            sys::gpumem_buffer_end_use(handle, access, stream)
         });
         let result = result.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
         declared.map(|()| result)

@@ -259,14 +259,14 @@ impl Kernel {
     pub fn parameter_sizes(&self) -> Result<Vec<usize>> {
         let mut count = 0;
         check(unsafe {
-            sys::gpumem_kernel_get_parameter_sizes(self.0 .0, 0, std::ptr::null_mut(), &mut count)
+            sys::gpumem_kernel_get_parameter_sizes(self.0 .0, std::ptr::null_mut(), 0, &mut count)
         })?;
         let mut sizes = vec![0; count];
         check(unsafe {
             sys::gpumem_kernel_get_parameter_sizes(
                 self.0 .0,
-                sizes.len(),
                 sizes.as_mut_ptr(),
+                sizes.len(),
                 &mut count,
             )
         })?;

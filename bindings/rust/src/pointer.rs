@@ -37,17 +37,17 @@ pub unsafe fn free(address: *mut c_void) -> Result<()> {
 /// # Safety
 /// `stream` must still be valid.
 pub unsafe fn forget_stream(context: &Context, stream: *mut c_void) -> Result<()> {
-    check(sys::gpumem_pointer_forget_stream(context.handle(), stream))
+    check(sys::gpumem_context_forget_stream(context.handle(), stream))
 }
 
 /// Announces a graph capture that other code makes on those streams. Calls nest.
 pub fn begin_capture(context: &Context) -> Result<()> {
-    check(unsafe { sys::gpumem_pointer_begin_capture(context.handle()) })
+    check(unsafe { sys::gpumem_context_begin_foreign_capture(context.handle()) })
 }
 
 /// Announces its end.
 pub fn end_capture(context: &Context) -> Result<()> {
-    check(unsafe { sys::gpumem_pointer_end_capture(context.handle()) })
+    check(unsafe { sys::gpumem_context_end_foreign_capture(context.handle()) })
 }
 
 /// Pointers for work whose end gpumem cannot see, such as the replays of another library's graph.

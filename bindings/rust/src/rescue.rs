@@ -130,7 +130,7 @@ impl<'a> Rescue<'a> {
         );
         let (items, count) = (self.items.as_mut_ptr(), self.items.len());
         let mut detail = blocking(self.gates, || unsafe {
-            sys::gpumem_rescue(items, count, &options)
+            sys::gpumem_rescue_batch(items, count, &options)
         })
         .err();
         let whole_failure = detail.clone();

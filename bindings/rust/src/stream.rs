@@ -241,9 +241,10 @@ impl Event {
 
     /// The `CUevent`.
     pub fn raw(&self) -> Result<*mut c_void> {
-        output(null_mut(), |out| unsafe {
-            sys::gpumem_event_get_raw(self.handle(), out)
-        })
+        let info = output(sized!(gpumem_event_info_t), |out| unsafe {
+            sys::gpumem_event_get_info(self.handle(), out)
+        })?;
+        Ok(info.raw)
     }
 
     /// The event now stands for the stream's work so far.
@@ -271,7 +272,7 @@ impl Event {
     /// The time from `start` to this event, which is negative if this came first. Waits for both.
     pub fn elapsed_seconds(&self, start: &Event) -> Result<f64> {
         output(0.0, |out| unsafe {
-            sys::gpumem_event_elapsed(start.handle(), self.handle(), out)
+            sys::gpumem_event_get_elapsed(start.handle(), self.handle(), out)
         })
     }
 

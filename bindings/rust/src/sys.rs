@@ -67,8 +67,8 @@ pub const GPUMEM_WAIT_FOREVER: u64 = u64::MAX;
 
 // Version
 
-pub const GPUMEM_VERSION_MAJOR: u32 = 0;
-pub const GPUMEM_VERSION_MINOR: u32 = 1;
+pub const GPUMEM_VERSION_MAJOR: u32 = 1;
+pub const GPUMEM_VERSION_MINOR: u32 = 0;
 pub const GPUMEM_VERSION_PATCH: u32 = 0;
 
 extern "C" {
@@ -116,7 +116,7 @@ pub struct gpumem_error_info_t {
     pub status: gpumem_status_t,
     pub driver_code: i32,
     pub flags: u32,
-    pub message_size: u64,
+    pub message_size: usize,
 }
 
 pub type gpumem_fault_callback_t = Option<
@@ -138,13 +138,13 @@ extern "C" {
     pub fn gpumem_last_error_get(out: *mut gpumem_error_info_t) -> gpumem_status_t;
     pub fn gpumem_fault_get(
         device: i32,
-        message_capacity: usize,
         message: *mut c_char,
+        message_capacity: usize,
         out: *mut gpumem_error_info_t,
     ) -> gpumem_status_t;
     pub fn gpumem_deferred_error_take(
-        message_capacity: usize,
         message: *mut c_char,
+        message_capacity: usize,
         out: *mut gpumem_error_info_t,
     ) -> gpumem_status_t;
     pub fn gpumem_fault_set_callback(
@@ -177,7 +177,7 @@ pub struct gpumem_device_info_t {
 
 extern "C" {
     pub fn gpumem_driver_get_info(out: *mut gpumem_driver_info_t) -> gpumem_status_t;
-    pub fn gpumem_device_count(out: *mut i32) -> gpumem_status_t;
+    pub fn gpumem_device_get_count(out: *mut i32) -> gpumem_status_t;
     pub fn gpumem_device_get_info(device: i32, out: *mut gpumem_device_info_t) -> gpumem_status_t;
     pub fn gpumem_device_get_attribute(
         device: i32,
@@ -231,7 +231,7 @@ pub struct gpumem_block_info_t {
     pub struct_size: u32,
     pub kind: u32,
     pub address: *mut c_void,
-    pub size: u64,
+    pub size: usize,
     pub label: *const c_char,
 }
 
@@ -357,6 +357,14 @@ pub struct gpumem_event_options_t {
     pub flags: u32,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_event_info_t {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub raw: *mut c_void,
+}
+
 extern "C" {
     pub fn gpumem_event_create(
         context: gpumem_context_t,
@@ -368,11 +376,14 @@ extern "C" {
         raw: *mut c_void,
         out: *mut gpumem_event_t,
     ) -> gpumem_status_t;
-    pub fn gpumem_event_get_raw(event: gpumem_event_t, out: *mut *mut c_void) -> gpumem_status_t;
+    pub fn gpumem_event_get_info(
+        event: gpumem_event_t,
+        out: *mut gpumem_event_info_t,
+    ) -> gpumem_status_t;
     pub fn gpumem_event_record(event: gpumem_event_t, stream: gpumem_stream_t) -> gpumem_status_t;
     pub fn gpumem_event_query(event: gpumem_event_t, out_done: *mut i32) -> gpumem_status_t;
     pub fn gpumem_event_wait(event: gpumem_event_t, timeout_ns: u64) -> gpumem_status_t;
-    pub fn gpumem_event_elapsed(
+    pub fn gpumem_event_get_elapsed(
         start: gpumem_event_t,
         end: gpumem_event_t,
         out_seconds: *mut f64,
@@ -611,14 +622,14 @@ extern "C" {
     ) -> gpumem_status_t;
     pub fn gpumem_buffer_begin_use(
         buffer: gpumem_buffer_t,
-        stream: gpumem_stream_t,
         access: u32,
+        stream: gpumem_stream_t,
         out: *mut *mut c_void,
     ) -> gpumem_status_t;
     pub fn gpumem_buffer_end_use(
         buffer: gpumem_buffer_t,
-        stream: gpumem_stream_t,
         access: u32,
+        stream: gpumem_stream_t,
     ) -> gpumem_status_t;
     pub fn gpumem_buffer_detach(buffer: gpumem_buffer_t, out: *mut *mut c_void) -> gpumem_status_t;
     pub fn gpumem_buffer_attach(
@@ -667,12 +678,12 @@ extern "C" {
         raw_stream: *mut c_void,
     ) -> gpumem_status_t;
     pub fn gpumem_pointer_free_async(address: *mut c_void) -> gpumem_status_t;
-    pub fn gpumem_pointer_forget_stream(
+    pub fn gpumem_context_forget_stream(
         context: gpumem_context_t,
         raw_stream: *mut c_void,
     ) -> gpumem_status_t;
-    pub fn gpumem_pointer_begin_capture(context: gpumem_context_t) -> gpumem_status_t;
-    pub fn gpumem_pointer_end_capture(context: gpumem_context_t) -> gpumem_status_t;
+    pub fn gpumem_context_begin_foreign_capture(context: gpumem_context_t) -> gpumem_status_t;
+    pub fn gpumem_context_end_foreign_capture(context: gpumem_context_t) -> gpumem_status_t;
     pub fn gpumem_private_pool_create(
         context: gpumem_context_t,
         out: *mut gpumem_private_pool_t,
@@ -747,8 +758,8 @@ extern "C" {
     ) -> gpumem_status_t;
     pub fn gpumem_kernel_get_parameter_sizes(
         kernel: gpumem_kernel_t,
-        capacity: usize,
         sizes: *mut usize,
+        capacity: usize,
         out_count: *mut usize,
     ) -> gpumem_status_t;
     pub fn gpumem_kernel_free(kernel: gpumem_kernel_t) -> gpumem_status_t;
@@ -871,7 +882,7 @@ pub struct gpumem_rescue_options_t {
 }
 
 extern "C" {
-    pub fn gpumem_rescue(
+    pub fn gpumem_rescue_batch(
         items: *mut gpumem_rescue_item_t,
         count: usize,
         options: *const gpumem_rescue_options_t,

@@ -40,13 +40,13 @@ public:
 
     CUdeviceptr begin(gpumem_buffer_t buffer, uint32_t access) {
         void *address = nullptr;
-        check(gpumem_buffer_begin_use(buffer, stream_, access, &address));
+        check(gpumem_buffer_begin_use(buffer, access, stream_, &address));
         open_.emplace_back(buffer, access);
         return reinterpret_cast<CUdeviceptr>(address);
     }
     void end() const {
         for (const auto &[buffer, access] : open_) {
-            check(gpumem_buffer_end_use(buffer, stream_, access));
+            check(gpumem_buffer_end_use(buffer, access, stream_));
         }
     }
 

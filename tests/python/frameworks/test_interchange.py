@@ -42,9 +42,9 @@ def write_slowly(context, buffer, cycles):
     """Declared to gpumem as outside work. Gives the buffer's address."""
     library, access = _native.library(), _native.GPUMEM_ACCESS_READ_WRITE
     stream = create(library.gpumem_stream_borrow, context.handle, SIDE.ptr)
-    address = create(library.gpumem_buffer_begin_use, buffer.handle, stream, access)
+    address = create(library.gpumem_buffer_begin_use, buffer.handle, access, stream)
     fill_slowly(address, cycles)
-    _native.check(library.gpumem_buffer_end_use(buffer.handle, stream, access))
+    _native.check(library.gpumem_buffer_end_use(buffer.handle, access, stream))
     _native.check(library.gpumem_stream_free_async(stream))
     return address
 

@@ -140,7 +140,7 @@ def _read(storages: list[_Storage]) -> None:
         item.destination = storage.destination.data_ptr()
     try:
         if storages:
-            _native.check(_native.library().gpumem_rescue(items, len(items), None))
+            _native.check(_native.library().gpumem_rescue_batch(items, len(items), None))
     except Error as error:
         failed = [each.path for each, item in zip(storages, items, strict=True) if item.status]
         names = ", ".join(failed[:3]) + (f" and {len(failed) - 3} more" if len(failed) > 3 else "")

@@ -66,7 +66,7 @@ public:
         }
         const gpumem_private_pool_t pool = locked_hold(id);
         diversions_.push_back({id, pool, std::move(filter)});
-        check(gpumem_pointer_begin_capture(context_));
+        check(gpumem_context_begin_foreign_capture(context_));
     }
 
     void end_diverting(c10::MempoolId_t id) {
@@ -76,7 +76,7 @@ public:
         TORCH_CHECK(open != diversions_.end(),
                     "gpumem: that memory pool is not being allocated to");
         diversions_.erase(open);
-        check(gpumem_pointer_end_capture(context_));
+        check(gpumem_context_end_foreign_capture(context_));
     }
 
     void hold(c10::MempoolId_t id) {
@@ -96,7 +96,7 @@ public:
                                        [id](const Diversion &each) { return each.id == id; });
         if (open != diversions_.end()) {
             diversions_.erase(open);
-            gpumem_pointer_end_capture(context_);
+            gpumem_context_end_foreign_capture(context_);
         }
         gpumem_private_pool_free_async(found->second.pool);
         pools_.erase(found);

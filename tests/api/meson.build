@@ -106,9 +106,9 @@ test_support_dep = declare_dependency(
 memory_topics = [
   'buffers',
   'limits',
-  'model',
   'pointers',
   'pool',
+  'pool_stress',
   'private_pools',
   'resize',
   'sharing',

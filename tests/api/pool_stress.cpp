@@ -1,6 +1,6 @@
 // Seeded random use of a pool, with every block's bytes checked by work that is left in flight.
 //
-// GPUMEM_MODEL_SEEDS=FIRST-LAST, or one seed, chooses the runs. A run with one thread makes the
+// GPUMEM_STRESS_SEEDS=FIRST-LAST, or one seed, chooses the runs. A run with one thread makes the
 // same calls each time, as long as the pool grants the same requests.
 #include "support/catch.h"
 #include "support/process.h"
@@ -16,8 +16,8 @@ namespace {
 
 using RandomUsers = std::vector<std::unique_ptr<RandomUser>>;
 
-std::pair<std::uint64_t, std::uint64_t> model_seeds() {
-    const char *setting = std::getenv("GPUMEM_MODEL_SEEDS");
+std::pair<std::uint64_t, std::uint64_t> stress_seeds() {
+    const char *setting = std::getenv("GPUMEM_STRESS_SEEDS");
     if (setting == nullptr) {
         return {1, on_simulator() && !is_sanitized ? 2 : 1};
     }
@@ -61,7 +61,7 @@ void check_accounts(const RandomWorld &world, const RandomUsers &users) {
     }
 }
 
-void run_model(std::uint64_t seed, int user_count, bool limits_change) {
+void run_stress(std::uint64_t seed, int user_count, bool limits_change) {
     constexpr int phases = 4;
     const int steps = is_sanitized ? 600 : 1800;
     RandomWorld world(user_count, limits_change);
@@ -89,13 +89,13 @@ void run_model(std::uint64_t seed, int user_count, bool limits_change) {
     CHECK(take_deferred_errors().empty());
 }
 
-void run_model_seeds(int user_count, bool limits_change) {
-    const auto [first, last] = model_seeds();
+void run_stress_seeds(int user_count, bool limits_change) {
+    const auto [first, last] = stress_seeds();
     REQUIRE(first <= last);
     for (std::uint64_t seed = first; seed <= last; ++seed) {
         CAPTURE(seed);
         try {
-            run_model(seed, user_count, limits_change);
+            run_stress(seed, user_count, limits_change);
         } catch (const std::runtime_error &error) {
             FAIL(error.what());
         }
@@ -124,17 +124,17 @@ TEST_CASE("marks show a wrong byte in a small block, and at any page or end of a
 }
 
 TEST_CASE("random use on one thread finds no overlap and no early reuse") {
-    run_model_seeds(1, false);
+    run_stress_seeds(1, false);
 }
 
 TEST_CASE("random use on one thread under changing limits finds no overlap and no early reuse") {
-    run_model_seeds(1, true);
+    run_stress_seeds(1, true);
 }
 
 TEST_CASE("random use on three threads finds no overlap and no early reuse") {
-    run_model_seeds(3, false);
+    run_stress_seeds(3, false);
 }
 
 TEST_CASE("random use on three threads under changing limits finds no overlap and no early reuse") {
-    run_model_seeds(3, true);
+    run_stress_seeds(3, true);
 }

@@ -22,14 +22,22 @@ demo = executable('demo', 'demo.c', dependencies: gpumem_dep)
 heap_example = executable('heap', 'heap.c', dependencies: gpumem_dep)
 quickstart = executable('quickstart', 'quickstart.c', dependencies: gpumem_dep)
 server = executable('server', 'server.c', dependencies: gpumem_dep)
+topic_examples = {}
+foreach name : ['faults', 'ordering', 'pools', 'transfers']
+  topic_examples += {name: executable(name, f'@name@.c', dependencies: [gpumem_dep, system_libraries])}
+endforeach
 
 check_example = files('../../tests/api/programs/check_example.sh')
 foreach suite, module : {'sim': demo_sim_module, 'gpu': demo_ptx}
   foreach name, command : {
     'demo': [demo, module, sample_trace],
+    'faults': [topic_examples['faults'], module],
     'heap': [heap_example, example_modules['heap'][suite]],
+    'ordering': [topic_examples['ordering'], module],
+    'pools': [topic_examples['pools']],
     'quickstart': [quickstart],
     'server': [server, module],
+    'transfers': [topic_examples['transfers'], module],
   }
     test(
       f'example @name@ (@suite@)',

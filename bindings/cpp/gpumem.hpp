@@ -3,7 +3,8 @@
 //
 // Owners are move-only, and can be destroyed in any order. A destructor never throws or waits, and
 // close() waits and throws what it finds. As with a smart pointer, `const` covers the owner and not
-// the memory. Sizes and offsets count elements, unless their names say bytes.
+// the memory. Sizes and offsets count elements, unless their names say bytes. Later versions add
+// fields to the ends of the option structs.
 #ifndef GPUMEM_HPP
 #define GPUMEM_HPP
 
@@ -259,7 +260,7 @@ public:
     [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
         return detail::wait_for(gpumem_event_wait, handle(), timeout);
     }
-    std::chrono::duration<double> since(const Event &start) const {
+    std::chrono::duration<double> elapsed_since(const Event &start) const {
         return std::chrono::duration<double>(
             detail::get<double>(gpumem_event_get_elapsed, start.handle(), handle()));
     }
@@ -307,7 +308,7 @@ public:
     [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
         return detail::wait_for(gpumem_stream_wait, handle(), timeout);
     }
-    void run_after(const Event &event) const {
+    void wait_event(const Event &event) const {
         check(gpumem_stream_wait_event(handle(), event.handle()));
     }
 
@@ -372,6 +373,13 @@ public:
 private:
     T *first_;
     std::size_t count_;
+};
+
+enum class Advice : std::uint32_t {
+    none = GPUMEM_ADVICE_NONE,
+    read_mostly = GPUMEM_ADVICE_READ_MOSTLY,
+    preferred_location = GPUMEM_ADVICE_PREFERRED_LOCATION,
+    accessed_by = GPUMEM_ADVICE_ACCESSED_BY
 };
 
 enum class RescueState : std::uint32_t {
@@ -458,7 +466,11 @@ public:
                                   bytes_of(values)));
     }
     template <typename Range>
-    void write_async(const Range &values, StreamRef stream = {}, std::size_t offset = 0) const {
+    void write_async(const Range &values, StreamRef stream = {}) const {
+        write_async(values, 0, stream);
+    }
+    template <typename Range>
+    void write_async(const Range &values, std::size_t offset, StreamRef stream) const {
         check(gpumem_buffer_write_async(handle(), detail::bytes<T>(offset), first_of(values),
                                         bytes_of(values), stream.handle()));
     }
@@ -468,15 +480,9 @@ public:
                                  bytes_of(values)));
     }
     std::vector<T> to_vector() const {
-        if constexpr (std::is_same_v<T, bool>) { // whose vector holds bits
-            std::vector<unsigned char> bytes(size());
-            check(gpumem_buffer_read(handle(), 0, bytes.data(), bytes.size()));
-            return {bytes.begin(), bytes.end()};
-        } else {
-            std::vector<T> values(size());
-            read(values);
-            return values;
-        }
+        return download([this](void *first, std::size_t bytes) {
+            return gpumem_buffer_read(handle(), 0, first, bytes);
+        });
     }
 
     void copy_from(const Buffer &source) const {
@@ -495,8 +501,8 @@ public:
     void prefetch(int location, StreamRef stream = {}) const {
         check(gpumem_buffer_prefetch(handle(), location, stream.handle()));
     }
-    void advise(std::uint32_t advice, int location = GPUMEM_LOCATION_HOST) const {
-        check(gpumem_buffer_advise(handle(), advice, location));
+    void advise(Advice advice, int location = GPUMEM_LOCATION_HOST) const {
+        check(gpumem_buffer_advise(handle(), static_cast<std::uint32_t>(advice), location));
     }
 
     void wait() const { check(gpumem_buffer_wait(handle(), GPUMEM_WAIT_FOREVER)); }
@@ -521,7 +527,7 @@ public:
 
     // Orders the work that `queue_work(T *)` puts on the stream, even if it throws part-way.
     template <typename Function>
-    void use(StreamRef stream, Access access, Function &&queue_work) const {
+    void use(Access access, StreamRef stream, Function &&queue_work) const {
         const auto raw = static_cast<std::uint32_t>(access);
         void *first = detail::get<void *>(gpumem_buffer_begin_use, handle(), raw, stream.handle());
         try {
@@ -535,9 +541,10 @@ public:
 
     // These work after a fault.
     Rescued<T> rescue() const {
-        std::vector<T> values(size());
-        const auto state = detail::get<std::uint32_t>(
-            gpumem_buffer_rescue, handle(), std::size_t{0}, values.data(), bytes_of(values));
+        std::uint32_t state = 0;
+        auto values = download([&](void *first, std::size_t bytes) {
+            return gpumem_buffer_rescue(handle(), 0, first, bytes, &state);
+        });
         return {std::move(values), static_cast<RescueState>(state)};
     }
     RescueState rescue_to_file(const std::string &path) const {
@@ -546,6 +553,18 @@ public:
     }
 
 private:
+    template <typename Function>
+    std::vector<T> download(Function read_bytes) const {
+        constexpr bool is_bool = std::is_same_v<T, bool>; // whose vector holds bits
+        std::vector<std::conditional_t<is_bool, unsigned char, T>> values(size());
+        check(read_bytes(values.data(), bytes_of(values)));
+        if constexpr (is_bool) {
+            return {values.begin(), values.end()};
+        } else {
+            return values;
+        }
+    }
+
     template <typename Range>
     static auto first_of(Range &values) {
         using Element = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(values))>>;
@@ -593,25 +612,34 @@ struct Gathered {
     Buffer<std::uint64_t> offsets;
 };
 
+struct HeapOptions {
+    StreamRef stream = {};
+    const char *label = nullptr;
+};
+
+struct GatherOptions {
+    Memory kind = Memory::device;
+    bool allow_null = false;
+};
+
 // Memory that kernels allocate from. As a launch's argument it is a `gpumem_device_heap *`.
-class Heap {
+class Heap : public detail::Owner<gpumem_heap_t, gpumem_heap_free, gpumem_heap_free_async> {
 public:
     Heap() noexcept = default;
-    Heap(const Context &context, std::size_t size_bytes, const char *label = nullptr) {
-        auto raw = detail::sized<gpumem_heap_options_t>();
-        raw.label = label;
-        owner_ = HeapOwner(
-            detail::get<gpumem_heap_t>(gpumem_heap_create, context.handle(), size_bytes, &raw));
-        memory_ = Buffer<std::byte>(detail::get<gpumem_buffer_t>(gpumem_heap_get_buffer, handle()));
+    explicit Heap(gpumem_heap_t heap) : Owner(heap) {
+        if (heap != nullptr) {
+            memory_ = Buffer<std::byte>(detail::get<gpumem_buffer_t>(gpumem_heap_get_buffer, heap));
+        }
     }
+    Heap(const Context &context, std::size_t size_bytes, const HeapOptions &options = {})
+        : Heap(create(context, size_bytes, options)) {}
 
-    explicit operator bool() const noexcept { return handle() != nullptr; }
-    gpumem_heap_t handle() const noexcept { return owner_.handle(); }
     const Buffer<std::byte> &buffer() const noexcept { return memory_; }
-    void close() {
+    [[nodiscard]] gpumem_heap_t release() noexcept {
         memory_ = {};
-        owner_.close();
+        return Owner::release();
     }
+    void close() { check(gpumem_heap_free(release())); }
 
     gpumem_heap_stats_t stats() const {
         return detail::get_struct<gpumem_heap_stats_t>(gpumem_heap_get_stats, handle());
@@ -627,11 +655,10 @@ public:
     }
 
     template <typename T>
-    Gathered gather(const Buffer<T *> &blocks, Memory kind = Memory::device,
-                    bool allow_null = false) const {
+    Gathered gather(const Buffer<T *> &blocks, const GatherOptions &options = {}) const {
         auto raw = detail::sized<gpumem_gather_options_t>();
-        raw.kind = static_cast<std::uint32_t>(kind);
-        if (allow_null) {
+        raw.kind = static_cast<std::uint32_t>(options.kind);
+        if (options.allow_null) {
             raw.flags = GPUMEM_GATHER_ALLOW_NULL;
         }
         gpumem_buffer_t bytes = nullptr;
@@ -641,11 +668,14 @@ public:
     }
 
 private:
-    struct HeapOwner : detail::Owner<gpumem_heap_t, gpumem_heap_free, gpumem_heap_free_async> {
-        using Owner::Owner;
-    };
+    static gpumem_heap_t create(const Context &context, std::size_t size_bytes,
+                                const HeapOptions &options) {
+        auto raw = detail::sized<gpumem_heap_options_t>();
+        raw.stream = options.stream.handle();
+        raw.label = options.label;
+        return detail::get<gpumem_heap_t>(gpumem_heap_create, context.handle(), size_bytes, &raw);
+    }
 
-    HeapOwner owner_;
     Buffer<std::byte> memory_;
 };
 

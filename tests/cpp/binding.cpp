@@ -49,7 +49,7 @@ TEST_CASE("typed copies, slices, fills and resizes count in elements") {
     CHECK(buffer.size_bytes() == 20);
     buffer.slice(1, 2).fill(9);
     buffer.write(std::array{7U}, 4);
-    buffer.write_async(Words{6}, {}, 3);
+    buffer.write_async(Words{6}, 3, {});
     CHECK(buffer.to_vector() == Words{1, 9, 9, 6, 7});
     Words part(2);
     buffer.read(part, 2);
@@ -122,6 +122,7 @@ TEST_CASE("a host view waits for the buffer's work, and device memory has none")
     }
     const Buffer<unsigned> on_device(context, 1);
     CHECK_FAILS(INVALID_ARGUMENT, on_device.host_view());
+    CHECK_FAILS(INVALID_ARGUMENT, on_device.advise(Advice::read_mostly));
 }
 
 TEST_CASE("a launch checks its arguments and dimensions, and heeds read-only marks") {
@@ -166,10 +167,13 @@ TEST_CASE("a destructor does not wait for a running kernel") {
                              20'000'000'000ULL);
         end.record(stream);
         CHECK(!end.is_done());
+        const Stream follower(context);
+        follower.wait_event(end);
+        CHECK(!follower.wait_for(0s));
         __atomic_store_n(view.data(), 1U, __ATOMIC_RELEASE);
         CHECK(stream.wait_for(60s));
         CHECK(flags.to_vector() == Words{1, 0});
-        CHECK(end.since(start).count() >= 0);
+        CHECK(end.elapsed_since(start).count() >= 0);
     });
 }
 
@@ -184,26 +188,31 @@ TEST_CASE("a graph replays its work, and an exception ends the capture") {
     graph.launch();
     CHECK(buffer.to_vector() == Words{2});
     const unsigned *seen = nullptr;
-    buffer.use(stream, Access::read, [&](const unsigned *first) { seen = first; });
+    buffer.use(Access::read, stream, [&](const unsigned *first) { seen = first; });
     CHECK(seen == buffer.address());
 }
 
 TEST_CASE("a heap is a launch's argument, and its blocks come back typed") {
     const Context context;
-    Heap heap(context, 1 << 20);
+    Heap made(context, 1 << 20, {.label = "lists"});
+    Heap heap(made.release());
+    CHECK((!made && !made.buffer() && testing::mentions(heap.buffer().info().label, "lists")));
     const auto sizes =
         Buffer<std::uint64_t>::from_host(context, std::array<std::uint64_t, 2>{8, 12});
     const Buffer<unsigned *> blocks(context, 2);
     const Kernel allocate = load(context, "heap_test_kernels").kernel("allocate");
     allocate.launch({1, 2}, heap, blocks, 2U, read_only(sizes), 2U, true);
     CHECK(heap.gather(blocks).offsets.to_vector() == std::vector<std::uint64_t>{0, 8, 20});
+    const auto null = Buffer<unsigned *>::zeroed(context, 1);
+    CHECK_FAILS(NOT_FOUND, heap.gather(null));
+    CHECK(heap.gather(null, {Memory::pinned, true}).offsets.kind() == Memory::pinned);
     CHECK(heap.view_block(blocks.to_vector()[1]).size() == 3);
     heap.release_block(blocks.to_vector()[0]);
     CHECK(heap.stats().live_bytes == 12);
     heap.reset();
     CHECK(heap.stats().live_bytes == 0);
     heap.close();
-    CHECK(context.stats().live_blocks == 2);
+    CHECK(context.stats().live_blocks == 3);
 }
 
 TEST_CASE("the allocator and its rebound copies share the pool") {
@@ -248,5 +257,6 @@ TEST_CASE("the longest durations wait, and truth values can be read") {
     CHECK(zeros.wait_for(std::chrono::seconds::max()));
     CHECK(context.wait_for(std::chrono::hours::max()));
     CHECK(flags.to_vector() == std::vector{true, false, true});
+    CHECK(flags.rescue().values == flags.to_vector());
     CHECK(zeros.to_vector() == std::vector{false, false, false});
 }

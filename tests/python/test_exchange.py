@@ -159,7 +159,7 @@ def test_a_rehearsed_rescue_waits_for_a_consumers_work(context, kernel, tmp_path
     if how == "method":
         words.rescue_into(out)
     elif how == "function":
-        gpumem.rescue([(words, out)])
+        gpumem.rescue_batch([(out, words)])
     else:
         words.rescue_to_file(tmp_path / "words")
         out = (tmp_path / "words").read_bytes()

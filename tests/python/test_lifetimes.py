@@ -47,7 +47,7 @@ def test_a_fault_is_raised_by_close_hides_nothing_and_leaves_the_data(child):
         del others
         assert isinstance(told.get(timeout=60), gpumem.DeviceFault) and gpumem.fault().driver_code
         assert kept.rescue().tolist() == [0, 1, 2, 3]
-        state, error = gpumem.rescue([(kept, bytearray(32)), (4096, bytearray(1))])
+        state, error = gpumem.rescue_batch([(bytearray(32), kept), (bytearray(1), 4096)])
         assert state is gpumem.RescueState.CLEAN and isinstance(error, gpumem.NotFound)
     """,
         GPUMEM_POOL="pages",

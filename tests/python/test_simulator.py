@@ -13,7 +13,7 @@ def simulated(child):
 def test_peers_need_a_path_and_arrays_stay_on_their_device(simulated):
     simulated("""
         import pytest
-        gpumem.sim.reset(devices=3, device_bytes=1 << 30)
+        gpumem.sim.reset(device_count=3, device_bytes=1 << 30)
         assert gpumem.device_count() == 3 and gpumem.device_info(2).total_bytes == 1 << 30
         first, second = gpumem.Context(0), gpumem.Context(1)
         gpumem.sim.set_peer_path(first, 2, False)
@@ -61,7 +61,7 @@ def test_calls_are_counted_and_made_to_fail(simulated):
             pass
 
         sim.set_attribute(context, 16, 5)
-        assert gpumem.device_attribute(16) == 5
+        assert gpumem.device_attribute(0, 16) == 5
         sim.reset()
         with pytest.raises(gpumem.ContextLost):
             buffer.to_bytes()

@@ -1,8 +1,8 @@
 """gpumem: the memory layer for GPU programs. Importing it touches no driver."""
 
-from . import _constants, sim
+from . import _constants, _resource, sim
 from ._buffers import Buffer
-from ._context import Block, Context, PoolStats
+from ._context import BlockInfo, Context, PoolStats
 from ._convert import parse_size
 from ._copies import copy_batch, copy_pitched, set_copy_threads
 from ._dtypes import DType
@@ -52,7 +52,7 @@ from ._process import (
     set_fault_callback,
     take_deferred_errors,
 )
-from ._rescue import RescueState, rescue
+from ._rescue import RescueState, rescue_batch
 from ._streams import Event, Graph, Stream
 
 __version__ = (
@@ -61,7 +61,7 @@ __version__ = (
 )
 
 __all__ = [
-    "Block",
+    "BlockInfo",
     "Buffer",
     "Context",
     "ContextLost",
@@ -119,9 +119,14 @@ __all__ = [
     "note_pointer_use",
     "parse_size",
     "reads",
-    "rescue",
+    "rescue_batch",
     "set_copy_threads",
     "set_fault_callback",
     "sim",
     "take_deferred_errors",
 ]
+
+# Tracebacks and pickles then hold the public names, which stay when a private file moves.
+for _class in (globals()[_name] for _name in __all__):
+    if isinstance(_class, type) and not issubclass(_class, _resource.Resource):
+        _class.__module__ = __name__

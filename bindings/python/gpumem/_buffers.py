@@ -282,7 +282,7 @@ class Buffer(Resource):
 
     def fill(self, value: object, *, stream: Stream | None = None) -> None:
         """Sets every element. A value that does not fit the dtype is refused."""
-        element, size = self._dtype.encode(value), self.nbytes
+        element, size = self._dtype._encode(value), self.nbytes
         for width in (1, 2, 4, 8):
             if element == element[:width] * (len(element) // width):
                 try:

@@ -34,7 +34,7 @@ from ._streams import Event, Stream, capturing, raw_stream, stream_handle
 from ._support import call_with_completion, forget, listen, reclaim, support
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PoolStats:
     live_blocks: int
     live_bytes: int
@@ -47,8 +47,8 @@ class PoolStats:
     uses_slabs: bool
 
 
-@dataclass(frozen=True)
-class Block:
+@dataclass(frozen=True, kw_only=True)
+class BlockInfo:
     address: int
     size: int
     label: str
@@ -87,7 +87,8 @@ class Context(Resource):
         self.raw: int = info.raw
         """The primary CUcontext."""
         self._pressure = shared_pressure(self.device) if shared else Pressure()
-        if not shared:  # C code may have a callback on that, so leave it until there is a need.
+        # C code may have a callback on a shared context, so leave that until there is a need.
+        if not shared or self._pressure.has_callback:
             self._reclaim_under_pressure()
 
     def _or_new(self) -> "Context":
@@ -134,13 +135,14 @@ class Context(Resource):
         slabs = bool(out.flags & _native.GPUMEM_POOL_USES_SLABS)
         return record(PoolStats, out, limit_bytes=limit, uses_slabs=slabs)
 
-    def snapshot(self, kind: Kind = "device") -> list[Block]:
+    def snapshot(self, kind: Kind = "device") -> list[BlockInfo]:
         """One pool's live blocks, in the order of their addresses. Works after a fault."""
         blocks = []
 
         def receive(_code: int, _number: int, detail: int) -> None:
             info = _native.gpumem_block_info_t.from_address(detail)
-            blocks.append(Block(info.address or 0, info.size, info.label.decode(errors="replace")))
+            label = info.label.decode(errors="replace")
+            blocks.append(BlockInfo(address=info.address or 0, size=info.size, label=label))
 
         code, visit = choice(kind, "kind", KINDS), support().gpumem_python_on_block
         token = listen(receive)
@@ -153,7 +155,8 @@ class Context(Resource):
     def set_pressure_callback(self, callback: PressureCallback | None) -> None:
         """Calls back with the kind and size of an allocation that is about to fail.
 
-        The callback may close buffers, and the allocation is then tried once more.
+        The callback may close buffers, and the allocation is then tried once more. That of a shared
+        context also serves the device's later shared contexts, until it is set to None.
         """
         handle = self.handle
         self._pressure.set_callback(callback)
@@ -193,23 +196,15 @@ class Context(Resource):
         alignment: int = 0,
         max_bytes: int = 0,
         temporary: bool = False,
-        zeroed: bool = False,
     ) -> Buffer:
         """A buffer with undefined values.
 
         `stream` is the one that will use it most. Up to `max_bytes`, a resize keeps the address.
         `temporary` buffers of one graph capture take over one another's memory.
         """
-        element = as_dtype(dtype)
-        checked, size = as_shape(shape, element)
-        options = _buffer_options(kind, stream, label)
-        options.flags = (_native.GPUMEM_BUFFER_ZEROED if zeroed else 0) | (
-            _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
-        )
-        options.alignment = integer(alignment, "the alignment")
-        options.max_size = integer(max_bytes, "max_bytes")
-        handle = create(library().gpumem_buffer_alloc, self.handle, size, options)
-        return Buffer(self, handle, checked, element)
+        options = _buffer_options(kind, stream, label, alignment, max_bytes)
+        options.flags = _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
+        return self._allocate(shape, dtype, options)
 
     def zeros(
         self,
@@ -219,14 +214,35 @@ class Context(Resource):
         kind: Kind = "device",
         stream: Stream | None = None,
         label: str = "",
+        alignment: int = 0,
+        max_bytes: int = 0,
     ) -> Buffer:
-        return self.empty(shape, dtype, kind=kind, stream=stream, label=label, zeroed=True)
+        """A buffer of zeros. The fill is queued on `stream`, and comes before any other use."""
+        options = _buffer_options(kind, stream, label, alignment, max_bytes)
+        options.flags = _native.GPUMEM_BUFFER_ZEROED
+        return self._allocate(shape, dtype, options)
+
+    def _allocate(
+        self, shape: ShapeLike, dtype: DTypeLike, options: _native.gpumem_buffer_options_t
+    ) -> Buffer:
+        element = as_dtype(dtype)
+        checked, size = as_shape(shape, element)
+        handle = create(library().gpumem_buffer_alloc, self.handle, size, options)
+        return Buffer(self, handle, checked, element)
 
     def from_host(
-        self, array: object, *, kind: Kind = "device", stream: Stream | None = None, label: str = ""
+        self,
+        array: object,
+        *,
+        kind: Kind = "device",
+        stream: Stream | None = None,
+        label: str = "",
+        alignment: int = 0,
+        max_bytes: int = 0,
     ) -> Buffer:
         """A copy of a NumPy array, or of anything with the buffer protocol. Waits."""
-        source, options = _host.source(array), _buffer_options(kind, stream, label)
+        source = _host.source(array)
+        options = _buffer_options(kind, stream, label, alignment, max_bytes)
         upload = library().gpumem_buffer_from_host
         handle = create(upload, self.handle, source.address, source.nbytes, options)
         return Buffer(self, handle, source.shape, source.dtype)
@@ -389,10 +405,14 @@ def _label(label: str) -> bytes | None:
 
 
 def _buffer_options(
-    kind: Kind, stream: Stream | None, label: str
+    kind: Kind, stream: Stream | None, label: str, alignment: int, max_bytes: int
 ) -> _native.gpumem_buffer_options_t:
     return _native.gpumem_buffer_options_t(
-        kind=choice(kind, "kind", KINDS), stream=stream_handle(stream), label=_label(label)
+        kind=choice(kind, "kind", KINDS),
+        stream=stream_handle(stream),
+        label=_label(label),
+        alignment=integer(alignment, "the alignment"),
+        max_size=integer(max_bytes, "max_bytes"),
     )
 
 

@@ -20,7 +20,10 @@ _MOST_AXES = 64
 
 
 class DType:
-    """A buffer's element type. It equals its name and NumPy's dtype, and NumPy accepts it."""
+    """A buffer's element type. It equals its name and NumPy's dtype, and NumPy accepts it.
+
+    Get one from `Buffer.dtype`. To ask for a type, pass its name or NumPy's dtype.
+    """
 
     def __init__(
         self,
@@ -33,11 +36,11 @@ class DType:
     ) -> None:
         self.name = name
         self.itemsize = itemsize
-        self.typestr = typestr
+        self._typestr = typestr
         """As in the array interface, or "" if that has no such type."""
-        self.format = format
+        self._format = format
         """As in the struct module, or "" if that has no such type."""
-        self.dlpack_code = dlpack_code
+        self._dlpack_code = dlpack_code
         self._of_numpy = of_numpy
 
     @property
@@ -52,13 +55,13 @@ class DType:
                 f"NumPy has no {self.name}: import ml_dtypes, or view() the buffer as integers"
             ) from None
 
-    def encode(self, value: Any) -> bytes:
+    def _encode(self, value: Any) -> bytes:
         """One element's bytes. A value that does not fit is refused."""
         if self._of_numpy is not None:
             return _encode_with_numpy(value, self._of_numpy)
-        if self.typestr[1:2] in ("i", "u"):
+        if self._typestr[1:2] in ("i", "u"):
             bits = 8 * self.itemsize
-            lowest = -(2 ** (bits - 1)) if self.typestr[1] == "i" else 0
+            lowest = -(2 ** (bits - 1)) if self._typestr[1] == "i" else 0
             value = integer(value, f"a value for {self.name}", lowest, lowest + 2**bits - 1)
         elif isinstance(value, (str, bytes)) or value is None:
             raise TypeError(f"a value for {self.name} must be a number, not {value!r}")
@@ -83,9 +86,9 @@ class DType:
             if nearest & 0x7FFF == 0x7F80 and math.isfinite(value):
                 raise OverflowError
             return struct.pack("<H", nearest)
-        if not self.format:
+        if not self._format:
             raise TypeError(f"cannot make a {self.name}: view() the buffer as integers")
-        return struct.pack("<" + self.format, _double(value) if self.format in "efd" else value)
+        return struct.pack("<" + self._format, _double(value) if self._format in "efd" else value)
 
     def __eq__(self, other: Any) -> bool:
         try:
@@ -100,7 +103,7 @@ class DType:
         return self.name
 
     def __repr__(self) -> str:
-        return f"gpumem.DType({self.name!r})"
+        return f"<gpumem.DType {self.name}>"
 
 
 def _double(value: Any) -> float:
@@ -166,7 +169,7 @@ PLAIN = (
 def _spellings() -> dict[object, DType]:
     known: dict[object, DType] = {}
     for each in PLAIN:
-        known |= dict.fromkeys((each.name, each.typestr, each.typestr[1:], each.format), each)
+        known |= dict.fromkeys((each.name, each._typestr, each._typestr[1:], each._format), each)
     del known[""]
     builtins = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
     return known | {kind: known[name] for kind, name in builtins.items()}

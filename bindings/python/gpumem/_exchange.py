@@ -113,7 +113,7 @@ def to_dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
-    if buffer.dtype.dlpack_code is None:
+    if buffer.dtype._dlpack_code is None:
         raise BufferError(f"DLPack has no type for {buffer.dtype}")
     own = dlpack_device(buffer)
     device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
@@ -133,7 +133,7 @@ def to_dlpack(
         device_type=device[0],
         device=device[1],
         rank=buffer.ndim,
-        type_code=buffer.dtype.dlpack_code,
+        type_code=buffer.dtype._dlpack_code,
         bits=8 * buffer.dtype.itemsize,
         lanes=1,
         shape=(ctypes.c_int64 * buffer.ndim)(*buffer.shape),
@@ -187,7 +187,7 @@ def from_dlpack(
     _require_reachable(context, tensor.device_type, tensor.device)
     wanted = (tensor.type_code, tensor.bits, tensor.lanes)
     dtype = next(
-        (each for each in PLAIN if (each.dlpack_code, 8 * each.itemsize, 1) == wanted), None
+        (each for each in PLAIN if (each._dlpack_code, 8 * each.itemsize, 1) == wanted), None
     )
     if dtype is None:
         raise BufferError(f"gpumem has no dtype for DLPack's code, bits and lanes {wanted}")
@@ -204,7 +204,7 @@ def from_dlpack(
 
 
 def to_array_interface(buffer: Buffer) -> dict[str, Any]:
-    if not buffer.dtype.typestr:
+    if not buffer.dtype._typestr:
         # Consumers probe with hasattr, and can then turn to DLPack.
         raise AttributeError(f"the CUDA array interface has no type for {buffer.dtype}")
     # A consumer may ignore `stream`, so the work ends first.
@@ -216,12 +216,12 @@ def to_array_interface(buffer: Buffer) -> dict[str, Any]:
     interface = {
         "version": 3,
         "shape": buffer.shape,
-        "typestr": buffer.dtype.typestr,
+        "typestr": buffer.dtype._typestr,
         "data": (address, buffer.read_only),
         "strides": None,
         "stream": None,
     }
-    if buffer.dtype.typestr[1] == "V":
+    if buffer.dtype._typestr[1] == "V":
         interface["descr"] = buffer.dtype.dtype.descr
     return interface
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._context import Context
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HeapStats:
     capacity_bytes: int
     live_bytes: int

@@ -176,7 +176,7 @@ def _encode(value: object, size: int | None, what: str) -> bytes:
             f"this driver cannot tell the size of {what}: pass a NumPy or ctypes scalar"
         )
     if isinstance(value, float) and size in _FLOATS:
-        return _FLOATS[size].encode(value)
+        return _FLOATS[size]._encode(value)
     if isinstance(value, int) and size in (1, 2, 4, 8):
         number = integer(value, what, -(2 ** (8 * size - 1)), 2 ** (8 * size) - 1)
         return number.to_bytes(size, "little", signed=number < 0)

@@ -16,6 +16,10 @@ class Pressure:
         self._callback: PressureCallback | None = None
         self._token: int | None = None
 
+    @property
+    def has_callback(self) -> bool:
+        return self._callback is not None
+
     def set_callback(self, callback: PressureCallback | None) -> None:
         """Takes effect at the next `install`."""
         if callback is not None and not callable(callback):

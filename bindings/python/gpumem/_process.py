@@ -16,14 +16,14 @@ _MESSAGE_CAPACITY = 1 << 16
 _fault_tokens: list[int] = []
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DriverInfo:
     version: tuple[int, int]
     """The newest CUDA that it supports."""
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
     name: str
     compute_capability: tuple[int, int]
@@ -35,7 +35,8 @@ class DeviceInfo:
 def driver_info() -> DriverInfo:
     info = _native.gpumem_driver_info_t()
     check(library().gpumem_driver_get_info(info))
-    return DriverInfo((info.version // 1000, info.version % 1000 // 10), os.fsdecode(info.path))
+    version = info.version // 1000, info.version % 1000 // 10
+    return DriverInfo(version=version, path=os.fsdecode(info.path))
 
 
 def device_count() -> int:
@@ -57,7 +58,7 @@ def device_info(device: int = 0) -> DeviceInfo:
     )
 
 
-def device_attribute(attribute: int, device: int = 0) -> int:
+def device_attribute(device: int, attribute: int) -> int:
     """`attribute` is a value of CUDA's CUdevice_attribute."""
     out, code = ctypes.c_int32(), int32(attribute, "the attribute")
     check(library().gpumem_device_get_attribute(int32(device, "the device"), code, out))

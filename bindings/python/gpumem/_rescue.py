@@ -27,19 +27,20 @@ class RescueState(enum.Enum):
     """Other code has had their address."""
 
 
-def rescue(
-    items: Iterable[tuple[Buffer | int, object]], *, timeout: float | None = None
+def rescue_batch(
+    items: Iterable[tuple[object, Buffer | int]], *, timeout: float | None = None
 ) -> list[RescueState | Error]:
     """Rescues all that it can, and gives each item's state or error.
 
-    An item is a buffer and a host array or a path, or else an address in a pool and a host array.
+    An item is (destination, source), as in `copy_batch`: a host array or a path and a buffer, or
+    else a host array and an address in a pool.
     `timeout` is for each answer of the helper process; the default is a minute.
     """
     from ._buffers import Buffer
 
     pairs = list(items)
     requests, arrays = (_native.gpumem_rescue_item_t * len(pairs))(), []
-    for request, (source, target) in zip(requests, pairs, strict=True):
+    for request, (target, source) in zip(requests, pairs, strict=True):
         if isinstance(source, Buffer):
             request.buffer, request.size = source._settled_if_healthy(), source.nbytes
             if isinstance(target, (str, os.PathLike)):

@@ -14,8 +14,23 @@ from ._errors import InvalidArgument, InvalidState, Unavailable
 from ._process import driver_info
 from ._support import reclaim
 
+__all__ = [
+    "Counts",
+    "call_count",
+    "counts",
+    "enable",
+    "fail_call",
+    "hide_symbol",
+    "inject_fault",
+    "is_active",
+    "reset",
+    "set_attribute",
+    "set_peer_path",
+    "start_work",
+]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Counts:
     """What is live in the driver. gpumem_sim.h describes the fields."""
 
@@ -75,11 +90,11 @@ def _name(entry_point: str | None) -> bytes | None:
 
 
 def reset(
-    *, devices: int = 0, device_bytes: int = 0, seed: int = 0, address_space_bytes: int = 0
+    *, device_count: int = 0, device_bytes: int = 0, seed: int = 0, address_space_bytes: int = 0
 ) -> None:
     """Starts afresh, with no fault. Open objects report ContextLost. 0 means the default."""
     options = _native.gpumem_sim_options_t(
-        device_count=uint32(devices, "devices"),
+        device_count=uint32(device_count, "device_count"),
         device_bytes=integer(device_bytes, "device_bytes"),
         seed=integer(seed, "the seed"),
         address_space_bytes=integer(address_space_bytes, "address_space_bytes"),

@@ -3,6 +3,7 @@
 use crate::error::{check, Error, Result};
 use crate::handle::{c_string, label_pointer, output, sized, Handle};
 use crate::memory::{sealed::Sealed, Allocation, View};
+use crate::options::options;
 use crate::plain::size_in_bytes;
 use crate::{sys, transfer, Context, Memory, MemoryKind, Plain, Storage, StorageMut, Stream};
 use std::marker::PhantomData;
@@ -55,16 +56,18 @@ pub type PinnedBuffer<T> = Buffer<T, Pinned>;
 /// Memory that migrates between the host and the device.
 pub type ManagedBuffer<T> = Buffer<T, Managed>;
 
-/// The settings of a new buffer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BufferOptions<'a> {
-    /// The stream that will use it most. It works on any other too.
-    pub stream: Option<&'a Stream>,
-    /// A power of two. Buffers always get 256 bytes, and their element's alignment, at least.
-    pub alignment: usize,
-    pub label: &'a str,
-    /// Device memory only: the buffer can be resized up to this length at the same address.
-    pub max_len: usize,
+options! {
+    /// The settings of a new buffer.
+    BufferOptions<'a> {
+        /// The stream that will use it most. It works on any other too.
+        stream(&'a Stream): Option<&'a Stream>,
+        /// A power of two. Buffers always get 256 bytes, and their element's alignment, at least.
+        alignment(usize): usize,
+        /// A name for messages.
+        label(&'a str): &'a str,
+        /// Device memory only: the buffer can be resized up to this length at the same address.
+        max_len(usize): usize,
+    }
 }
 
 impl<T: Plain, K: Kind> Buffer<T, K> {
@@ -137,7 +140,8 @@ impl<T: Plain, K: Kind> Buffer<T, K> {
         };
         let buffer = Self::allocate(context, len, options, 0)?;
         // Not by the flag, since a capture must learn of the buffer's gate.
-        let zero = |stream| transfer::fill(buffer.storage.view(), buffer.size(), &[0], stream);
+        let zero =
+            |stream| transfer::fill(buffer.storage.view(), buffer.size_in_bytes(), &[0], stream);
         if !stream.runs_uncaptured(|| zero(Some(stream)))? {
             zero(None)?;
         }
@@ -163,10 +167,7 @@ impl<T: Plain, K: Kind> Buffer<T, K> {
     /// Queues the upload instead. The bytes have been taken when it returns. A capture would leave
     /// the buffer unwritten, so it gives `InvalidState`.
     pub fn from_slice_async(context: &Context, values: &[T], stream: &Stream) -> Result<Self> {
-        let options = BufferOptions {
-            stream: Some(stream),
-            ..Default::default()
-        };
+        let options = BufferOptions::default().stream(stream);
         let mut buffer = Self::allocate(context, values.len(), &options, 0)?;
         if stream.is_capturing() {
             return Err(Error::new(
@@ -216,10 +217,7 @@ impl<T: Plain> DeviceBuffer<T> {
     /// # Safety
     /// The graph must write each element before it reads it.
     pub unsafe fn temporary(context: &Context, len: usize, stream: &Stream) -> Result<Self> {
-        let options = BufferOptions {
-            stream: Some(stream),
-            ..Default::default()
-        };
+        let options = BufferOptions::default().stream(stream);
         Self::allocate(context, len, &options, sys::GPUMEM_BUFFER_TEMPORARY)
     }
 
@@ -300,8 +298,8 @@ impl<T: Plain> DeviceBox<T> {
     }
 
     /// The same, to write.
-    pub fn as_slice_mut(&mut self) -> crate::SliceMut<'_, T> {
-        self.0.as_slice_mut()
+    pub fn as_mut_slice(&mut self) -> crate::SliceMut<'_, T> {
+        self.0.as_mut_slice()
     }
 
     /// A buffer of one element.

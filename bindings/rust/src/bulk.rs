@@ -3,6 +3,7 @@
 use crate::error::{overflow, same_length, Error, Result};
 use crate::gate::{blocking, Gate};
 use crate::handle::sized;
+use crate::options::options;
 use crate::plain::size_in_bytes;
 use crate::{sys, Memory, Plain, Storage, StorageMut, Stream};
 use std::marker::PhantomData;
@@ -73,20 +74,32 @@ impl<'a, T: Plain, S: StorageMut> From<&'a mut Memory<T, S>> for Destination<'a,
     }
 }
 
-/// The shape of a rectangle or a box, in elements. A row pitch of 0 means `width`, a layer pitch
-/// of 0 means `height` row pitches, and a depth of 0 means 1.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct PitchedCopy {
-    pub width: usize,
-    pub height: usize,
-    pub depth: usize,
-    pub destination_row_pitch: usize,
-    pub destination_layer_pitch: usize,
-    pub source_row_pitch: usize,
-    pub source_layer_pitch: usize,
+options! {
+    /// The shape of a rectangle or a box, in elements.
+    PitchedCopy {
+        /// The elements in a row.
+        width(usize): usize,
+        /// The rows in a layer.
+        height(usize): usize,
+        /// The layers. 0 means 1.
+        depth(usize): usize,
+        /// From one row's start to the next. 0 means `width`.
+        destination_row_pitch(usize): usize,
+        /// From one layer's start to the next. 0 means `height` row pitches.
+        destination_layer_pitch(usize): usize,
+        /// From one row's start to the next. 0 means `width`.
+        source_row_pitch(usize): usize,
+        /// From one layer's start to the next. 0 means `height` row pitches.
+        source_layer_pitch(usize): usize,
+    }
 }
 
 impl PitchedCopy {
+    /// One layer of `height` rows of `width` elements, dense at both ends.
+    pub fn new(width: usize, height: usize) -> Self {
+        Self::default().width(width).height(height)
+    }
+
     /// The elements from the first to the last.
     fn extent(&self, row_pitch: usize, layer_pitch: usize) -> Option<usize> {
         if self.width == 0 || self.height == 0 {

@@ -3,6 +3,7 @@
 use crate::callback::Pressure;
 use crate::error::{check, Result};
 use crate::handle::{flag, lock, nanoseconds, output, sized, text, Handle};
+use crate::options::options;
 use crate::{sys, DevicePointer};
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
@@ -11,6 +12,7 @@ use std::time::Duration;
 /// Where memory lies. A context has a pool for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum MemoryKind {
     Device = sys::GPUMEM_MEMORY_DEVICE,
     Pinned = sys::GPUMEM_MEMORY_PINNED,
@@ -27,18 +29,20 @@ impl MemoryKind {
     }
 }
 
-/// The settings of a new context.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ContextOptions {
-    pub device: i32,
-    /// Use the device's one process-wide context.
-    pub shared: bool,
-    /// Take memory in slabs, as legacy IPC handles need, and not as mapped pages.
-    pub slabs: bool,
-    /// The most device memory that the pool may hold. Default: `GPUMEM_LIMIT`, or else no limit.
-    pub limit_bytes: Option<u64>,
-    /// Device memory to hold back for a rescue's helper.
-    pub rescue_headroom_bytes: u64,
+options! {
+    /// The settings of a new context.
+    ContextOptions {
+        /// The device's ordinal. Default: 0.
+        device(i32): i32,
+        /// Use the device's one process-wide context.
+        shared(bool): bool,
+        /// Take memory in slabs, as legacy IPC handles need, and not as mapped pages.
+        slabs(bool): bool,
+        /// The most device memory that the pool may hold. Default: `GPUMEM_LIMIT`, or else no limit.
+        limit_bytes(u64): Option<u64>,
+        /// Device memory to hold back for a rescue's helper.
+        rescue_headroom_bytes(u64): u64,
+    }
 }
 
 /// The figures of one pool.

@@ -3,20 +3,23 @@
 use crate::error::Result;
 use crate::handle::{c_string, flag, label_pointer, sized, Handle};
 use crate::memory::{sealed::Sealed, Allocation, View};
+use crate::options::options;
 use crate::plain::size_in_bytes;
 use crate::{callback, sys, Context, Event, Memory, Plain, Storage, StorageMut, Stream};
 use std::marker::PhantomData;
 
-/// The settings of borrowed or adopted memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ForeignOptions<'a> {
-    /// Writes then give `ReadOnly`.
-    pub read_only: bool,
-    /// The work on it so far writes the memory.
-    pub producer_stream: Option<&'a Stream>,
-    /// The memory is ready at its latest record.
-    pub producer_event: Option<&'a Event>,
-    pub label: &'a str,
+options! {
+    /// The settings of borrowed or adopted memory.
+    ForeignOptions<'a> {
+        /// Writes then give `ReadOnly`.
+        read_only(bool): bool,
+        /// The work on it so far writes the memory.
+        producer_stream(&'a Stream): Option<&'a Stream>,
+        /// The memory is ready at its latest record.
+        producer_event(&'a Event): Option<&'a Event>,
+        /// A name for messages.
+        label(&'a str): &'a str,
+    }
 }
 
 /// The storage of a [`BorrowedBuffer`].

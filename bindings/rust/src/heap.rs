@@ -3,20 +3,30 @@
 use crate::error::{check, Result};
 use crate::gate::blocking;
 use crate::handle::{c_string, flag, label_pointer, output, sized, Handle};
-use crate::memory::{sealed::Sealed, Allocation, View};
-use crate::module::size_of_buffer;
+use crate::memory::{sealed::Sealed, size_of_buffer, Allocation, View};
+use crate::options::options;
 use crate::plain::{size_in_bytes, written_vec};
 use crate::{
     sys, Access, Argument, Buffer, Context, DevicePointer, Kind, Memory, Plain, Storage, Stream,
 };
 use std::ptr::null_mut;
 
-/// The settings of a new heap.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct HeapOptions<'a> {
-    /// The heap is prepared on it.
-    pub stream: Option<&'a Stream>,
-    pub label: &'a str,
+options! {
+    /// The settings of a new heap.
+    HeapOptions<'a> {
+        /// The heap is prepared on it.
+        stream(&'a Stream): Option<&'a Stream>,
+        /// A name for messages.
+        label(&'a str): &'a str,
+    }
+}
+
+options! {
+    /// The settings of a gather.
+    GatherOptions {
+        /// NULL stands for an empty block.
+        allow_null(bool): bool,
+    }
 }
 
 /// A heap's figures since it was created or reset.
@@ -33,6 +43,7 @@ pub struct HeapStats {
 
 /// Blocks end to end: block `i` is the bytes from `offsets[i]` to `offsets[i + 1]`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Gathered<K> {
     pub bytes: Buffer<u8, K>,
     pub offsets: Buffer<u64, K>,
@@ -147,14 +158,22 @@ impl Heap {
         check(unsafe { sys::gpumem_heap_release_block(self.handle.0, block.0 as _) })
     }
 
-    /// Copies blocks into one new buffer. With `allow_null`, NULL stands for an empty block. Waits.
+    /// Copies blocks into one new buffer. Waits.
     pub fn gather<K: Kind>(
         &mut self,
         blocks: &Memory<DevicePointer, impl Storage>,
-        allow_null: bool,
+    ) -> Result<Gathered<K>> {
+        self.gather_with(blocks, &GatherOptions::default())
+    }
+
+    /// The same with options.
+    pub fn gather_with<K: Kind>(
+        &mut self,
+        blocks: &Memory<DevicePointer, impl Storage>,
+        options: &GatherOptions,
     ) -> Result<Gathered<K>> {
         let options = sized!(gpumem_gather_options_t,
-            flags: flag(allow_null, sys::GPUMEM_GATHER_ALLOW_NULL),
+            flags: flag(options.allow_null, sys::GPUMEM_GATHER_ALLOW_NULL),
             kind: K::KIND as u32,
         );
         let (mut bytes, mut offsets) = (Handle(null_mut()), Handle(null_mut()));

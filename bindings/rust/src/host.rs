@@ -1,11 +1,11 @@
 //! The CPU's access to pinned and managed memory, and hints for the latter.
 
-use crate::error::{check, Result};
+use crate::error::{check, Error, Result};
 use crate::gate::HostPass;
 use crate::handle::Handle;
 use crate::{
-    callback, sys, Buffer, Context, Kind, Managed, Memory, Pinned, PinnedBuffer, Plain, Storage,
-    Stream,
+    callback, device_attribute, device_count, sys, Buffer, Context, Kind, Managed, Memory,
+    MemoryKind, Pinned, PinnedBuffer, Plain, Storage, Stream,
 };
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -75,9 +75,27 @@ impl<T: std::fmt::Debug> std::fmt::Debug for HostSlice<'_, T> {
     }
 }
 
+/// Without it, the CPU crashes on any managed memory while any kernel runs, which no borrow prevents.
+fn require_concurrent_access() -> Result<()> {
+    const CONCURRENT_MANAGED_ACCESS: i32 = 89;
+    for device in 0..device_count()? {
+        if device_attribute(device, CONCURRENT_MANAGED_ACCESS)? == 0 {
+            let message = format!("device {device} lacks concurrent managed access: use to_vec");
+            return Err(Error::new(sys::GPUMEM_ERROR_UNSUPPORTED, message));
+        }
+    }
+    Ok(())
+}
+
 impl<T: Plain, K: HostKind> Buffer<T, K> {
     /// Waits for the buffer's work, then lends its elements to the CPU.
+    ///
+    /// Managed memory gives `Unsupported` if a device lacks concurrent managed access. Copy it with
+    /// [`to_vec`](Self::to_vec) there.
     pub fn host(&mut self) -> Result<HostSlice<'_, T>> {
+        if K::KIND == MemoryKind::Managed {
+            require_concurrent_access()?;
+        }
         // The pass comes first, so that no replay slips in after the wait.
         let pass = self.storage.view().gate().map(|gate| gate.admit_host());
         let first = NonNull::new(self.address()?).unwrap_or(NonNull::dangling());
@@ -123,22 +141,26 @@ impl<T: Plain> PinnedBuffer<T> {
 
 /// Where managed memory can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Location {
     Host,
-    Device(u16),
+    Device(i32),
 }
 
 impl Location {
     fn raw(self) -> i32 {
         match self {
             Self::Host => sys::GPUMEM_LOCATION_HOST,
-            Self::Device(ordinal) => ordinal.into(),
+            // Another bad ordinal, as the library would take this one for the host.
+            Self::Device(sys::GPUMEM_LOCATION_HOST) => i32::MIN,
+            Self::Device(ordinal) => ordinal,
         }
     }
 }
 
 /// How managed memory will be used. Advice adds up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Advice {
     /// Withdraws all advice.
     None,

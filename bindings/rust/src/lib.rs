@@ -6,6 +6,7 @@
 //!
 //! Buffers and slices are aliases of [`Memory`], which has their methods. Work on the same bytes
 //! runs in the order of the calls, on any streams, and objects can be dropped in any order.
+//! Options start from `default()` and are set by chained calls.
 
 pub mod pointer;
 pub mod sim;
@@ -24,6 +25,7 @@ mod heap;
 mod host;
 mod memory;
 mod module;
+mod options;
 mod plain;
 mod rescue;
 mod stream;
@@ -42,10 +44,10 @@ pub use device::{
 };
 pub use error::{fault, take_deferred_error, Error, ErrorKind, Result};
 pub use foreign::{AdoptedBuffer, BorrowedBuffer, Foreign, ForeignOptions};
-pub use heap::{Gathered, Heap, HeapBlock, HeapOptions, HeapStats, InHeap};
+pub use heap::{GatherOptions, Gathered, Heap, HeapBlock, HeapOptions, HeapStats, InHeap};
 pub use host::{Advice, HostKind, HostSlice, Location};
 pub use memory::{BufferInfo, Memory, Slice, SliceMut, Storage, StorageMut, View, ViewMut};
 pub use module::{Access, Argument, Dimensions, Kernel, Module};
 pub use plain::{DevicePointer, Plain};
-pub use rescue::{Rescue, Rescued};
+pub use rescue::{RescueBatch, RescueState};
 pub use stream::{Event, Graph, Stream, StreamOptions};

@@ -136,6 +136,16 @@ pub struct BufferInfo {
     pub label: String,
 }
 
+fn describe(buffer: sys::gpumem_buffer_t) -> Result<sys::gpumem_buffer_info_t> {
+    output(sized!(gpumem_buffer_info_t), |out| unsafe {
+        sys::gpumem_buffer_get_info(buffer, out)
+    })
+}
+
+pub(crate) fn size_of_buffer(handle: &Handle<sys::gpumem_buffer>) -> Result<usize> {
+    Ok(describe(handle.0)?.size)
+}
+
 impl<T, S> Memory<T, S> {
     pub(crate) fn assemble(storage: S, len: usize) -> Self {
         Self {
@@ -156,7 +166,7 @@ impl<T, S> Memory<T, S> {
     }
 
     /// The size in bytes.
-    pub fn size(&self) -> usize {
+    pub fn size_in_bytes(&self) -> usize {
         self.len * size_of::<T>()
     }
 }
@@ -237,7 +247,7 @@ impl<T: Plain, S: Storage> Memory<T, S> {
         &self,
         call: impl FnOnce(sys::gpumem_buffer_t) -> Result<()>,
     ) -> Result<()> {
-        let (handle, _owner) = self.storage.view().exact(self.size())?;
+        let (handle, _owner) = self.storage.view().exact(self.size_in_bytes())?;
         call(handle)
     }
 
@@ -255,9 +265,7 @@ impl<T: Plain, S: Storage> Memory<T, S> {
 
     /// Describes the buffer. Works after a fault.
     pub fn info(&self) -> Result<BufferInfo> {
-        let info = output(sized!(gpumem_buffer_info_t), |out| unsafe {
-            sys::gpumem_buffer_get_info(self.storage.view().handle(), out)
-        })?;
+        let info = describe(self.storage.view().handle())?;
         Ok(BufferInfo {
             kind: MemoryKind::from_raw(info.kind),
             device: info.device,
@@ -283,7 +291,7 @@ impl<T: Plain, S: Storage> Memory<T, S> {
         work: impl FnOnce(*mut T) -> R,
     ) -> Result<R> {
         let view = self.storage.view();
-        let (handle, _owner) = view.exact(self.size())?;
+        let (handle, _owner) = view.exact(self.size_in_bytes())?;
         let mut address = null_mut();
         stream.queue([view.gate()], |stream| unsafe {
             sys::gpumem_buffer_begin_use(handle, access, stream, &mut address)
@@ -306,7 +314,7 @@ impl<T: Plain, S: Storage> Memory<T, S> {
 
 impl<T: Plain, S: StorageMut> Memory<T, S> {
     /// All of it, to write.
-    pub fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
+    pub fn as_mut_slice(&mut self) -> SliceMut<'_, T> {
         self.as_slice().writable()
     }
 

@@ -1,8 +1,8 @@
 //! Modules, their globals, and launches.
 
 use crate::error::{check, Error, Result};
-use crate::handle::{c_string, output, sized, zeros, Handle};
-use crate::memory::View;
+use crate::handle::{c_string, sized, zeros, Handle};
+use crate::memory::{size_of_buffer, View};
 use crate::plain::bytes_of;
 use crate::{sys, Context, DeviceBox, DeviceBuffer, Memory, Plain, Storage, StorageMut, Stream};
 use std::mem::size_of;
@@ -11,6 +11,7 @@ use std::path::Path;
 /// How kernels use memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum Access {
     Read = sys::GPUMEM_ACCESS_READ,
     ReadWrite = sys::GPUMEM_ACCESS_READ_WRITE,
@@ -70,13 +71,6 @@ impl Module {
     pub fn free(self) -> Result<()> {
         self.0.free()
     }
-}
-
-pub(crate) fn size_of_buffer(handle: &Handle<sys::gpumem_buffer>) -> Result<usize> {
-    Ok(output(sized!(gpumem_buffer_info_t), |out| unsafe {
-        sys::gpumem_buffer_get_info(handle.0, out)
-    })?
-    .size)
 }
 
 /// The size of a grid or a block: from a `u32`, a pair or a triple.
@@ -164,13 +158,17 @@ impl<T> From<*mut T> for Argument<'_> {
 
 impl<'a, T: Plain, S: Storage> From<&'a Memory<T, S>> for Argument<'a> {
     fn from(memory: &'a Memory<T, S>) -> Self {
-        Self::memory(memory.storage.view(), memory.size(), Access::Read)
+        Self::memory(memory.storage.view(), memory.size_in_bytes(), Access::Read)
     }
 }
 
 impl<'a, T: Plain, S: StorageMut> From<&'a mut Memory<T, S>> for Argument<'a> {
     fn from(memory: &'a mut Memory<T, S>) -> Self {
-        Self::memory(memory.storage.view(), memory.size(), Access::ReadWrite)
+        Self::memory(
+            memory.storage.view(),
+            memory.size_in_bytes(),
+            Access::ReadWrite,
+        )
     }
 }
 

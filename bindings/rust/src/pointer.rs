@@ -28,7 +28,7 @@ pub unsafe fn note_use(address: *mut c_void, stream: *mut c_void) -> Result<()> 
 ///
 /// # Safety
 /// The pointer must be the caller's, and no more work may be queued on it.
-pub unsafe fn free(address: *mut c_void) -> Result<()> {
+pub unsafe fn free_async(address: *mut c_void) -> Result<()> {
     check_bare(sys::gpumem_pointer_free_async(address), "freeing a pointer")
 }
 
@@ -41,12 +41,12 @@ pub unsafe fn forget_stream(context: &Context, stream: *mut c_void) -> Result<()
 }
 
 /// Announces a graph capture that other code makes on those streams. Calls nest.
-pub fn begin_capture(context: &Context) -> Result<()> {
+pub fn begin_foreign_capture(context: &Context) -> Result<()> {
     check(unsafe { sys::gpumem_context_begin_foreign_capture(context.handle()) })
 }
 
 /// Announces its end.
-pub fn end_capture(context: &Context) -> Result<()> {
+pub fn end_foreign_capture(context: &Context) -> Result<()> {
     check(unsafe { sys::gpumem_context_end_foreign_capture(context.handle()) })
 }
 

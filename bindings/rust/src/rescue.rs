@@ -12,7 +12,8 @@ use std::time::Duration;
 
 /// How far rescued bytes can be trusted. A wild write may have damaged them in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rescued {
+#[non_exhaustive]
+pub enum RescueState {
     /// All the work that wrote them is known to have finished.
     Clean,
     /// Some of it is not.
@@ -21,7 +22,7 @@ pub enum Rescued {
     Unknown,
 }
 
-impl Rescued {
+impl RescueState {
     fn from_raw(state: u32) -> Self {
         match state {
             sys::GPUMEM_RESCUED_CLEAN => Self::Clean,
@@ -33,7 +34,7 @@ impl Rescued {
 
 impl<T: Plain, S: Storage> Memory<T, S> {
     /// Reads device or pinned memory, even after a fault. Waits.
-    pub fn rescue(&self) -> Result<(Vec<T>, Rescued)> {
+    pub fn rescue(&self) -> Result<(Vec<T>, RescueState)> {
         let (view, mut state) = (self.storage.view(), 0);
         let values = unsafe {
             written_vec(self.len, |to| {
@@ -42,20 +43,20 @@ impl<T: Plain, S: Storage> Memory<T, S> {
                         view.handle(),
                         view.offset,
                         to,
-                        self.size(),
+                        self.size_in_bytes(),
                         &mut state,
                     )
                 })
             })
         }?;
-        Ok((values, Rescued::from_raw(state)))
+        Ok((values, RescueState::from_raw(state)))
     }
 
     /// The same into a file, which appears whole or not at all.
-    pub fn rescue_to_file(&self, path: impl AsRef<Path>) -> Result<Rescued> {
-        let mut rescue = Rescue::new();
-        rescue.push_file(self, path)?;
-        rescue.run(None).remove(0)
+    pub fn rescue_to_file(&self, path: impl AsRef<Path>) -> Result<RescueState> {
+        let mut rescue = RescueBatch::new();
+        rescue.push_file(path, self)?;
+        rescue.run().remove(0)
     }
 }
 
@@ -73,14 +74,14 @@ impl DevicePointer {
 
 /// Several rescues in one call.
 #[derive(Default)]
-pub struct Rescue<'a> {
+pub struct RescueBatch<'a> {
     items: Vec<sys::gpumem_rescue_item_t>,
     paths: Vec<CString>,
     gates: Vec<Option<&'a Arc<Gate>>>,
 }
 
-impl<'a> Rescue<'a> {
-    /// An empty list.
+impl<'a> RescueBatch<'a> {
+    /// An empty batch.
     pub fn new() -> Self {
         Self::default()
     }
@@ -91,7 +92,7 @@ impl<'a> Rescue<'a> {
         sys::gpumem_rescue_item_t {
             buffer: view.handle(),
             offset: view.offset,
-            size: source.size(),
+            size: source.size_in_bytes(),
             ..zeros()
         }
     }
@@ -99,8 +100,8 @@ impl<'a> Rescue<'a> {
     /// Adds a rescue into a host slice.
     pub fn push<T: Plain>(
         &mut self,
-        source: &'a Memory<T, impl Storage>,
         destination: &'a mut [T],
+        source: &'a Memory<T, impl Storage>,
     ) -> Result<()> {
         same_length(destination.len(), source.len())?;
         let mut item = self.item(source);
@@ -112,8 +113,8 @@ impl<'a> Rescue<'a> {
     /// Adds a rescue into a file.
     pub fn push_file<T: Plain>(
         &mut self,
-        source: &'a Memory<T, impl Storage>,
         path: impl AsRef<Path>,
+        source: &'a Memory<T, impl Storage>,
     ) -> Result<()> {
         self.paths.push(c_string(path.as_ref())?);
         let mut item = self.item(source);
@@ -122,12 +123,17 @@ impl<'a> Rescue<'a> {
         Ok(())
     }
 
-    /// Rescues all that it can, and gives each item's result. `timeout` is for each answer of the
-    /// helper process, and is 60 s by default.
-    pub fn run(mut self, timeout: Option<Duration>) -> Vec<Result<Rescued>> {
-        let options = sized!(gpumem_rescue_options_t,
-            timeout_ns: timeout.map_or(0, |timeout| nanoseconds(timeout).max(1)),
-        );
+    /// Rescues all that it can, and gives each item's result. Waits.
+    pub fn run(self) -> Vec<Result<RescueState>> {
+        self.run_with(sized!(gpumem_rescue_options_t))
+    }
+
+    /// The same, with another limit than 60 s for each answer of the helper process.
+    pub fn run_timeout(self, timeout: Duration) -> Vec<Result<RescueState>> {
+        self.run_with(sized!(gpumem_rescue_options_t, timeout_ns: nanoseconds(timeout).max(1)))
+    }
+
+    fn run_with(mut self, options: sys::gpumem_rescue_options_t) -> Vec<Result<RescueState>> {
         let (items, count) = (self.items.as_mut_ptr(), self.items.len());
         let mut detail = blocking(self.gates, || unsafe {
             sys::gpumem_rescue_batch(items, count, &options)
@@ -136,12 +142,12 @@ impl<'a> Rescue<'a> {
         let whole_failure = detail.clone();
         let result_of = |item: &sys::gpumem_rescue_item_t| {
             if item.state != sys::GPUMEM_RESCUED_NOTHING {
-                return Ok(Rescued::from_raw(item.state));
+                return Ok(RescueState::from_raw(item.state));
             }
             // The library's message is that of the first failure.
             detail.take().map_or(Ok(()), Err)?;
             check_bare(item.status, "the item was not rescued")?;
-            whole_failure.clone().map_or(Ok(Rescued::Unknown), Err)
+            whole_failure.clone().map_or(Ok(RescueState::Unknown), Err)
         };
         self.items.iter().map(result_of).collect()
     }

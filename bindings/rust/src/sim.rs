@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::handle::c_string;
+use crate::options::options;
 use crate::sys;
 use std::ffi::{c_char, c_int, c_void, CString};
 use std::ptr::null;
@@ -13,14 +14,18 @@ extern "C" {
 }
 const RTLD_NOW: c_int = 2;
 
-/// The simulator's settings. Zero means the default.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub device_count: u32,
-    pub device_bytes: u64,
-    /// Not 0: run work in a random legal order.
-    pub seed: u64,
-    pub address_space_bytes: u64,
+options! {
+    /// The simulator's settings. Zero means the default.
+    Options {
+        /// Default: `GPUMEM_SIM_DEVICES`, or 1.
+        device_count(u32): u32,
+        /// Default: `GPUMEM_SIM_BYTES`, or 80 GiB.
+        device_bytes(u64): u64,
+        /// Not 0: run work in a random legal order.
+        seed(u64): u64,
+        /// The most that one reservation may take.
+        address_space_bytes(u64): u64,
+    }
 }
 
 #[repr(C)]

@@ -3,6 +3,7 @@
 use crate::error::{check, Result};
 use crate::gate::Gate;
 use crate::handle::{c_string, flag, label_pointer, lock, nanoseconds, output, sized, Handle};
+use crate::options::options;
 use crate::{callback, sys, Context};
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -10,14 +11,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// The settings of a new stream.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StreamOptions<'a> {
-    /// Synchronise with CUDA's legacy default stream.
-    pub blocking: bool,
-    /// Lower is more urgent.
-    pub priority: i32,
-    pub label: &'a str,
+options! {
+    /// The settings of a new stream.
+    StreamOptions<'a> {
+        /// Synchronise with CUDA's legacy default stream.
+        blocking(bool): bool,
+        /// Lower is more urgent.
+        priority(i32): i32,
+        /// A name for messages.
+        label(&'a str): &'a str,
+    }
 }
 
 /// A queue of work. Work on the same bytes is ordered across streams too.
@@ -55,16 +58,11 @@ impl Stream {
         Self::create(|out| unsafe { sys::gpumem_stream_create(context.handle(), &options, out) })
     }
 
-    /// The context's default stream, which cannot be captured.
-    pub fn default_of(context: &Context) -> Result<Self> {
-        Self::create(|out| unsafe { sys::gpumem_context_get_default_stream(context.handle(), out) })
-    }
-
     /// Wraps another library's `CUstream`, and never destroys it.
     ///
     /// # Safety
     /// It must outlive the result. While it is captured, work must reach it through one `Stream`.
-    pub unsafe fn from_raw(context: &Context, raw: *mut c_void) -> Result<Self> {
+    pub unsafe fn borrow_raw(context: &Context, raw: *mut c_void) -> Result<Self> {
         Self::create(|out| sys::gpumem_stream_borrow(context.handle(), raw, out))
     }
 
@@ -178,6 +176,13 @@ impl Stream {
     }
 }
 
+impl Context {
+    /// The context's default stream, which cannot be captured.
+    pub fn default_stream(&self) -> Result<Stream> {
+        Stream::create(|out| unsafe { sys::gpumem_context_get_default_stream(self.handle(), out) })
+    }
+}
+
 /// Captured work. It keeps its buffers and modules alive.
 #[derive(Debug)]
 pub struct Graph {
@@ -210,8 +215,7 @@ pub struct Event(Handle<sys::gpumem_event>);
 
 impl Event {
     fn create(context: &Context, flags: u32) -> Result<Self> {
-        let mut options = sized!(gpumem_event_options_t);
-        options.flags = flags;
+        let options = sized!(gpumem_event_options_t, flags: flags);
         Handle::create(|out| unsafe { sys::gpumem_event_create(context.handle(), &options, out) })
             .map(Self)
     }
@@ -230,7 +234,7 @@ impl Event {
     ///
     /// # Safety
     /// It must outlive the result.
-    pub unsafe fn from_raw(context: &Context, raw: *mut c_void) -> Result<Self> {
+    pub unsafe fn borrow_raw(context: &Context, raw: *mut c_void) -> Result<Self> {
         Handle::create(|out| sys::gpumem_event_borrow(context.handle(), raw, out)).map(Self)
     }
 

@@ -111,6 +111,7 @@ pub const GPUMEM_ERROR_FLAG_ASYNCHRONOUS: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_error_info_t {
     pub struct_size: u32,
     pub status: gpumem_status_t,
@@ -157,6 +158,7 @@ extern "C" {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_driver_info_t {
     pub struct_size: u32,
     pub version: i32,
@@ -165,6 +167,7 @@ pub struct gpumem_driver_info_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_device_info_t {
     pub struct_size: u32,
     pub compute_major: i32,
@@ -195,6 +198,7 @@ pub const GPUMEM_CONTEXT_SLABS: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_context_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -212,6 +216,7 @@ pub const GPUMEM_POOL_USES_SLABS: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_pool_stats_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -227,6 +232,7 @@ pub struct gpumem_pool_stats_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_block_info_t {
     pub struct_size: u32,
     pub kind: u32,
@@ -243,6 +249,7 @@ pub type gpumem_pressure_callback_t =
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_context_info_t {
     pub struct_size: u32,
     pub device: i32,
@@ -297,6 +304,7 @@ pub const GPUMEM_STREAM_BLOCKING: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_stream_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -307,6 +315,7 @@ pub struct gpumem_stream_options_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_stream_info_t {
     pub struct_size: u32,
     pub priority: i32,
@@ -352,6 +361,7 @@ pub const GPUMEM_EVENT_TIMING: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_event_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -359,6 +369,7 @@ pub struct gpumem_event_options_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_event_info_t {
     pub struct_size: u32,
     pub reserved: u32,
@@ -400,6 +411,7 @@ pub const GPUMEM_BUFFER_TEMPORARY: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_buffer_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -419,6 +431,7 @@ pub const GPUMEM_OWNERSHIP_REGISTERED: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_buffer_info_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -483,6 +496,7 @@ pub struct gpumem_place_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_pitched_copy_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -607,6 +621,7 @@ pub const GPUMEM_ACCESS_READ: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_foreign_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -716,6 +731,7 @@ pub struct gpumem_argument_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_launch_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -783,6 +799,7 @@ extern "C" {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_heap_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -792,6 +809,7 @@ pub struct gpumem_heap_options_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_heap_stats_t {
     pub struct_size: u32,
     pub reserved: u32,
@@ -807,6 +825,7 @@ pub const GPUMEM_GATHER_ALLOW_NULL: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_gather_options_t {
     pub struct_size: u32,
     pub flags: u32,
@@ -875,6 +894,7 @@ pub struct gpumem_rescue_item_t {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct gpumem_rescue_options_t {
     pub struct_size: u32,
     pub flags: u32,

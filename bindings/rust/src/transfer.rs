@@ -87,7 +87,12 @@ impl<T: Plain, S: Storage> Memory<T, S> {
     pub(crate) unsafe fn read_into(&self, destination: *mut c_void) -> Result<()> {
         let from = self.storage.view();
         blocking([from.gate()], || {
-            sys::gpumem_buffer_read(from.handle(), from.offset, destination, self.size())
+            sys::gpumem_buffer_read(
+                from.handle(),
+                from.offset,
+                destination,
+                self.size_in_bytes(),
+            )
         })
     }
 
@@ -126,7 +131,7 @@ impl<T: Plain, S: StorageMut> Memory<T, S> {
         write(
             self.storage.view(),
             source.as_ptr().cast(),
-            self.size(),
+            self.size_in_bytes(),
             None,
         )
     }
@@ -137,7 +142,7 @@ impl<T: Plain, S: StorageMut> Memory<T, S> {
         write(
             self.storage.view(),
             source.as_ptr().cast(),
-            self.size(),
+            self.size_in_bytes(),
             Some(stream),
         )
     }
@@ -148,7 +153,7 @@ impl<T: Plain, S: StorageMut> Memory<T, S> {
         copy(
             self.storage.view(),
             source.storage.view(),
-            self.size(),
+            self.size_in_bytes(),
             None,
         )
     }
@@ -163,21 +168,26 @@ impl<T: Plain, S: StorageMut> Memory<T, S> {
         copy(
             self.storage.view(),
             source.storage.view(),
-            self.size(),
+            self.size_in_bytes(),
             Some(stream),
         )
     }
 
     /// Sets every element. Waits.
     pub fn fill(&mut self, value: T) -> Result<()> {
-        fill(self.storage.view(), self.size(), bytes_of(&value), None)
+        fill(
+            self.storage.view(),
+            self.size_in_bytes(),
+            bytes_of(&value),
+            None,
+        )
     }
 
     /// Queues the same.
     pub fn fill_async(&mut self, value: T, stream: &Stream) -> Result<()> {
         fill(
             self.storage.view(),
-            self.size(),
+            self.size_in_bytes(),
             bytes_of(&value),
             Some(stream),
         )

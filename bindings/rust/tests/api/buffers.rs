@@ -94,10 +94,7 @@ fn overflows_and_bad_ranges_are_errors() -> Result<()> {
     );
     assert_eq!(kind_of(buffer.split_at(5)), ErrorKind::OutOfRange);
     assert_eq!(kind_of(buffer.chunks(0)), ErrorKind::InvalidArgument);
-    let options = BufferOptions {
-        alignment: 3,
-        ..Default::default()
-    };
+    let options = BufferOptions::default().alignment(3);
     assert_eq!(
         kind_of(DeviceBuffer::<u64>::zeroed_with(&context, 1, &options)),
         ErrorKind::InvalidArgument
@@ -190,12 +187,7 @@ fn pitched_and_batched_copies_stay_inside_their_slices() -> Result<()> {
         context, stream, ..
     } = Rig::new()?;
     let mut image = DeviceBuffer::<u16>::zeroed(&context, 9)?;
-    let square = PitchedCopy {
-        width: 2,
-        height: 2,
-        destination_row_pitch: 3,
-        ..Default::default()
-    };
+    let square = PitchedCopy::new(2, 2).destination_row_pitch(3);
     square.run_async(&mut image.slice_mut(4..)?, &[1, 2, 3, 4][..], &stream)?;
     assert_eq!(
         kind_of(square.run(&mut image.slice_mut(..4)?, &[9; 4][..])),

@@ -103,22 +103,25 @@ fn data_is_rescued_after_a_fault() {
         let launched =
             unsafe { launch!(module.write_to_address<<<1, 1, 0, stream>>>(DevicePointer(8))) };
         assert_eq!(fault_of(launched, &stream).kind(), ErrorKind::DeviceFault);
-        assert_eq!(buffer.slice(1..)?.rescue()?, (vec![2, 3], Rescued::Clean));
+        assert_eq!(
+            buffer.slice(1..)?.rescue()?,
+            (vec![2, 3], RescueState::Clean)
+        );
 
         let path = std::env::temp_dir().join(format!("gpumem-rescued-{}", std::process::id()));
-        assert_eq!(buffer.rescue_to_file(&path)?, Rescued::Clean);
+        assert_eq!(buffer.rescue_to_file(&path)?, RescueState::Clean);
         let mut host = [0; 3];
-        let mut rescue = Rescue::new();
-        rescue.push_file(&buffer, path.join("under a file"))?;
-        rescue.push(&buffer, &mut host)?;
+        let mut rescue = RescueBatch::new();
+        rescue.push_file(path.join("under a file"), &buffer)?;
+        rescue.push(&mut host, &buffer)?;
         let results: Vec<_> = rescue
-            .run(None)
+            .run()
             .into_iter()
             .map(|result| result.map_err(|error| error.kind()))
             .collect();
         assert_eq!(
             (results, host),
-            (vec![Err(ErrorKind::Io), Ok(Rescued::Clean)], [1, 2, 3])
+            (vec![Err(ErrorKind::Io), Ok(RescueState::Clean)], [1, 2, 3])
         );
         assert_eq!(std::fs::read(&path).unwrap(), [1, 2, 3]);
         std::fs::remove_file(path).unwrap();

@@ -17,12 +17,7 @@ const WRITES: [Work; 6] = [
     },
     |rig, buffer| {
         let ones = DeviceBuffer::from_slice(&rig.context, &[1; 4])?;
-        PitchedCopy {
-            width: 2,
-            height: 2,
-            ..Default::default()
-        }
-        .run_async(buffer, &ones, &rig.stream)
+        PitchedCopy::new(2, 2).run_async(buffer, &ones, &rig.stream)
     },
     |rig, buffer| {
         let ones = DeviceBuffer::from_slice(&rig.context, &[1; 4])?;
@@ -75,10 +70,7 @@ fn a_captured_zeroing_is_kept_from_the_host_too() -> Result<()> {
         context, stream, ..
     } = Rig::new()?;
     stream.begin_capture()?;
-    let options = BufferOptions {
-        stream: Some(&stream),
-        ..Default::default()
-    };
+    let options = BufferOptions::default().stream(&stream);
     let mut buffer = PinnedBuffer::<u8>::zeroed_with(&context, 4, &options)?;
     let graph = stream.end_capture()?;
     let host = buffer.host()?;
@@ -103,7 +95,7 @@ fn a_replay_is_refused_while_its_heap_is_gathered() -> Result<()> {
     context.set_limit(Some(0))?;
     context.set_pressure_callback(move |_, _| sender.send(graph.launch(&stream)).unwrap())?;
     assert_eq!(
-        kind_of(heap.gather::<Device>(&nulls, true)),
+        kind_of(heap.gather_with::<Device>(&nulls, &GatherOptions::default().allow_null(true))),
         ErrorKind::OutOfDeviceMemory
     );
     assert_eq!(
@@ -129,12 +121,11 @@ fn an_upload_takes_its_bytes_even_from_pinned_memory() -> Result<()> {
     let mut batch = CopyBatch::new();
     batch.push(&mut middle, batched)?;
     batch.run_async(&rig.stream)?;
-    PitchedCopy {
-        width: 1000,
-        height: 100,
-        ..Default::default()
-    }
-    .run_async(&mut device.slice_mut(200_000..)?, pitched, &rig.stream)?;
+    PitchedCopy::new(1000, 100).run_async(
+        &mut device.slice_mut(200_000..)?,
+        pitched,
+        &rig.stream,
+    )?;
     host.fill(2);
     assert!(device.to_vec()?.iter().all(|&word| word == 1));
     Ok(())

@@ -70,10 +70,7 @@ fn a_borrowed_frame_is_processed_and_left_to_its_owner() -> Result<()> {
         unsafe { launch!(module.increment_words<<<2, 64, 0, stream>>>(&mut pixels, 512u32)) }?;
         pixels.free()?;
 
-        let options = ForeignOptions {
-            read_only: true,
-            ..options
-        };
+        let options = options.read_only(true);
         let mut whole = unsafe { BorrowedBuffer::new(&context, &frame, frame, 1024, &options) }?;
         let mut expected = vec![7; 1024];
         expected[start..start + 512].fill(8);
@@ -136,7 +133,7 @@ fn allocate<K: Kind>(
     heap: &Heap,
     count: u32,
 ) -> Result<Buffer<DevicePointer, K>> {
-    let stream = Stream::default_of(context)?;
+    let stream = context.default_stream()?;
     let size = DeviceBox::new(context, &12u64)?;
     let mut blocks = Buffer::zeroed(context, count as usize)?;
     unsafe {
@@ -155,7 +152,7 @@ fn the_host_reads_what_a_million_threads_allocated() -> Result<()> {
     ) -> Result<()> {
         let mut heap = Heap::new(context, 64 << 20)?;
         let blocks = allocate::<K>(context, module, &heap, count)?;
-        let mut gathered = heap.gather::<Pinned>(&blocks, false)?;
+        let mut gathered = heap.gather::<Pinned>(&blocks)?;
         assert!(*gathered.bytes.host()? == *expected);
         assert!(gathered
             .offsets
@@ -182,7 +179,7 @@ fn the_host_reads_what_a_million_threads_allocated() -> Result<()> {
     let nulls = blocks.iter().filter(|block| block.is_null()).count() as u64;
     assert!(nulls > 0);
     assert_eq!(small.stats()?.failed_requests, nulls);
-    small.reset(&Stream::default_of(&context)?)?;
+    small.reset(&context.default_stream()?)?;
     assert_eq!(small.stats()?.live_bytes, 0);
     Ok(())
 }
@@ -271,16 +268,10 @@ fn a_panic_in_a_callback_stops_there() -> Result<()> {
 
 #[test]
 fn a_pressure_callback_can_make_room() -> Result<()> {
-    let context = Context::with_options(&ContextOptions {
-        limit_bytes: Some(64 << 20),
-        ..Default::default()
-    })?;
+    let context = Context::with_options(&ContextOptions::default().limit_bytes(64 << 20))?;
     let cache = Mutex::new(Some(DeviceBuffer::<u8>::zeroed(&context, 48 << 20)?));
     context.set_pressure_callback(move |_, _| drop(cache.lock().unwrap().take()))?;
-    let options = BufferOptions {
-        label: "weights",
-        ..Default::default()
-    };
+    let options = BufferOptions::default().label("weights");
     let _weights = DeviceBuffer::<u8>::zeroed_with(&context, 40 << 20, &options)?;
     let blocks = context.snapshot(MemoryKind::Device)?;
     assert_eq!(
@@ -324,9 +315,9 @@ fn raw_pointers_count_in_the_pool() -> Result<()> {
     unsafe {
         let address = pointer::allocate(&context, 1000, stream.raw()?)?;
         assert_eq!(context.stats(MemoryKind::Device)?.live_bytes, 1000);
-        pointer::free(address)?;
-        assert_eq!(kind_of(pointer::free(address)), ErrorKind::NotFound);
-        pointer::free(pool.allocate(1000, stream.raw()?)?)?;
+        pointer::free_async(address)?;
+        assert_eq!(kind_of(pointer::free_async(address)), ErrorKind::NotFound);
+        pointer::free_async(pool.allocate(1000, stream.raw()?)?)?;
     }
     pool.free()
 }

@@ -211,10 +211,14 @@ TEST_CASE("the largest alignment is 1 GiB, and any must be a power of two") {
     REQUIRE_OK(gpumem_buffer_alloc(context, 5, &options, buffer.out()));
     CHECK(device_pointer(address_of(buffer)) % GiB == 0);
 
-    for (const std::size_t alignment : {std::size_t{3}, std::size_t{768}, 2 * GiB, SIZE_MAX}) {
-        options.alignment = alignment;
-        CHECK_ERROR(gpumem_buffer_alloc(context, 5, &options, buffer.out()),
-                    GPUMEM_ERROR_INVALID_ARGUMENT, "alignment", std::to_string(alignment));
+    for (const std::uint32_t kind : memory_kinds) {
+        for (const std::size_t alignment : {std::size_t{3}, std::size_t{768}, 2 * GiB, SIZE_MAX}) {
+            CAPTURE(kind);
+            options.kind = kind;
+            options.alignment = alignment;
+            CHECK_ERROR(gpumem_buffer_alloc(context, 5, &options, buffer.out()),
+                        GPUMEM_ERROR_INVALID_ARGUMENT, "alignment", std::to_string(alignment));
+        }
     }
 }
 

@@ -168,6 +168,7 @@ TEST_CASE("after an illegal access each free returns the fault, and the memory g
         CHECK_STATUS(work.context.free(), fault);
         if (!on_slabs()) {
             check_driver_holds_less_than(64 * MiB);
+            CHECK((!on_simulator() || simulator().counts().pinned_bytes < MiB));
         }
     });
     SKIP_UNLESS(!on_slabs(), slabs_stay);

@@ -5,7 +5,7 @@ namespace gpumem::testing::heaps {
 
 TEST_CASE("a million threads each allocate, and the host reads the blocks by any kind of list") {
     const Rig rig;
-    const std::uint32_t threads = scaled(1 << 20, 1 << 12);
+    const std::uint32_t threads = scaled(1 << 20, is_sanitized ? 1 << 12 : 1 << 20);
     const Numbers cycle = sizes_from(1, 61);
     const Numbers sizes = repeated(cycle, threads);
     for (const std::uint32_t kind : memory_kinds) {

@@ -148,6 +148,7 @@ api_topics = memory_topics + [
   'blame',
   'debug_mode',
   'tracing',
+  'copy_threads',
 ]
 api_sources = []
 foreach topic : api_topics
@@ -263,5 +264,29 @@ foreach expected, scenario : {'clean': 'use-everything', 'overrun': 'overrun-int
     suite: 'gpu',
     is_parallel: false,
     timeout: 120,
+  )
+endforeach
+
+# NVIDIA's runtime needs more of a driver than the simulator has, so neighbours.cpp plays it there.
+runtime_folders = []
+if cuda_arguments.length() != 0
+  runtime_folders = [cuda_arguments[1] / '../lib', cuda_arguments[1] / '../lib64']
+endif
+cuda_runtime = cpp.find_library('cudart_static', dirs: runtime_folders, required: false)
+beside_runtime = ['sh', '-c', 'echo "skipped: the toolkit has no libcudart_static"; exit 77']
+if cuda_runtime.found()
+  beside_runtime = executable(
+    'beside_runtime',
+    'programs/beside_runtime.cpp',
+    dependencies: [gpumem_dep, cuda_headers, cuda_runtime, cpp.find_library('rt'), system_libraries],
+  )
+endif
+foreach order : ['gpumem-first', 'runtime-first']
+  test(
+    f'beside the CUDA runtime, @order@ (gpu)',
+    env_program,
+    args: [no_user_settings, api_settings['gpu'], beside_runtime, order],
+    suite: 'gpu',
+    is_parallel: false,
   )
 endforeach

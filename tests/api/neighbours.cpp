@@ -72,8 +72,12 @@ TEST_CASE("a borrowed stream may be destroyed as soon as its handle is freed") {
 
 TEST_CASE("the per-thread default stream and another context's stream are refused") {
     const Context context = make_context();
-    CHECK_ERROR(gpumem_stream_borrow(context, CU_STREAM_PER_THREAD, Stream().out()),
-                GPUMEM_ERROR_UNSUPPORTED, "per-thread");
+    const auto check_is_refused = [&] {
+        CHECK_ERROR(gpumem_stream_borrow(context, CU_STREAM_PER_THREAD, Stream().out()),
+                    GPUMEM_ERROR_UNSUPPORTED, "per-thread");
+    };
+    check_is_refused();
+    std::thread(check_is_refused).join();
     const OwnContext other = make_own_context();
     const RawStream stream = make_raw_stream();
     CHECK_ERROR(gpumem_stream_borrow(context, stream.get(), Stream().out()),
@@ -167,6 +171,32 @@ TEST_CASE("a primary context that another library reset is lost, and the other's
         for (const RawMemory *memory : {&device, &pinned, &managed}) {
             CHECK(runs(memory->words()) == Words{7});
         }
+    });
+}
+
+// Addresses of mapped pages stay reserved through a reset, so only a slab's can be given again.
+TEST_CASE("after a reset, an old buffer spares another library's memory at its very address") {
+    isolated({"GPUMEM_POOL=slabs"}, [] {
+        Context context = make_context();
+        Buffer old = make_buffer(context, Bytes(memory_size, 1));
+        void *const old_address = address_of(old);
+        const std::size_t slab_size = stats_of(context).reserved_bytes;
+        REQUIRE_CUDA(cuda().cuDevicePrimaryCtxReset(0));
+        const PrimaryContext other;
+        const RawMemory memory(slab_size, 7);
+        if (on_simulator()) { // A GPU's driver may choose another address.
+            REQUIRE(device_pointer(old_address) - device_pointer(memory.at()) < slab_size);
+        }
+
+        constexpr gpumem_status_t lost = GPUMEM_ERROR_CONTEXT_LOST;
+        const char byte = 2;
+        CHECK_ERROR(gpumem_buffer_fill_async(old, 0, memory_size, &byte, 1, nullptr), lost,
+                    "reset");
+        CHECK_STATUS(gpumem_buffer_write(old, 0, &byte, 1), lost);
+        CHECK_STATUS(old.free(), lost);
+        CHECK_STATUS(gpumem_context_trim(context, 0), lost);
+        CHECK_STATUS(context.free(), lost);
+        CHECK(runs(memory.words()) == Words{7});
     });
 }
 

@@ -189,7 +189,7 @@ TEST_CASE("a writer waits for every reader") {
             readers.emplace_back(make_stream(work.context), work.filled(0));
         }
         // The first reader is the slowest: it is the one that a later reader could hide.
-        work.slow_down(readers.front().first);
+        work.slow_down(readers.front().first, Workspace::long_delay);
         for (const auto &[stream, copy] : readers) {
             work.slow_down(stream);
             work.copy_words(stream, copy, target);

@@ -29,7 +29,7 @@ TEST_CASE("a freed block waits for its last user on another stream before it is 
             Buffer old = make_buffer(work.context, size, GPUMEM_MEMORY_DEVICE, home);
             Buffer old_part = make_slice(old, 0, KiB);
             work.set_words(home, old_part, 1);
-            work.slow_down(visitor);
+            work.slow_down(visitor, next == home ? Workspace::long_delay : Workspace::short_delay);
             work.copy_words(visitor, copy, old_part);
             work.set_words(visitor, old_part, 2);
             CHECK_OK(gpumem_buffer_free_async(old_part.release()));
@@ -224,6 +224,20 @@ TEST_CASE("pinning 129.5 MiB takes about that much, not the next power of two") 
 
     static_cast<std::uint8_t *>(address_of(buffer))[size - 1] = 42;
     CHECK_BYTES(bytes_of(make_slice(buffer, size - 1, 1)), Bytes{42});
+}
+
+// The CPU reads write-combined memory many times slower. Mapped pages have no such mode.
+TEST_CASE("pinned slabs are not write-combined") {
+    NEEDS_GPU();
+    SKIP_UNLESS(on_slabs(), "needs slabs, and the pool uses mapped pages");
+    const Context context = make_context();
+    const Buffer buffer = make_buffer(context, 129 * MiB + 512 * KiB, GPUMEM_MEMORY_PINNED);
+    const PrimaryContext current;
+    const auto get_flags =
+        reinterpret_cast<PFN_cuMemHostGetFlags_v2030>(driver_symbol("cuMemHostGetFlags"));
+    unsigned flags = 0;
+    REQUIRE_CUDA(get_flags(&flags, address_of(buffer)));
+    CHECK((flags & CU_MEMHOSTALLOC_WRITECOMBINED) == 0);
 }
 
 TEST_CASE("pinned buffers are freed and replaced with no wait, and return once their work ends") {

@@ -7,6 +7,11 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
 using namespace gpumem::testing;
 
 namespace {
@@ -47,13 +52,32 @@ void check_every_kind_works_and_leaks_nothing() {
 }
 
 // `lifetimes` prints only what went wrong.
-void check_silent_success(const std::vector<std::string> &command, int times = 1) {
-    for (int run = 0; run < times; ++run) {
-        const Outcome outcome = run_program(command);
-        CAPTURE(run, outcome.output);
-        REQUIRE(outcome.ending == "exit 0");
-        REQUIRE(outcome.output.empty());
+void check_silent_success(const std::vector<std::string> &command) {
+    const Outcome outcome = run_program(command);
+    CAPTURE(outcome.output);
+    REQUIRE(outcome.ending == "exit 0");
+    REQUIRE(outcome.output.empty());
+}
+
+// Several at a time, which is quicker on a GPU and shakes the timing of each. xargs fails if any
+// does.
+void check_silent_successes(const std::vector<std::string> &command, int times) {
+    constexpr int at_once = 5;
+    for (int done = 0; done < times; done += at_once) {
+        CAPTURE(done);
+        std::vector<std::string> wave{"/bin/sh", "-c", R"(seq "$0" | xargs -P "$0" -I {} "$@")",
+                                      std::to_string(std::min(at_once, times - done))};
+        wave.insert(wave.end(), command.begin(), command.end());
+        check_silent_success(wave);
     }
+}
+
+// A process takes most of a second to start on a GPU.
+int exits_to_try() {
+    if (const char *setting = std::getenv("GPUMEM_EXIT_RUNS")) {
+        return std::stoi(setting);
+    }
+    return on_simulator() && !is_sanitized ? 100 : 5;
 }
 
 std::vector<std::string> lifetime(const char *scenario) {
@@ -189,7 +213,8 @@ TEST_CASE("a forked child frees quietly and is refused work, and the parent carr
 }
 
 TEST_CASE("objects in a static, a thread-local and an early exit handler free silently at exit") {
-    check_silent_success(lifetime("exit-with-objects"), on_simulator() && !is_sanitized ? 100 : 3);
+    REQUIRE(exits_to_try() > 0);
+    check_silent_successes(lifetime("exit-with-objects"), exits_to_try());
 }
 
 TEST_CASE("exit does not wait for a running kernel after a wait has timed out") {

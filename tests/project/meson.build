@@ -22,6 +22,7 @@ foreach name : [
   'exports',
   'install',
   'docs',
+  'scenario_table',
 ]
   test(
     name.replace('_', ' '),

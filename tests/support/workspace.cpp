@@ -93,8 +93,8 @@ void Workspace::copy_words(gpumem_stream_t stream, gpumem_buffer_t destination,
                       threads_for_data()));
 }
 
-void Workspace::slow_down(gpumem_stream_t stream) const {
-    const std::uint64_t duration = on_simulator() ? 0 : 10 * millisecond;
+void Workspace::slow_down(gpumem_stream_t stream, std::uint64_t on_gpu) const {
+    const std::uint64_t duration = on_simulator() ? 0 : on_gpu;
     REQUIRE_OK(launch(kernel("spin"), stream, {value(duration)}));
 }
 

@@ -36,6 +36,9 @@ Kernel get_kernel(gpumem_module_t module, const char *name);
 
 struct Workspace {
     static constexpr std::size_t default_size = 4 * KiB;
+    // The long one outlasts a busy host too, but a GPU has no time for it in every test.
+    static constexpr std::uint64_t short_delay = 10 * millisecond;
+    static constexpr std::uint64_t long_delay = 200 * millisecond;
 
     explicit Workspace(std::uint64_t limit_bytes = 0, std::int32_t device = 0);
 
@@ -50,7 +53,7 @@ struct Workspace {
     void increment_words(gpumem_stream_t stream, gpumem_buffer_t buffer) const;
     void copy_words(gpumem_stream_t stream, gpumem_buffer_t destination,
                     gpumem_buffer_t source) const;
-    void slow_down(gpumem_stream_t stream) const;
+    void slow_down(gpumem_stream_t stream, std::uint64_t on_gpu = short_delay) const;
 
     // Queues a kernel that uses `buffer` and makes an illegal access. Only for `isolated` bodies.
     void fault(gpumem_stream_t stream, gpumem_buffer_t buffer) const;

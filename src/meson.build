@@ -67,6 +67,7 @@ core_sources = files(
   'launch/loaded_code.cpp',
   'launch/module.cpp',
   'transfer/batch.cpp',
+  'transfer/box.cpp',
   'transfer/copy.cpp',
   'transfer/crew.cpp',
   'transfer/fill.cpp',
@@ -89,6 +90,7 @@ core_sources = files(
   'rescue/target.cpp',
   'context/allocation.cpp',
   'context/context.cpp',
+  'context/skipped_frees.cpp',
   'context/stream_handle.cpp',
 )
 

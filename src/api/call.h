@@ -4,6 +4,7 @@
 #include "api/handles.h"
 #include "base/error_store.h"
 #include "base/process.h"
+#include "context/skipped_frees.h"
 
 namespace gpumem::api {
 
@@ -62,9 +63,6 @@ gpumem_status_t call_releasing(Body &&body) noexcept {
 /// Finishes the releases that `close_and_wait` sets off, whether or not it throws.
 gpumem_status_t free_and_release(void (*close_and_wait)(void *handle), void *handle);
 
-/// For a free of any handle, or of a raw pointer, while the process is not running.
-[[gnu::cold]] void skip_free(const void *subject) noexcept;
-
 template <typename Pointer>
 gpumem_status_t free_blocking(Pointer pointer) {
     return free_and_release(
@@ -83,7 +81,7 @@ gpumem_status_t free_blocking(Pointer pointer) {
 template <typename Body>
 gpumem_status_t free_quietly(const void *subject, Body &&body) noexcept {
     if (subject == nullptr || !process::is_running()) [[unlikely]] {
-        skip_free(subject);
+        note_skipped_free(subject);
         return GPUMEM_SUCCESS;
     }
     try {

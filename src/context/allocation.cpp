@@ -1,7 +1,5 @@
 #include "context/allocation.h"
 
-#include "record/buffer_registry.h"
-#include "record/trace_writer.h"
 #include "transfer/fill.h"
 #include "transfer/guard.h"
 #include "transfer/managed.h"
@@ -71,13 +69,6 @@ Ref<Heap> create_heap(const Ref<ContextHandle> &context, const Ref<StreamHandle>
     heap->reset(stream && !stream->stream().is_recording() ? stream->stream()
                                                            : stream_to_prepare(*heap->memory()));
     return heap;
-}
-
-void excuse_at_exit(uint64_t address, MemoryKind kind) noexcept {
-    buffer_registry::excuse(address);
-    if (kind == MemoryKind::device) {
-        trace_writer::excuse(address);
-    }
 }
 
 void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream) {

@@ -21,9 +21,6 @@ void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream
 Ref<Heap> create_heap(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
                       uint64_t capacity, const char *label);
 
-/// A free does nothing once exit has begun, but the diagnostics must not call its memory leaked.
-void excuse_at_exit(uint64_t address, MemoryKind kind) noexcept;
-
 /// As `allocate_buffer` does with no option but the kind.
 Ref<Buffer> allocate_plainly(Home &home, MemoryKind kind, uint64_t size);
 

@@ -7,52 +7,80 @@
 namespace gpumem {
 namespace {
 
-struct OtherUses;
+/// The free of a block that must follow the work on some streams. One that is being captured
+/// cannot be marked, and this task then keeps the block until it can.
+class OrderedFree : public Task {
+public:
+    explicit OrderedFree(Pointers &owner) noexcept : owner_(owner) {}
+
+    void follow(UntrackedStream *stream) {
+        if (std::find(streams_.begin(), streams_.end(), stream) == streams_.end()) {
+            streams_.push_back(stream);
+        }
+    }
+
+    /// Whether a use there needs no ordering, and the stream must not be touched.
+    virtual bool is_private_to(CUstream /*name*/) const noexcept { return false; }
+
+    bool is_ready() final {
+        if (!streams_.empty() && !owner_.try_marking(streams_, marks_)) {
+            return false;
+        }
+        streams_.clear();
+        return protect(marks_);
+    }
+
+private:
+    /// Keeps the memory's next user from meeting that work. False if it cannot do so yet.
+    virtual bool protect(const MarkSet &marks) = 0;
+
+    Pointers &owner_;
+    std::vector<UntrackedStream *> streams_;
+    MarkSet marks_;
+};
+
+struct BlockFree final : OrderedFree {
+    BlockFree(Pointers &owner, Allocation block) noexcept : OrderedFree(owner), allocation(block) {}
+
+    bool protect(const MarkSet &marks) override {
+        work.declare_writes(allocation.block->range(), marks);
+        return true;
+    }
+    void run() override { allocation.arena->free(allocation.block, work); }
+
+    Allocation allocation;
+    PendingWork work;
+};
+
+/// It follows its own stream too.
+struct GuardedFree final : OrderedFree {
+    using OrderedFree::OrderedFree;
+
+    bool protect(const MarkSet &marks) override {
+        buffer->use(Access::write).inherit(marks);
+        return true;
+    }
+    void run() override { buffer = {}; }
+
+    Ref<Buffer> buffer;
+};
+
+struct PrivateFree final : OrderedFree {
+    PrivateFree(Pointers &owner, CUstream name) noexcept : OrderedFree(owner), stream(name) {}
+
+    bool is_private_to(CUstream name) const noexcept override { return name == stream; }
+    /// Its next user cannot be made to wait.
+    bool protect(const MarkSet &marks) override { return marks.have_ended(); }
+    void run() override { block = {}; }
+
+    CUstream stream;
+    std::shared_ptr<void> block;
+};
 
 struct LivePointer {
     Pointers *owner = nullptr; // kept alive by the block
     Allocation allocation;
-    std::unique_ptr<OtherUses> other_uses;
-};
-
-/// The streams beside its own that use a block. If one is being captured at the free, it cannot be
-/// marked, and this task keeps the block until it can.
-struct OtherUses final : Task {
-    explicit OtherUses(Pointers &owner) noexcept : owner(owner) {}
-
-    bool is_ready() override {
-        if (!streams.empty() && !owner.try_marking(streams, marks)) {
-            return false;
-        }
-        streams.clear();
-        if (private_block) {
-            return marks.have_ended(); // Its next user cannot be made to wait.
-        }
-        if (guarded) {
-            guarded->use(Access::write).inherit(marks);
-        } else {
-            work.declare_writes(allocation.block->range(), marks);
-        }
-        return true;
-    }
-    void run() override {
-        if (allocation) {
-            allocation.arena->free(allocation.block, work);
-        }
-        guarded = {};
-        private_block = {};
-    }
-
-    Pointers &owner;
-    std::vector<UntrackedStream *> streams;
-    MarkSet marks;
-
-    // The memory is one of these.
-    Allocation allocation;
-    PendingWork work;
-    Ref<Buffer> guarded; // its own stream is then among `streams`
-    std::shared_ptr<void> private_block;
-    CUstream private_stream = nullptr;
+    std::unique_ptr<OrderedFree> ordered_free; // null for a plain block that one stream uses
 };
 
 AddressTable<LivePointer> &live_pointers() noexcept {
@@ -106,11 +134,11 @@ uint64_t Pointers::allocate(uint64_t size, CUstream stream) {
 }
 
 uint64_t Pointers::allocate_guarded(uint64_t size, Arena &arena) {
-    auto uses = std::make_unique<OtherUses>(*this);
-    uses->streams.push_back(arena.untracked_stream());
-    uses->guarded = guarded_(home_, pool_, arena, {size, BlockHeap::granule, ""});
-    const uint64_t address = uses->guarded->address();
-    live_pointers().insert(address, {this, {&arena, nullptr}, std::move(uses)});
+    auto ending = std::make_unique<GuardedFree>(*this);
+    ending->follow(arena.untracked_stream());
+    ending->buffer = guarded_(home_, pool_, arena, {size, BlockHeap::granule, ""});
+    const uint64_t address = ending->buffer->address();
+    live_pointers().insert(address, {this, {&arena, nullptr}, std::move(ending)});
     return address;
 }
 
@@ -119,12 +147,11 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, uint64_t size, CUstream s
     if (size == 0) {
         return 0;
     }
-    auto uses = std::make_unique<OtherUses>(*this);
-    uses->private_stream = private_name_of(stream);
-    PrivatePool::Taken taken = pool.allocate(size, uses->private_stream);
-    uses->private_block = std::move(taken.block);
+    auto ending = std::make_unique<PrivateFree>(*this, private_name_of(stream));
+    PrivatePool::Taken taken = pool.allocate(size, ending->stream);
+    ending->block = std::move(taken.block);
     live_pointers().insert(taken.address,
-                           {this, {&pool_.arenas().common(), nullptr}, std::move(uses)});
+                           {this, {&pool_.arenas().common(), nullptr}, std::move(ending)});
     return taken.address;
 }
 
@@ -171,7 +198,7 @@ void Pointers::note_use(uint64_t address, CUstream stream) {
     live_pointers().visit(address, [&](const LivePointer &pointer) {
         owner = pointer.owner;
         is_own =
-            pointer.other_uses && pointer.other_uses->private_stream == private_name_of(stream);
+            pointer.ordered_free && pointer.ordered_free->is_private_to(private_name_of(stream));
         context = pointer.allocation.arena->owner();
     });
     if (owner == nullptr) {
@@ -185,14 +212,10 @@ void Pointers::note_use(uint64_t address, CUstream stream) {
         if (pointer.allocation.arena == &user || pointer.owner != owner) {
             return;
         }
-        if (!pointer.other_uses) {
-            pointer.other_uses = std::make_unique<OtherUses>(*owner);
-            pointer.other_uses->allocation = pointer.allocation;
+        if (!pointer.ordered_free) {
+            pointer.ordered_free = std::make_unique<BlockFree>(*owner, pointer.allocation);
         }
-        auto &streams = pointer.other_uses->streams;
-        if (std::find(streams.begin(), streams.end(), user.untracked_stream()) == streams.end()) {
-            streams.push_back(user.untracked_stream());
-        }
+        pointer.ordered_free->follow(user.untracked_stream());
     });
 }
 
@@ -202,17 +225,17 @@ gpumem_status_t Pointers::free(uint64_t address) {
         refuse_pointer(address);
     }
     const gpumem_status_t status = pointer.owner->device().status();
-    if (!pointer.other_uses) [[likely]] {
+    if (!pointer.ordered_free) [[likely]] {
         PendingWork none;
         pointer.allocation.arena->free(pointer.allocation.block, none);
         return status;
     }
     bool ready = false;
-    deferring_errors([&] { ready = pointer.other_uses->is_ready(); });
+    deferring_errors([&] { ready = pointer.ordered_free->is_ready(); });
     if (ready) {
-        pointer.other_uses->run();
+        pointer.ordered_free->run();
     } else {
-        Worker::releases().post(std::move(pointer.other_uses));
+        Worker::releases().post(std::move(pointer.ordered_free));
     }
     return status;
 }

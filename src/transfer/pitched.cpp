@@ -10,71 +10,6 @@
 namespace gpumem {
 namespace {
 
-/// Where the rows of one end lie. They ascend and never overlap.
-struct Grid {
-    uint64_t address;
-    uint64_t row_pitch;
-    uint64_t layer_pitch;
-
-    uint64_t row(uint64_t index, uint64_t layer) const noexcept {
-        return address + layer * layer_pitch + index * row_pitch;
-    }
-    Grid from(uint64_t column, uint64_t index, uint64_t layer) const noexcept {
-        return {row(index, layer) + column, row_pitch, layer_pitch};
-    }
-};
-
-/// A copy of at least one byte.
-struct BoxCopy {
-    Grid to;
-    Grid from;
-    BoxShape shape;
-
-    // Its two halves, when it stops on the way at `address` with no gaps between its rows.
-    BoxCopy packing(uint64_t address) const noexcept { return {packed(address), from, shape}; }
-    BoxCopy unpacking(uint64_t address) const noexcept { return {to, packed(address), shape}; }
-
-    Grid packed(uint64_t address) const noexcept {
-        return {address, shape.width, shape.width * shape.height};
-    }
-};
-
-/// Cuts a copy into bands of at most `limit` bytes: of whole layers, or else whole rows, if they
-/// fit.
-class Bands {
-public:
-    Bands(const BoxCopy &whole, uint64_t limit) noexcept
-        : whole_(whole), step_{std::min(limit, whole.shape.width),
-                               std::clamp<uint64_t>(limit / whole.shape.width, 1,
-                                                    whole.shape.height),
-                               std::clamp<uint64_t>(limit / whole.shape.width / whole.shape.height,
-                                                    1, whole.shape.depth)},
-          across_((whole.shape.width - 1) / step_.width + 1),
-          down_((whole.shape.height - 1) / step_.height + 1),
-          count_(across_ * down_ * ((whole.shape.depth - 1) / step_.depth + 1)) {}
-
-    uint64_t count() const noexcept { return count_; }
-    uint64_t largest() const noexcept { return step_.bytes(); }
-
-    BoxCopy operator[](uint64_t index) const noexcept {
-        const uint64_t column = index % across_ * step_.width;
-        const uint64_t row = index / across_ % down_ * step_.height;
-        const uint64_t layer = index / across_ / down_ * step_.depth;
-        return {whole_.to.from(column, row, layer),
-                whole_.from.from(column, row, layer),
-                {std::min(step_.width, whole_.shape.width - column),
-                 std::min(step_.height, whole_.shape.height - row),
-                 std::min(step_.depth, whole_.shape.depth - layer)}};
-    }
-
-private:
-    BoxCopy whole_;
-    BoxShape step_;
-    uint64_t across_;
-    uint64_t down_;
-    uint64_t count_;
-};
-
 /// From the first byte to the last of `count` things of `size` bytes. Fills in a `pitch` of 0.
 uint64_t strided_extent(uint64_t count, uint64_t size, uint64_t &pitch, const char *thing,
                         const char *role) {
@@ -102,47 +37,6 @@ std::pair<CopyEnd, Grid> locate_box(PitchedPlace given, BoxShape shape, const ch
     const CopyEnd end(given.place,
                       strided_extent(shape.depth, layer, given.layer_pitch, "layer", role), role);
     return {end, {end.range.begin, given.row_pitch, given.layer_pitch}};
-}
-
-/// The same copy in as few dimensions as both ends allow. Only a box has a depth above 1, and only
-/// a box or a rectangle a height above 1.
-BoxCopy simplified(BoxCopy box) noexcept {
-    auto &[to, from, shape] = box;
-    if (to.row(shape.height, 0) == to.row(0, 1) && from.row(shape.height, 0) == from.row(0, 1)) {
-        shape = {shape.width, shape.height * shape.depth, 1};
-    }
-    for (int dimension = 0; dimension < 2; ++dimension) {
-        if (shape.height == 1 || (to.row_pitch == shape.width && from.row_pitch == shape.width)) {
-            shape = {shape.width * shape.height, shape.depth, 1};
-            to.row_pitch = to.layer_pitch;
-            from.row_pitch = from.layer_pitch;
-        }
-    }
-    return box;
-}
-
-/// Whether any byte is in both ends, whose rows may well interleave.
-bool shares_bytes(const BoxCopy &box) noexcept {
-    const auto &[to, from, shape] = box;
-    // Different columns of one image, the usual case, need no walk.
-    const uint64_t pitch = to.row_pitch;
-    if (shape.depth == 1 && shape.height > 1 && from.row_pitch == pitch) {
-        const uint64_t shift =
-            (std::max(to.address, from.address) - std::min(to.address, from.address)) % pitch;
-        if (shift >= shape.width && pitch - shift >= shape.width) {
-            return false;
-        }
-    }
-    const uint64_t rows = shape.height * shape.depth;
-    for (uint64_t written = 0, read = 0; written < rows && read < rows;) {
-        const uint64_t destination = to.row(written % shape.height, written / shape.height);
-        const uint64_t source = from.row(read % shape.height, read / shape.height);
-        if (std::max(destination, source) - std::min(destination, source) < shape.width) {
-            return true;
-        }
-        ++(destination < source ? written : read);
-    }
-    return false;
 }
 
 void copy_box_on_host(const BoxCopy &box) {

@@ -1,17 +1,10 @@
 // Copies of rectangles and boxes, whose rows need not follow each other.
 #pragma once
 
+#include "transfer/box.h"
 #include "transfer/place.h"
 
 namespace gpumem {
-
-struct BoxShape {
-    uint64_t width; // in bytes
-    uint64_t height;
-    uint64_t depth; // at least 1
-
-    uint64_t bytes() const noexcept { return width * height * depth; }
-};
 
 /// A pitch of 0 leaves no gap.
 struct PitchedPlace {

@@ -244,11 +244,15 @@ gpumem_status_t gpumem_context_trim(gpumem_context_t context, uint64_t keep_byte
 enum {
     GPUMEM_MEMORY_DEVICE = 0,
     GPUMEM_MEMORY_PINNED = 1, /* page-locked host memory that kernels can reach too */
-    GPUMEM_MEMORY_MANAGED = 2 /* migrates between the host and the device */
+    /* Migrates between the host and the device. Without concurrent managed access (attribute 89),
+     * the CPU must not touch any of it while any kernel runs on the device. */
+    GPUMEM_MEMORY_MANAGED = 2
 };
 
 enum {
-    GPUMEM_POOL_USES_SLABS = 1 /* by choice, or because the device cannot map this kind of memory */
+    /* By choice, or because the device cannot map this kind of memory. A process that sees several
+     * devices also has its pinned memory in slabs, so that all of them can reach it. */
+    GPUMEM_POOL_USES_SLABS = 1
 };
 
 typedef struct gpumem_pool_stats {

@@ -98,6 +98,8 @@ gpumem_status_t status_of(CUresult result) noexcept {
     case CUDA_ERROR_INVALID_DEVICE:
         return GPUMEM_ERROR_NO_DEVICE;
     case CUDA_ERROR_NOT_SUPPORTED:
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+    case CUDA_ERROR_TOO_MANY_PEERS:
         return GPUMEM_ERROR_UNSUPPORTED;
     default:
         return is_sticky(result) ? GPUMEM_ERROR_DEVICE_FAULT : GPUMEM_ERROR_DRIVER;
@@ -134,7 +136,7 @@ Error Driver::error(CUresult result, std::string_view action) const {
 bool is_sticky(CUresult result) noexcept {
     // Numbers, because older headers lack the names of some.
     const int code = result;
-    return code == 214 || code == 226 || code == 700 || code == 702 || code == 710 ||
+    return code == 214 || code == 220 || code == 226 || code == 700 || code == 702 || code == 710 ||
            (code >= 714 && code <= 719) || code == 721 || code == 810 || code == 911;
 }
 

@@ -52,7 +52,7 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
     Device &device = this->device();
     stream.require_device(device, "it");
     if (shape.shared_bytes > INT_MAX) {
-        refuse(CUDA_ERROR_INVALID_VALUE, shape);
+        check_launch(CUDA_ERROR_INVALID_VALUE, shape);
     }
     Arguments checked(arguments, device);
     if (parameter_sizes_) {
@@ -74,6 +74,12 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
     stream.submit(operation, checked.uses(), [&](CUstream raw) {
         if (Recorder *recorder = stream.recorder()) [[unlikely]] {
             static_cast<Capture *>(recorder)->note_code(code);
+            // Asked for ahead here, since a launch that the driver refuses may ruin the capture.
+            if (shape.shared_bytes != 0) {
+                check_launch(
+                    code.allow_shared_memory(function_, static_cast<int>(shape.shared_bytes)),
+                    shape);
+            }
         }
         const Driver &driver = device.driver();
         const auto enqueue = [&] {
@@ -89,7 +95,7 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
             result = result == CUDA_SUCCESS ? enqueue() : result;
         }
         if (result != CUDA_SUCCESS) [[unlikely]] {
-            refuse(result, shape);
+            check_launch(result, shape);
         }
     });
     // A variable that was first asked for during this launch may have missed it.
@@ -104,8 +110,9 @@ void Kernel::launch(Stream &stream, const LaunchShape &shape,
     throw error.is_fatal() ? error : error.prefixed(text("cannot launch ", name_, ": "));
 }
 
-[[gnu::noinline]] void Kernel::refuse(CUresult result, const LaunchShape &shape) const {
-    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
+[[gnu::noinline]] void Kernel::check_launch(CUresult result, const LaunchShape &shape) const {
+    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES ||
+        result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {
         throw Error(GPUMEM_ERROR_INVALID_ARGUMENT,
                     text("the device refuses a grid of ", describe(shape.grid), " blocks of ",
                          describe(shape.block), " threads with ", shape.shared_bytes,

@@ -34,7 +34,7 @@ public:
 private:
     void read_parameter_sizes();
     [[noreturn]] void throw_about(const Error &error) const;
-    void refuse(CUresult result, const LaunchShape &shape) const;
+    void check_launch(CUresult result, const LaunchShape &shape) const;
 
     Ref<Module> module_;
     const char *name_;

@@ -16,13 +16,21 @@ PoolSettings unlimited(PoolSettings settings) noexcept {
     return settings;
 }
 
+/// Mapped host pages are open only to the devices that they were granted to, and any other would
+/// fault on their address. A slab is open to all.
+PoolSettings reachable_from_all_devices(PoolSettings settings, const Device &device) {
+    settings.slabs_only = settings.slabs_only || device_count(device.driver()) > 1;
+    return settings;
+}
+
 } // namespace
 
 Home::Home(std::shared_ptr<Device> device, PoolSettings settings,
            std::function<void()> release_other, std::function<void()> release_retired)
     : device_(std::move(device)),
       streams_(device_), pools_{{{*device_, MemoryKind::device, settings, *this},
-                                 {*device_, MemoryKind::pinned, unlimited(settings), *this},
+                                 {*device_, MemoryKind::pinned,
+                                  reachable_from_all_devices(unlimited(settings), *device_), *this},
                                  {*device_, MemoryKind::managed, unlimited(settings), *this},
                                  {*device_, MemoryKind::device, unlimited(settings), *this},
                                  {*device_, MemoryKind::pinned, unlimited(settings), *this}}},

@@ -203,9 +203,20 @@ bool Pages::is_quiet() const noexcept {
 
 void Pages::add_peer(CUdevice peer) {
     const DeviceScope scope(memory_.device());
+    VirtualMemory before = memory_;
     memory_.add_peer(peer);
-    for (PageStore &store : stores_) {
-        store.grant_again();
+    try {
+        // Tried first, since a pool with no pages yet would meet a refusal only as it grows.
+        if (!memory_.works()) {
+            fail(GPUMEM_ERROR_UNSUPPORTED, "the driver refuses to map the pages of device ",
+                 memory_.device().ordinal(), " for that peer; GPUMEM_CONTEXT_SLABS may work");
+        }
+        for (PageStore &store : stores_) {
+            store.grant_again();
+        }
+    } catch (...) {
+        memory_ = std::move(before);
+        throw;
     }
 }
 

@@ -49,8 +49,19 @@ std::optional<VirtualMemory> VirtualMemory::find(Device &device, MemoryKind kind
         properties.allocFlags.gpuDirectRDMACapable =
             attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0 ? 1 : 0;
     }
-    VirtualMemory memory(device, properties);
-    return memory.works() ? std::optional(memory) : std::nullopt;
+    // Some drivers refuse a feature that their attributes promise, so each is given up in turn.
+    for (;;) {
+        if (VirtualMemory memory(device, properties); memory.works()) {
+            return memory;
+        }
+        if (properties.allocFlags.gpuDirectRDMACapable != 0) {
+            properties.allocFlags.gpuDirectRDMACapable = 0;
+        } else if (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE) {
+            properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+        } else {
+            return std::nullopt;
+        }
+    }
 }
 
 VirtualMemory::VirtualMemory(Device &device, const CUmemAllocationProp &properties)
@@ -72,29 +83,41 @@ bool VirtualMemory::add_peer(CUdevice peer) {
     return true;
 }
 
-/// Containers and address-space limits can refuse what the attributes promise.
+/// Tries one page. A device that is merely full has refused nothing, but a container's limit on
+/// host pages looks the same as a shortage, and lasts.
 bool VirtualMemory::works() {
     const DeviceScope scope(*device_);
-    const Driver &driver = device_->driver();
-    const auto refused = [this](CUresult result, const char *action) {
-        if (is_sticky(result)) {
-            device_->check(result, action);
+    std::optional<Page> page;
+    Range addresses;
+    bool is_mapped = false;
+    Error refusal;
+    try {
+        device_->check(device_->driver().cuMemGetAllocationGranularity(
+                           &granularity_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                       "cuMemGetAllocationGranularity");
+        page = create(granularity_);
+        addresses = page ? reserve_up_to(granularity_, granularity_, granularity_) : Range{};
+        is_mapped = !addresses.empty() && map(addresses, *page);
+        if (is_mapped) {
+            grant_access(addresses);
         }
-        return result != CUDA_SUCCESS;
-    };
-    if (refused(driver.cuMemGetAllocationGranularity(&granularity_, &properties_,
-                                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-                "cuMemGetAllocationGranularity")) {
-        return false;
+    } catch (...) {
+        refusal = Error::current();
     }
-    if (is_on_host()) {
-        Page page = 0;
-        if (refused(driver.cuMemCreate(&page, granularity_, &properties_, 0), "cuMemCreate")) {
-            return false;
-        }
-        release(page);
+
+    if (is_mapped) {
+        unmap(addresses);
     }
-    return true;
+    if (!addresses.empty()) {
+        unreserve(addresses);
+    }
+    if (page) {
+        release(*page);
+    }
+    if (refusal.is_fatal() || refusal.status() == GPUMEM_ERROR_OUT_OF_HOST_MEMORY) {
+        throw Error(refusal);
+    }
+    return refusal.status() == GPUMEM_SUCCESS && (page || !is_on_host());
 }
 
 bool VirtualMemory::is_on_host() const noexcept {

@@ -48,10 +48,12 @@ public:
     /// Later grants include this device. False if they already did.
     bool add_peer(CUdevice peer);
 
+    /// Whether the driver accepts such pages, with all the grants so far.
+    bool works();
+
 private:
     VirtualMemory(Device &device, const CUmemAllocationProp &properties);
 
-    bool works();
     bool succeeded(CUresult result, const char *action) const;
     template <typename Call>
     void give_back(const char *action, Call &&call) const noexcept;

@@ -37,6 +37,7 @@ constexpr std::array errors{
     Error{211, "CUDA_ERROR_NOT_MAPPED", "not mapped"},
     Error{214, "CUDA_ERROR_ECC_UNCORRECTABLE", "uncorrectable memory error", sticky},
     Error{217, "CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", "these devices cannot reach each other"},
+    Error{220, "CUDA_ERROR_NVLINK_UNCORRECTABLE", "uncorrectable link error", sticky},
     Error{218, "CUDA_ERROR_INVALID_PTX", "the PTX did not compile"},
     Error{221, "CUDA_ERROR_JIT_COMPILER_NOT_FOUND", "there is no PTX compiler"},
     Error{222, "CUDA_ERROR_UNSUPPORTED_PTX_VERSION", "the PTX is too new for this driver"},

@@ -78,6 +78,8 @@ Device::~Device() {
     }
     // A reset does not take our reference away, so it is given back even then.
     if (context_ != nullptr && process::is_running()) {
+        RelaxedCaptureGuard capture(driver_);
+        capture.enter();
         const CUresult result = driver_.cuDevicePrimaryCtxRelease(raw_);
         if (!is_dead()) {
             deferring_errors([&] { check(result, "cuDevicePrimaryCtxRelease"); });

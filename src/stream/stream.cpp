@@ -164,8 +164,13 @@ void Stream::wait(const Deadline &deadline) {
     if (deadline.is_never()) {
         device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
     } else {
-        deadline.poll_until(
-            [&] { return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery"); });
+        deadline.poll_until([&] {
+            // A capture can begin between two queries, and the second would ruin it.
+            const std::unique_lock lock(timeline().submit_mutex(), std::try_to_lock);
+            refuse_if_recording("a wait");
+            refuse_if_captured_by_others();
+            return lock && device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
+        });
     }
     timeline().note_done(queued.sequence);
 }

@@ -5,25 +5,29 @@
 namespace gpumem {
 namespace {
 
+CUdevice migrating_device(const Driver &driver, int ordinal) {
+    const CUdevice device = device_at(driver, ordinal);
+    if (driver.cuMemPrefetchAsync == nullptr || driver.cuMemAdvise == nullptr ||
+        device_attribute(driver, device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) == 0) {
+        fail(GPUMEM_ERROR_UNSUPPORTED, "device ", ordinal,
+             " or its driver cannot migrate pages on demand (cuMemPrefetchAsync, cuMemAdvise)");
+    }
+    return device;
+}
+
 void require_hints(const Buffer &buffer) {
     Device &device = buffer.device();
-    const Driver &driver = device.driver();
     device.require_alive();
     if (buffer.kind() != MemoryKind::managed) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, buffer.describe(), " is ", name_of(buffer.kind()),
              " memory, not managed");
     }
-    if (driver.cuMemPrefetchAsync == nullptr || driver.cuMemAdvise == nullptr ||
-        device_attribute(driver, device.raw(), CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) ==
-            0) {
-        fail(GPUMEM_ERROR_UNSUPPORTED, "device ", device.ordinal(),
-             " or its driver cannot migrate ", "pages on demand (cuMemPrefetchAsync, cuMemAdvise)");
-    }
+    migrating_device(device.driver(), device.ordinal());
 }
 
 CUdevice place_of(const Buffer &buffer, int location) {
     return location == GPUMEM_LOCATION_HOST ? CU_DEVICE_CPU
-                                            : device_at(buffer.device().driver(), location);
+                                            : migrating_device(buffer.device().driver(), location);
 }
 
 void give_advice(const Buffer &buffer, CUmem_advise advice, CUdevice place) {
@@ -53,6 +57,7 @@ void withdraw_advice(const Buffer &buffer) {
 void prefetch(const Buffer &buffer, int location, Stream &stream) {
     require_hints(buffer);
     buffer.require_reachable_from(stream.device());
+    migrating_device(stream.device().driver(), stream.device().ordinal());
     stream.refuse_if_recording("a prefetch");
     const CUdevice place = place_of(buffer, location);
     if (buffer.size() != 0) {

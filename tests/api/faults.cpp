@@ -378,7 +378,8 @@ TEST_CASE("callbacks that are pending at a fault each run once, with the fault")
 TEST_CASE("every sticky driver code is a fault, until a healthy context is created") {
     NEEDS_SIMULATOR();
     isolated([] {
-        for (const int code : {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
+        for (const int code :
+             {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
             CAPTURE(code);
             Context context = make_context();
             CHECK(first_fault().info.status == GPUMEM_SUCCESS);

@@ -119,6 +119,7 @@ api_topics = memory_topics + [
   'bulk_copies',
   'captures',
   'devices',
+  'driver_refusals',
   'errors',
   'faults',
   'foreign',

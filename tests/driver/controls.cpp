@@ -83,7 +83,7 @@ TEST_CASE("the sticky codes, and no others, can be injected as faults", "[simula
         }
     }
     CHECK(sticky ==
-          std::vector{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
+          std::vector{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
 }
 
 TEST_CASE("calls and waits are counted", "[simulator]") {

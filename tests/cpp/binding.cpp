@@ -158,6 +158,7 @@ TEST_CASE("a destructor does not wait for a running kernel") {
         const Context context;
         const Kernel wait_for_flag = load(context).kernel("wait_for_flag");
         const Stream stream(context);
+        const Stream follower(context);
         const Event start(context, Timing::on);
         const Event end(context, Timing::on);
         const auto flags = Buffer<unsigned>::zeroed(context, 2, {Memory::pinned});
@@ -167,7 +168,6 @@ TEST_CASE("a destructor does not wait for a running kernel") {
                              20'000'000'000ULL);
         end.record(stream);
         CHECK(!end.is_done());
-        const Stream follower(context);
         follower.wait_event(end);
         CHECK(!follower.wait_for(0s));
         __atomic_store_n(view.data(), 1U, __ATOMIC_RELEASE);

@@ -1,5 +1,6 @@
 """Fixtures of the package's tests, which run on the simulator and on a GPU alike."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -57,3 +58,9 @@ def child():
         return result
 
     return run
+
+
+@pytest.fixture
+def simulated(child):
+    """The same on the simulator, even beside a GPU."""
+    return functools.partial(child, GPUMEM_DRIVER="sim")

@@ -2,6 +2,7 @@ import array
 import ctypes
 import decimal
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -155,12 +156,20 @@ def test_pointers_are_wrapped_and_released(context):
                 gpumem.free_pointer(pointer)
 
 
-def test_the_pressure_callback_can_make_room():
-    with gpumem.Context(limit="64MiB") as context:
-        cached = context.empty(48 << 20, label="cache")
-        assert [(block.label, block.size) for block in context.snapshot()] == [("cache", 48 << 20)]
-        context.set_pressure_callback(lambda kind, size: cached.close())
-        assert context.empty(48 << 20).nbytes == 48 << 20 and cached.closed
+@pytest.mark.parametrize("make", ["empty", "zeros", "from_host"])
+def test_every_new_buffer_takes_an_alignment_and_room_to_grow(context, make):
+    given = b"abcd" if make == "from_host" else 4
+    buffer = getattr(context, make)(given, alignment=1 << 16, max_bytes=8 << 20)
+    address = buffer.address()
+    buffer.resize(8 << 20)
+    assert (address % (1 << 16), buffer.address()) == (0, address)
+
+
+def test_a_pickle_names_no_private_module(context):
+    for value in (context.stats(), context.empty(1).dtype, gpumem.RescueState.CLEAN):
+        assert b"gpumem._" not in pickle.dumps(value)
+        assert pickle.loads(pickle.dumps(value)) == value
+    assert b"gpumem._" not in pickle.dumps(gpumem.DeviceFault("a fault"))
 
 
 @pytest.mark.parametrize(

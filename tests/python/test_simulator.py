@@ -1,14 +1,5 @@
 """The controls of gpumem.sim. Each test has a process, so these run beside a GPU too."""
 
-import functools
-
-import pytest
-
-
-@pytest.fixture
-def simulated(child):
-    return functools.partial(child, GPUMEM_DRIVER="sim")
-
 
 def test_peers_need_a_path_and_arrays_stay_on_their_device(simulated):
     simulated("""

@@ -1,5 +1,6 @@
 """PyTorch programs that need a process of their own: whole training runs, faults and torchrun."""
 
+import importlib.util
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,6 +77,7 @@ def runs(tmp_path_factory):
             "too late": start("-c", TOO_LATE),
             "early": start("-c", EARLY),
             "after init": start("-c", AFTER_INIT),
+            "with CuPy": start(EXAMPLE.with_name("torch_and_cupy.py")),
         }
 
 
@@ -91,6 +93,12 @@ def test_installing_twice_works_and_does_not_start_cuda(runs):
 
 def test_installing_works_after_cuda_has_started_if_nothing_is_allocated(runs):
     assert output_of(runs["after init"].result()) == "512 gpumem 128.0\n"
+
+
+def test_the_example_with_cupy_finds_both_in_one_pool(runs):
+    if importlib.util.find_spec("cupy") is None:
+        pytest.skip("CuPy is not installed")
+    assert output_of(runs["with CuPy"].result()) == ""
 
 
 def test_gpt2_has_the_same_losses_as_on_pytorchs_allocator(runs):

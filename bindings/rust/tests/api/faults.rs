@@ -1,9 +1,9 @@
 //! Faults and waits, each in a process of its own.
 
-use crate::support::{in_child, kind_of, simulator, Rig};
+use crate::support::{in_child, in_simulated_child, kind_of, Rig};
 use gpumem::*;
-use std::io::Write;
 use std::sync::{mpsc::channel, Mutex};
+use std::time::Duration;
 
 /// A quick kernel's fault can be seen by the launch itself.
 fn fault_of(launched: Result<()>, stream: &Stream) -> Error {
@@ -125,20 +125,17 @@ fn data_is_rescued_after_a_fault() {
         );
         assert_eq!(std::fs::read(&path).unwrap(), [1, 2, 3]);
         std::fs::remove_file(path).unwrap();
+
+        let mut patient = RescueBatch::new();
+        patient.push(&mut host, &buffer)?;
+        assert_eq!(patient.run_timeout(Duration::MAX), [Ok(RescueState::Clean)]);
         Ok(())
     });
 }
 
 #[test]
 fn a_drop_does_not_wait() {
-    if simulator().is_none() {
-        // Not `eprintln!`, whose output the harness hides.
-        return std::io::stderr()
-            .write_all(b"skipped: only the simulator counts waits\n")
-            .unwrap();
-    }
-    in_child("faults::a_drop_does_not_wait", || {
-        let simulator = simulator().unwrap();
+    in_simulated_child("faults::a_drop_does_not_wait", |simulator| {
         let rig = Rig::new()?;
         let mut buffer = PinnedBuffer::<u8>::zeroed(&rig.context, 100)?;
         let (stream, event) = (Stream::new(&rig.context)?, Event::new(&rig.context)?);

@@ -155,6 +155,7 @@ fn hints_and_outside_work_keep_the_bytes() -> Result<()> {
     let mut buffer = ManagedBuffer::from_slice(&context, &[1u32, 2, 3])?;
     buffer.advise(Advice::PreferredLocation(Location::Host))?;
     buffer.prefetch(Location::Device(0), &stream)?;
+    assert!(buffer.prefetch(Location::Device(-1), &stream).is_err());
     buffer
         .slice_mut(1..)?
         .use_mut_on(&stream, |address| unsafe {

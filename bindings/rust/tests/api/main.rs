@@ -1,7 +1,11 @@
 //! The safe layer's tests, for the simulator and a GPU alike.
 
 mod buffers;
+mod devices;
+mod examples;
 mod faults;
 mod host_memory;
+mod raw;
 mod scenarios;
+mod settings;
 mod support;

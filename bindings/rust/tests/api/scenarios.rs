@@ -305,19 +305,3 @@ fn events_follow_their_stream() -> Result<()> {
     assert!(end.is_done()? && end.elapsed_seconds(&start)?.is_finite());
     Ok(())
 }
-
-#[test]
-fn raw_pointers_count_in_the_pool() -> Result<()> {
-    let Rig {
-        context, stream, ..
-    } = Rig::new()?;
-    let pool = pointer::PrivatePool::new(&context)?;
-    unsafe {
-        let address = pointer::allocate(&context, 1000, stream.raw()?)?;
-        assert_eq!(context.stats(MemoryKind::Device)?.live_bytes, 1000);
-        pointer::free_async(address)?;
-        assert_eq!(kind_of(pointer::free_async(address)), ErrorKind::NotFound);
-        pointer::free_async(pool.allocate(1000, stream.raw()?)?)?;
-    }
-    pool.free()
-}

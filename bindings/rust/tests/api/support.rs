@@ -1,6 +1,6 @@
 use gpumem::sim::Simulator;
 use gpumem::{launch, Context, ErrorKind, Kernel, Module, Result, Stream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -13,7 +13,7 @@ pub fn scaled(on_gpu: u32, simulated: u32) -> u32 {
     simulator().map_or(on_gpu, |_| simulated)
 }
 
-pub fn load(context: &Context, name: &str) -> Result<Module> {
+pub fn module_path(name: &str) -> Result<PathBuf> {
     let folder = std::env::var_os("GPUMEM_TEST_KERNELS")
         .expect("GPUMEM_TEST_KERNELS must name build/tests/api");
     // The cubins are for compute capability 9, and spare the driver a slow compilation.
@@ -22,7 +22,11 @@ pub fn load(context: &Context, name: &str) -> Result<Module> {
         None if gpumem::device_info(0)?.compute_capability.0 == 9 => "cubin",
         None => "ptx",
     };
-    Module::load_file(context, Path::new(&folder).join(format!("{name}.{ending}")))
+    Ok(Path::new(&folder).join(format!("{name}.{ending}")))
+}
+
+pub fn load(context: &Context, name: &str) -> Result<Module> {
+    Module::load_file(context, module_path(name)?)
 }
 
 #[track_caller]
@@ -61,12 +65,22 @@ impl Rig {
 
 /// Runs the calling test's body in a process of its own, as a fault lasts as long as its process.
 pub fn in_child(name: &str, body: impl FnOnce() -> Result<()>) {
+    run_alone(name, None, body)
+}
+
+/// The same on the simulator, even beside a GPU.
+pub fn in_simulated_child(name: &str, body: impl FnOnce(Simulator) -> Result<()>) {
+    run_alone(name, Some("sim"), || body(simulator().unwrap()))
+}
+
+fn run_alone(name: &str, driver: Option<&str>, body: impl FnOnce() -> Result<()>) {
     if std::env::var_os("GPUMEM_TEST_CHILD").is_some() {
         return body().unwrap();
     }
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", name, "--nocapture"])
         .env("GPUMEM_TEST_CHILD", "1")
+        .envs(driver.map(|driver| ("GPUMEM_DRIVER", driver)))
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);

@@ -1,0 +1,61 @@
+//! Streams, events and pointers as other libraries have them.
+
+use crate::support::{kind_of, Rig};
+use gpumem::*;
+
+#[test]
+fn a_borrowed_stream_and_event_order_work_and_are_not_destroyed() -> Result<()> {
+    let rig = Rig::new()?;
+    let (set_words, event) = (rig.module.kernel("set_words")?, Event::new(&rig.context)?);
+    let words = DeviceBuffer::<u32>::zeroed(&rig.context, 4)?;
+    let mut copy = DeviceBuffer::<u32>::zeroed(&rig.context, 4)?;
+    let (address, follower) = (words.address()?, Stream::new(&rig.context)?);
+    let stream = unsafe { Stream::borrow_raw(&rig.context, rig.stream.raw()?) }?;
+    let borrowed = unsafe { Event::borrow_raw(&rig.context, event.raw()?) }?;
+
+    // The write is not tracked, so the event alone puts the copy after it.
+    rig.delay()?;
+    unsafe { launch!(set_words<<<1, 4, 0, stream>>>(address, 4u32, 7u32)) }?;
+    event.record(&rig.stream)?;
+    follower.wait_event(&borrowed)?;
+    copy.copy_from_device_async(&words, &follower)?;
+    assert_eq!(copy.to_vec()?, [7; 4]);
+
+    borrowed.free()?;
+    stream.free()?;
+    event.record(&rig.stream)?;
+    event.wait()
+}
+
+#[test]
+fn raw_pointers_count_in_the_pool() -> Result<()> {
+    let context = Context::new()?;
+    let (stream, other) = (Stream::new(&context)?, Stream::new(&context)?);
+    let pool = pointer::PrivatePool::new(&context)?;
+    unsafe {
+        let address = pointer::allocate(&context, 1000, stream.raw()?)?;
+        assert_eq!(context.stats(MemoryKind::Device)?.live_bytes, 1000);
+        pointer::note_use(address, other.raw()?)?;
+        pointer::forget_stream(&context, other.raw()?)?;
+        pointer::free_async(address)?;
+        assert_eq!(kind_of(pointer::free_async(address)), ErrorKind::NotFound);
+        assert_eq!(
+            kind_of(pointer::note_use(address, other.raw()?)),
+            ErrorKind::NotFound
+        );
+        pointer::free_async(pool.allocate(1000, stream.raw()?)?)?;
+    }
+    pool.free()
+}
+
+#[test]
+fn a_foreign_capture_ends_once() -> Result<()> {
+    let context = Context::new()?;
+    pointer::begin_foreign_capture(&context)?;
+    pointer::end_foreign_capture(&context)?;
+    assert_eq!(
+        kind_of(pointer::end_foreign_capture(&context)),
+        ErrorKind::InvalidState
+    );
+    Ok(())
+}

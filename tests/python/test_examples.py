@@ -1,0 +1,24 @@
+"""The programs that docs/python.md quotes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from conftest import kernels_path
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
+
+
+def output_of(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_arrays_example_passes_its_own_checks():
+    assert output_of("python_arrays.py", kernels_path("test_kernels")) == ""
+
+
+def test_the_fault_example_rescues_its_array():
+    assert output_of("python_fault.py") == "[1. 1. 1. 1.]\n"

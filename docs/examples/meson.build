@@ -23,8 +23,11 @@ heap_example = executable('heap', 'heap.c', dependencies: gpumem_dep)
 quickstart = executable('quickstart', 'quickstart.c', dependencies: gpumem_dep)
 server = executable('server', 'server.c', dependencies: gpumem_dep)
 topic_examples = {}
+topic_programs = []
 foreach name : ['faults', 'ordering', 'pools', 'transfers']
-  topic_examples += {name: executable(name, f'@name@.c', dependencies: [gpumem_dep, system_libraries])}
+  program = executable(name, f'@name@.c', dependencies: [gpumem_dep, system_libraries])
+  topic_examples += {name: program}
+  topic_programs += program
 endforeach
 
 check_example = files('../../tests/api/programs/check_example.sh')

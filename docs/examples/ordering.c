@@ -35,7 +35,7 @@ static void use_two_streams(gpumem_context_t context, gpumem_kernel_t add, gpume
  * cuMemsetD8Async from the driver that gpumem opened, so that it also works on the simulator. */
 static void other_library_clear(void *address, size_t bytes, void *raw_stream) {
     int (*look_up)(const char *name, void **out, int version, uint64_t flags, void *out_detail);
-    int (*set_bytes)(void *address, unsigned char value, size_t bytes, void *raw_stream);
+    int (*set_bytes)(uint64_t address, unsigned char value, size_t bytes, void *raw_stream);
 
     gpumem_driver_info_t info = {.struct_size = sizeof info};
     check(gpumem_driver_get_info(&info));
@@ -47,7 +47,7 @@ static void other_library_clear(void *address, size_t bytes, void *raw_stream) {
     require(look_up("cuMemsetD8Async", &symbol, 3020, 0, NULL) == 0, "the driver has no fill");
     memcpy(&set_bytes, &symbol, sizeof symbol);
 
-    require(set_bytes(address, 0, bytes, raw_stream) == 0, "the driver refused the fill");
+    require(set_bytes((uintptr_t)address, 0, bytes, raw_stream) == 0, "the fill was refused");
     dlclose(driver);
 }
 

@@ -21,7 +21,6 @@ foreach name : [
   'portable_ptx',
   'exports',
   'install',
-  'docs',
   'scenario_table',
 ]
   test(
@@ -34,6 +33,23 @@ foreach name : [
     timeout: 120,
   )
 endforeach
+
+if get_option('examples')
+  foreach name : ['docs', 'docs_commands', 'docs_samples']
+    test(
+      name.replace('_', ' '),
+      env_program,
+      args: [no_user_settings, python.full_path(), '-B', files(f'test_@name@.py')],
+      env: project_environment + {'GPUMEM_TEST_PYTHON': get_option('test_python')},
+      depends: [
+        [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library, driver_tests, training_loop],
+        [demo_sim_module, quickstart, sample_trace, topic_programs],
+      ],
+      suite: 'project',
+      timeout: 300,
+    )
+  endforeach
+endif
 
 foreach name : ['rust_sys', 'rust_dependent']
   test(

@@ -82,7 +82,10 @@ class Wheel(ProjectTest):
         cls.python = home / "venv" / "bin" / "python"
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "venv"], check=True)
         pip = [sys.executable, "-m", "pip", "--python", cls.python, "--disable-pip-version-check"]
-        install = ["install", "--quiet", "--no-compile", f"{cls.wheel}[numpy]"]
+        (extras,) = re.findall(
+            r"(?m)^pip install '\.(.*?)'", (ROOT / "README.md").read_text("utf-8")
+        )
+        install = ["install", "--quiet", "--no-compile", f"{cls.wheel}{extras}"]
         subprocess.run([*pip, *install], check=True)
         (cls.package,) = (home / "venv" / "lib").glob("*/site-packages/gpumem")
 

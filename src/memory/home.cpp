@@ -1,5 +1,6 @@
 #include "memory/home.h"
 
+#include "base/diagnostics.h"
 #include "base/process.h"
 #include "driver/device_query.h"
 #include "memory/stretch.h"
@@ -65,6 +66,9 @@ bool Home::ask_user(MemoryKind kind, uint64_t size) {
     in_pressure_callback = true;
     deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
     in_pressure_callback = false;
+    if (diagnostics.guards()) { // What it freed is held until its margins are checked.
+        wait_for_unmapping(Deadline::never());
+    }
     return true;
 }
 

@@ -112,6 +112,20 @@ TEST_CASE("near a limit guard pages give way to margins, and at the limit margin
     });
 }
 
+TEST_CASE("a pressure callback's asynchronous free makes room, though its check comes later") {
+    isolated(debugging, [] {
+        const Workspace workspace(64 * MiB);
+        Buffer cache = make_buffer(workspace.context, 40 * MiB);
+        const auto drop = [](void *held, std::uint32_t, std::uint64_t) {
+            gpumem_buffer_free_async(static_cast<Buffer *>(held)->release());
+        };
+        scribble(workspace, writes(cache), 40 * MiB);
+        REQUIRE_OK(gpumem_context_set_pressure_callback(workspace.context, drop, &cache));
+        CHECK_OK(try_to_allocate(workspace.context, 40 * MiB));
+        REQUIRE_OK(gpumem_context_set_pressure_callback(workspace.context, nullptr, nullptr));
+    });
+}
+
 TEST_CASE("a write one byte past a multiple of 256 bytes faults at once") {
     NEEDS_PAGES();
     isolated(debugging, [] {

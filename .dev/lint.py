@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import compatibility
 import peers
 import rust
 import tools
@@ -22,7 +23,8 @@ C_FAMILY = C_SOURCES | {".h", ".hpp", ".cu", ".cuh"}
 def find_files(suffixes: set[str]) -> list[Path]:
     files = (file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*"))
     sources = (file for file in files if not file.is_relative_to(CARGO_OUTPUT))
-    return sorted(file for file in sources if file.suffix in suffixes)
+    matching = (file for file in sources if file.suffix in suffixes)
+    return sorted(file for file in matching if not compatibility.is_frozen(file))
 
 
 def run_tool(name: str, *arguments: str, files: list[Path]) -> bool:

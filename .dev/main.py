@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import compatibility
 import lint
 import peers
 import rust
@@ -60,6 +61,7 @@ def test(on_gpu: bool, sanitizer: str | None, extra: list[str]) -> int:
     tools.need_catch()
     if not sanitizer:
         rust.prepare_tests()
+        compatibility.prepare_tests()
     build = Build(sanitizer, test_python=None if sanitizer else tools.find_test_python())
     return run_tests(build, on_gpu=on_gpu, sanitized=bool(sanitizer), extra=extra)
 
@@ -131,6 +133,8 @@ def make_parser() -> argparse.ArgumentParser:
     commands.add_parser("wheel", help="build the Python sdist and wheel into build/dist")
     commands.add_parser("lint", help="check the format, and run the static checks")
     commands.add_parser("format", help="reformat the sources")
+    recording = commands.add_parser("record", help="record a release in tests/compatibility")
+    recording.add_argument("--replace", action="store_true", help="record this version again")
     return parser
 
 
@@ -166,6 +170,8 @@ def main() -> int:
             return lint.lint()
         case "format":
             return lint.reformat()
+        case "record":
+            return compatibility.record(replace=options.replace)
         case _:
             Build().compile("all", "meson-test-prereq", "bench")
             return 0

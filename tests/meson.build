@@ -45,6 +45,7 @@ if get_option('tests')
   # These check the library as it ships, and a sanitized one links and exports more.
   if get_option('b_sanitize') == 'none'
     subdir('project')
+    subdir('compatibility')
   endif
 endif
 

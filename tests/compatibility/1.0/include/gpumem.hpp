@@ -1,0 +1,886 @@
+// gpumem for C++17. gpumem.h is the reference for what each call does, and its rules hold here.
+// SPDX-License-Identifier: MIT
+//
+// Owners are move-only, and can be destroyed in any order. A destructor never throws or waits, and
+// close() waits and throws what it finds. As with a smart pointer, `const` covers the owner and not
+// the memory. Sizes and offsets count elements, unless their names say bytes. Later versions add
+// fields to the ends of the option structs.
+#ifndef GPUMEM_HPP
+#define GPUMEM_HPP
+
+#include <gpumem.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+// What CUstream and cudaStream_t point to.
+struct CUstream_st;
+
+namespace gpumem {
+// Keeps these symbols apart from those of libgpumem's own classes, and of later versions.
+inline namespace v1 {
+
+// ---- Errors -------------------------------------------------------------------------------------
+
+class Error : public std::runtime_error {
+public:
+    Error(gpumem_status_t status, const std::string &message, std::int32_t driver_code = 0,
+          std::uint32_t flags = 0)
+        : std::runtime_error(std::string(gpumem_status_name(status)) + ": " + message),
+          status_(status), driver_code_(driver_code), flags_(flags) {}
+
+    gpumem_status_t status() const noexcept { return status_; }
+    std::int32_t driver_code() const noexcept { return driver_code_; }
+    bool is_fatal() const noexcept { return gpumem_status_is_fatal(status_) != 0; }
+    bool is_asynchronous() const noexcept { return (flags_ & GPUMEM_ERROR_FLAG_ASYNCHRONOUS) != 0; }
+
+private:
+    gpumem_status_t status_;
+    std::int32_t driver_code_;
+    std::uint32_t flags_;
+};
+
+namespace detail {
+
+template <typename Struct>
+Struct sized() noexcept {
+    Struct result{};
+    result.struct_size = sizeof result;
+    return result;
+}
+
+} // namespace detail
+
+// Throws if the C call that this thread has just made failed.
+inline void check(gpumem_status_t status) {
+    if (status == GPUMEM_SUCCESS) {
+        return;
+    }
+    auto info = detail::sized<gpumem_error_info_t>();
+    // A `*_free_async` leaves the detail of some earlier call.
+    if (gpumem_last_error_get(&info) != GPUMEM_SUCCESS || info.status != status) {
+        throw Error(status, "no detail was recorded");
+    }
+    throw Error(status, gpumem_last_error_message(), info.driver_code, info.flags);
+}
+
+// The oldest error that had no caller to go to, such as a destructor's. Faults are not among them.
+inline std::optional<Error> take_deferred_error() {
+    std::vector<char> message(8192);
+    auto info = detail::sized<gpumem_error_info_t>();
+    check(gpumem_deferred_error_take(message.data(), message.size(), &info));
+    if (info.status == GPUMEM_SUCCESS) {
+        return std::nullopt;
+    }
+    return Error(info.status, message.data(), info.driver_code, info.flags);
+}
+
+namespace detail {
+
+// Calls a C function whose last parameter takes its result.
+template <typename Result, typename Function, typename... Arguments>
+Result get(Function function, Arguments... arguments) {
+    Result result{};
+    check(function(arguments..., &result));
+    return result;
+}
+
+template <typename Struct, typename Function, typename... Arguments>
+Struct get_struct(Function function, Arguments... arguments) {
+    auto result = sized<Struct>();
+    check(function(arguments..., &result));
+    return result;
+}
+
+template <typename T>
+std::size_t bytes(std::size_t count) {
+    if (count > (std::numeric_limits<std::size_t>::max)() / sizeof(T)) {
+        throw Error(GPUMEM_ERROR_OUT_OF_RANGE, std::to_string(count) + " elements of " +
+                                                   std::to_string(sizeof(T)) + " bytes overflow");
+    }
+    return count * sizeof(T);
+}
+
+template <typename Handle>
+bool wait_for(gpumem_status_t (*wait)(Handle, std::uint64_t), Handle handle,
+              std::chrono::duration<double> timeout) {
+    // In floating point, since a duration's max() overflows whole nanoseconds.
+    const double nanoseconds = timeout.count() > 0 ? timeout.count() * 1e9 : 0;
+    const gpumem_status_t status = wait(
+        handle, nanoseconds < 1e19 ? static_cast<std::uint64_t>(nanoseconds) : GPUMEM_WAIT_FOREVER);
+    if (status == GPUMEM_ERROR_TIMEOUT) {
+        return false;
+    }
+    check(status);
+    return true;
+}
+
+template <typename Handle, gpumem_status_t (*Free)(Handle), gpumem_status_t (*FreeAsync)(Handle)>
+class Owner {
+public:
+    Owner() noexcept = default;
+    // Takes over a handle from the C interface.
+    explicit Owner(Handle handle) noexcept : handle_(handle) {}
+    Owner(Owner &&other) noexcept : handle_(other.release()) {}
+    Owner &operator=(Owner &&other) noexcept {
+        drop(std::exchange(handle_, other.release()));
+        return *this;
+    }
+
+    explicit operator bool() const noexcept { return handle_ != nullptr; }
+    Handle handle() const noexcept { return handle_; }
+    [[nodiscard]] Handle release() noexcept { return std::exchange(handle_, nullptr); }
+
+    // Waits for the object's work, and throws any fault. The owner is empty afterwards either way.
+    void close() { check(Free(release())); }
+
+protected:
+    ~Owner() noexcept { drop(handle_); }
+
+private:
+    // The library keeps what this cannot report: see take_deferred_error and Context::check_health.
+    static void drop(Handle handle) noexcept {
+        if (handle != nullptr) {
+            FreeAsync(handle);
+        }
+    }
+
+    Handle handle_ = nullptr;
+};
+
+} // namespace detail
+
+// ---- Contexts, streams, events and graphs -------------------------------------------------------
+
+enum class Memory : std::uint32_t {
+    device = GPUMEM_MEMORY_DEVICE,
+    pinned = GPUMEM_MEMORY_PINNED,
+    managed = GPUMEM_MEMORY_MANAGED
+};
+
+enum class Access : std::uint32_t {
+    read_write = GPUMEM_ACCESS_READ_WRITE,
+    read = GPUMEM_ACCESS_READ
+};
+
+inline int device_count() {
+    return detail::get<std::int32_t>(gpumem_device_get_count);
+}
+
+inline gpumem_device_info_t device_info(int device = 0) {
+    return detail::get_struct<gpumem_device_info_t>(gpumem_device_get_info, device);
+}
+
+struct ContextOptions {
+    int device = 0;
+    bool shared = false;
+    bool slabs = false;
+    std::optional<std::uint64_t> limit_bytes = std::nullopt;
+    std::uint64_t rescue_headroom_bytes = 0;
+};
+
+class Context
+    : public detail::Owner<gpumem_context_t, gpumem_context_free, gpumem_context_free_async> {
+public:
+    // Unlike the other owners, a context made with no arguments is a live one.
+    Context() : Context(ContextOptions{}) {}
+    explicit Context(const ContextOptions &options) : Owner(create(options)) {}
+    explicit Context(gpumem_context_t context) noexcept : Owner(context) {}
+
+    void check_health() const { check(gpumem_context_status(handle())); }
+    void wait() const { check(gpumem_context_wait(handle(), GPUMEM_WAIT_FOREVER)); }
+    [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
+        return detail::wait_for(gpumem_context_wait, handle(), timeout);
+    }
+    void trim(std::uint64_t keep_bytes = 0) const {
+        check(gpumem_context_trim(handle(), keep_bytes));
+    }
+    void set_limit(std::optional<std::uint64_t> limit_bytes) const {
+        check(gpumem_context_set_limit(handle(), limit_bytes.value_or(UINT64_MAX)));
+    }
+    gpumem_pool_stats_t stats(Memory kind = Memory::device) const {
+        return detail::get_struct<gpumem_pool_stats_t>(gpumem_context_get_stats, handle(),
+                                                       static_cast<std::uint32_t>(kind));
+    }
+    void reset_peaks() const { check(gpumem_context_reset_peaks(handle())); }
+    void enable_peer(int device) const { check(gpumem_context_enable_peer(handle(), device)); }
+    void make_current() const { check(gpumem_context_make_current(handle())); }
+
+private:
+    static gpumem_context_t create(const ContextOptions &options) {
+        auto raw = detail::sized<gpumem_context_options_t>();
+        raw.flags =
+            static_cast<std::uint32_t>((options.shared ? GPUMEM_CONTEXT_SHARED : 0) |
+                                       (options.slabs ? GPUMEM_CONTEXT_SLABS : 0) |
+                                       (options.limit_bytes ? GPUMEM_CONTEXT_LIMIT_IS_SET : 0));
+        raw.device = options.device;
+        raw.limit_bytes = options.limit_bytes.value_or(0);
+        raw.rescue_headroom_bytes = options.rescue_headroom_bytes;
+        return detail::get<gpumem_context_t>(gpumem_context_create, &raw);
+    }
+};
+
+class Stream;
+
+// Names a stream for one call. `{}` is the context's default stream.
+class StreamRef {
+public:
+    StreamRef() noexcept = default;
+    StreamRef(const Stream &stream);
+
+    gpumem_stream_t handle() const noexcept { return handle_; }
+
+private:
+    gpumem_stream_t handle_ = nullptr;
+};
+
+enum class Timing { off, on };
+
+class Event : public detail::Owner<gpumem_event_t, gpumem_event_free, gpumem_event_free_async> {
+public:
+    using Owner::Owner;
+    explicit Event(const Context &context, Timing timing = Timing::off)
+        : Owner(create(context, timing)) {}
+
+    void record(StreamRef stream = {}) const {
+        check(gpumem_event_record(handle(), stream.handle()));
+    }
+    bool is_done() const { return detail::get<std::int32_t>(gpumem_event_query, handle()) != 0; }
+    void wait() const { check(gpumem_event_wait(handle(), GPUMEM_WAIT_FOREVER)); }
+    [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
+        return detail::wait_for(gpumem_event_wait, handle(), timeout);
+    }
+    std::chrono::duration<double> elapsed_since(const Event &start) const {
+        return std::chrono::duration<double>(
+            detail::get<double>(gpumem_event_get_elapsed, start.handle(), handle()));
+    }
+
+private:
+    static gpumem_event_t create(const Context &context, Timing timing) {
+        auto raw = detail::sized<gpumem_event_options_t>();
+        if (timing == Timing::on) {
+            raw.flags = GPUMEM_EVENT_TIMING;
+        }
+        return detail::get<gpumem_event_t>(gpumem_event_create, context.handle(), &raw);
+    }
+};
+
+class Graph : public detail::Owner<gpumem_graph_t, gpumem_graph_free, gpumem_graph_free_async> {
+public:
+    using Owner::Owner;
+
+    void launch(StreamRef stream = {}) const {
+        check(gpumem_graph_launch(handle(), stream.handle()));
+    }
+};
+
+struct StreamOptions {
+    const char *label = nullptr;
+    int priority = 0;
+    bool blocking = false;
+};
+
+class Stream : public detail::Owner<gpumem_stream_t, gpumem_stream_free, gpumem_stream_free_async> {
+public:
+    using Owner::Owner;
+    explicit Stream(const Context &context, const StreamOptions &options = {})
+        : Owner(create(context, options)) {}
+
+    static Stream borrow(const Context &context, CUstream_st *stream) {
+        return Stream(detail::get<gpumem_stream_t>(gpumem_stream_borrow, context.handle(), stream));
+    }
+
+    CUstream_st *raw() const {
+        return static_cast<CUstream_st *>(
+            detail::get_struct<gpumem_stream_info_t>(gpumem_stream_get_info, handle()).raw);
+    }
+    void wait() const { check(gpumem_stream_wait(handle(), GPUMEM_WAIT_FOREVER)); }
+    [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
+        return detail::wait_for(gpumem_stream_wait, handle(), timeout);
+    }
+    void wait_event(const Event &event) const {
+        check(gpumem_stream_wait_event(handle(), event.handle()));
+    }
+
+    // Records the work that `queue_work()` puts on this stream. The capture ends even if it throws.
+    template <typename Function>
+    Graph capture(Function &&queue_work) const {
+        check(gpumem_stream_begin_capture(handle()));
+        try {
+            std::forward<Function>(queue_work)();
+        } catch (...) {
+            gpumem_graph_t abandoned = nullptr;
+            gpumem_stream_end_capture(handle(), &abandoned);
+            gpumem_graph_free_async(abandoned);
+            throw;
+        }
+        return Graph(detail::get<gpumem_graph_t>(gpumem_stream_end_capture, handle()));
+    }
+
+private:
+    static gpumem_stream_t create(const Context &context, const StreamOptions &options) {
+        auto raw = detail::sized<gpumem_stream_options_t>();
+        if (options.blocking) {
+            raw.flags = GPUMEM_STREAM_BLOCKING;
+        }
+        raw.priority = options.priority;
+        raw.label = options.label;
+        return detail::get<gpumem_stream_t>(gpumem_stream_create, context.handle(), &raw);
+    }
+};
+
+// The C interface would take an empty owner's null handle for the default stream.
+inline StreamRef::StreamRef(const Stream &stream) : handle_(stream.handle()) {
+    if (!stream) {
+        throw Error(GPUMEM_ERROR_INVALID_HANDLE, "the stream is empty: closed, or moved from");
+    }
+}
+
+// ---- Buffers ------------------------------------------------------------------------------------
+
+struct BufferOptions {
+    Memory kind = Memory::device;
+    StreamRef stream = {};
+    const char *label = nullptr;
+    bool zeroed = false;
+    bool temporary = false;
+    std::size_t max_size = 0;
+    std::size_t alignment_bytes = 0;
+};
+
+// A buffer's elements as the CPU sees them. It owns nothing.
+template <typename T>
+class HostView {
+public:
+    HostView(T *first, std::size_t count) noexcept : first_(first), count_(count) {}
+
+    T *data() const noexcept { return first_; }
+    std::size_t size() const noexcept { return count_; }
+    T *begin() const noexcept { return first_; }
+    T *end() const noexcept { return first_ + count_; }
+    T &operator[](std::size_t index) const noexcept { return first_[index]; }
+
+private:
+    T *first_;
+    std::size_t count_;
+};
+
+enum class Advice : std::uint32_t {
+    none = GPUMEM_ADVICE_NONE,
+    read_mostly = GPUMEM_ADVICE_READ_MOSTLY,
+    preferred_location = GPUMEM_ADVICE_PREFERRED_LOCATION,
+    accessed_by = GPUMEM_ADVICE_ACCESSED_BY
+};
+
+enum class RescueState : std::uint32_t {
+    clean = GPUMEM_RESCUED_CLEAN,
+    being_written = GPUMEM_RESCUED_BEING_WRITTEN,
+    unknown = GPUMEM_RESCUED_UNKNOWN
+};
+
+template <typename T>
+struct Rescued {
+    std::vector<T> values;
+    RescueState state;
+};
+
+template <typename T>
+class Buffer : public detail::Owner<gpumem_buffer_t, gpumem_buffer_free, gpumem_buffer_free_async> {
+    static_assert(std::is_trivially_copyable_v<T>,
+                  "a buffer's elements must be trivially copyable");
+
+public:
+    using value_type = T;
+
+    Buffer() noexcept = default;
+
+    // Takes over a handle, and frees it if it does not hold whole elements.
+    explicit Buffer(gpumem_buffer_t buffer) : Owner(buffer) {
+        if (size_bytes() % sizeof(T) != 0) {
+            throw Error(GPUMEM_ERROR_SIZE_MISMATCH, std::to_string(size_bytes()) +
+                                                        " bytes are not whole elements of " +
+                                                        std::to_string(sizeof(T)));
+        }
+    }
+
+    Buffer(const Context &context, std::size_t count, const BufferOptions &options = {})
+        : Owner(allocate(context, count, options)) {}
+
+    static Buffer zeroed(const Context &context, std::size_t count, BufferOptions options = {}) {
+        options.zeroed = true;
+        return Buffer(context, count, options);
+    }
+
+    // `values` is any contiguous range of T.
+    template <typename Range>
+    static Buffer from_host(const Context &context, const Range &values,
+                            const BufferOptions &options = {}) {
+        const auto raw = translate(options);
+        return Buffer(detail::get<gpumem_buffer_t>(gpumem_buffer_from_host, context.handle(),
+                                                   first_of(values), bytes_of(values), &raw));
+    }
+
+    // Other code's memory, which must stay until close() or wait() has handed it back.
+    static Buffer borrow(const Context &context, T *address, std::size_t count) {
+        return Buffer(detail::get<gpumem_buffer_t>(gpumem_buffer_borrow, context.handle(), address,
+                                                   detail::bytes<T>(count), nullptr));
+    }
+    static Buffer borrow(const Context &context, const T *address, std::size_t count) {
+        auto raw = detail::sized<gpumem_foreign_options_t>();
+        raw.flags = GPUMEM_BUFFER_READ_ONLY;
+        return Buffer(detail::get<gpumem_buffer_t>(gpumem_buffer_borrow, context.handle(),
+                                                   const_cast<T *>(address),
+                                                   detail::bytes<T>(count), &raw));
+    }
+
+    gpumem_buffer_info_t info() const {
+        return detail::get_struct<gpumem_buffer_info_t>(gpumem_buffer_get_info, handle());
+    }
+    std::size_t size_bytes() const { return handle() != nullptr ? info().size : 0; }
+    std::size_t size() const { return size_bytes() / sizeof(T); }
+    Memory kind() const { return static_cast<Memory>(info().kind); }
+
+    // An owner of part of the same memory, which it keeps alive.
+    Buffer slice(std::size_t offset, std::size_t count) const {
+        return Buffer(detail::get<gpumem_buffer_t>(
+            gpumem_buffer_slice, handle(), detail::bytes<T>(offset), detail::bytes<T>(count)));
+    }
+    void resize(std::size_t count, StreamRef stream = {}) const {
+        check(gpumem_buffer_resize(handle(), detail::bytes<T>(count), stream.handle()));
+    }
+
+    // These copy the whole of `values`, to or from the elements that start at `offset`.
+    template <typename Range>
+    void write(const Range &values, std::size_t offset = 0) const {
+        check(gpumem_buffer_write(handle(), detail::bytes<T>(offset), first_of(values),
+                                  bytes_of(values)));
+    }
+    template <typename Range>
+    void write_async(const Range &values, StreamRef stream = {}) const {
+        write_async(values, 0, stream);
+    }
+    template <typename Range>
+    void write_async(const Range &values, std::size_t offset, StreamRef stream) const {
+        check(gpumem_buffer_write_async(handle(), detail::bytes<T>(offset), first_of(values),
+                                        bytes_of(values), stream.handle()));
+    }
+    template <typename Range>
+    void read(Range &&values, std::size_t offset = 0) const {
+        check(gpumem_buffer_read(handle(), detail::bytes<T>(offset), first_of(values),
+                                 bytes_of(values)));
+    }
+    std::vector<T> to_vector() const {
+        return download([this](void *first, std::size_t bytes) {
+            return gpumem_buffer_read(handle(), 0, first, bytes);
+        });
+    }
+
+    void copy_from(const Buffer &source) const {
+        check(gpumem_buffer_copy(handle(), source.handle()));
+    }
+    void copy_from_async(const Buffer &source, StreamRef stream = {}) const {
+        check(gpumem_buffer_copy_async(handle(), source.handle(), stream.handle()));
+    }
+    void fill(const T &value) const {
+        check(gpumem_buffer_fill(handle(), 0, size_bytes(), &value, pattern_size()));
+    }
+    void fill_async(const T &value, StreamRef stream = {}) const {
+        check(gpumem_buffer_fill_async(handle(), 0, size_bytes(), &value, pattern_size(),
+                                       stream.handle()));
+    }
+    void prefetch(int location, StreamRef stream = {}) const {
+        check(gpumem_buffer_prefetch(handle(), location, stream.handle()));
+    }
+    void advise(Advice advice, int location = GPUMEM_LOCATION_HOST) const {
+        check(gpumem_buffer_advise(handle(), static_cast<std::uint32_t>(advice), location));
+    }
+
+    void wait() const { check(gpumem_buffer_wait(handle(), GPUMEM_WAIT_FOREVER)); }
+    [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
+        return detail::wait_for(gpumem_buffer_wait, handle(), timeout);
+    }
+
+    // Waits for the buffer's work. What is then done through the address is not ordered.
+    T *address() const {
+        return static_cast<T *>(detail::get<void *>(gpumem_buffer_get_address, handle()));
+    }
+
+    // Waits for the buffer's work. The view is good until more is queued, or the memory is freed.
+    HostView<T> host_view() const & {
+        if (kind() == Memory::device) {
+            throw Error(GPUMEM_ERROR_INVALID_ARGUMENT,
+                        "the CPU cannot reach device memory: use a pinned or managed buffer");
+        }
+        return {address(), size()};
+    }
+    HostView<T> host_view() const && = delete;
+
+    // Orders the work that `queue_work(T *)` puts on the stream, even if it throws part-way.
+    template <typename Function>
+    void use(Access access, StreamRef stream, Function &&queue_work) const {
+        const auto raw = static_cast<std::uint32_t>(access);
+        void *first = detail::get<void *>(gpumem_buffer_begin_use, handle(), raw, stream.handle());
+        try {
+            std::forward<Function>(queue_work)(static_cast<T *>(first));
+        } catch (...) {
+            gpumem_buffer_end_use(handle(), raw, stream.handle());
+            throw;
+        }
+        check(gpumem_buffer_end_use(handle(), raw, stream.handle()));
+    }
+
+    // These work after a fault.
+    Rescued<T> rescue() const {
+        std::uint32_t state = 0;
+        auto values = download([&](void *first, std::size_t bytes) {
+            return gpumem_buffer_rescue(handle(), 0, first, bytes, &state);
+        });
+        return {std::move(values), static_cast<RescueState>(state)};
+    }
+    RescueState rescue_to_file(const std::string &path) const {
+        return static_cast<RescueState>(
+            detail::get<std::uint32_t>(gpumem_buffer_rescue_to_file, handle(), path.c_str()));
+    }
+
+private:
+    template <typename Function>
+    std::vector<T> download(Function read_bytes) const {
+        constexpr bool is_bool = std::is_same_v<T, bool>; // whose vector holds bits
+        std::vector<std::conditional_t<is_bool, unsigned char, T>> values(size());
+        check(read_bytes(values.data(), bytes_of(values)));
+        if constexpr (is_bool) {
+            return {values.begin(), values.end()};
+        } else {
+            return values;
+        }
+    }
+
+    template <typename Range>
+    static auto first_of(Range &values) {
+        using Element = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(values))>>;
+        static_assert(std::is_same_v<Element, T>,
+                      "the range's elements must be of the buffer's type");
+        return std::data(values);
+    }
+
+    template <typename Range>
+    static std::size_t bytes_of(const Range &values) {
+        return detail::bytes<T>(std::size(values));
+    }
+
+    static constexpr std::size_t pattern_size() {
+        static_assert(sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8,
+                      "only elements of 1, 2, 4 or 8 bytes can be filled");
+        return sizeof(T);
+    }
+
+    static gpumem_buffer_options_t translate(const BufferOptions &options) {
+        auto raw = detail::sized<gpumem_buffer_options_t>();
+        raw.flags = static_cast<std::uint32_t>((options.zeroed ? GPUMEM_BUFFER_ZEROED : 0) |
+                                               (options.temporary ? GPUMEM_BUFFER_TEMPORARY : 0));
+        raw.kind = static_cast<std::uint32_t>(options.kind);
+        raw.stream = options.stream.handle();
+        raw.alignment = options.alignment_bytes > alignof(T) ? options.alignment_bytes : alignof(T);
+        raw.label = options.label;
+        raw.max_size = detail::bytes<T>(options.max_size);
+        return raw;
+    }
+
+    static gpumem_buffer_t allocate(const Context &context, std::size_t count,
+                                    const BufferOptions &options) {
+        const auto raw = translate(options);
+        return detail::get<gpumem_buffer_t>(gpumem_buffer_alloc_array, context.handle(), count,
+                                            sizeof(T), &raw);
+    }
+};
+
+// ---- Heaps --------------------------------------------------------------------------------------
+
+// Block i is the bytes from offsets[i] to offsets[i + 1].
+struct Gathered {
+    Buffer<std::byte> bytes;
+    Buffer<std::uint64_t> offsets;
+};
+
+struct HeapOptions {
+    StreamRef stream = {};
+    const char *label = nullptr;
+};
+
+struct GatherOptions {
+    Memory kind = Memory::device;
+    bool allow_null = false;
+};
+
+// Memory that kernels allocate from. As a launch's argument it is a `gpumem_device_heap *`.
+class Heap : public detail::Owner<gpumem_heap_t, gpumem_heap_free, gpumem_heap_free_async> {
+public:
+    Heap() noexcept = default;
+    explicit Heap(gpumem_heap_t heap) : Owner(heap) {
+        if (heap != nullptr) {
+            memory_ = Buffer<std::byte>(detail::get<gpumem_buffer_t>(gpumem_heap_get_buffer, heap));
+        }
+    }
+    Heap(const Context &context, std::size_t size_bytes, const HeapOptions &options = {})
+        : Heap(create(context, size_bytes, options)) {}
+
+    const Buffer<std::byte> &buffer() const noexcept { return memory_; }
+    [[nodiscard]] gpumem_heap_t release() noexcept {
+        memory_ = {};
+        return Owner::release();
+    }
+    void close() { check(gpumem_heap_free(release())); }
+
+    gpumem_heap_stats_t stats() const {
+        return detail::get_struct<gpumem_heap_stats_t>(gpumem_heap_get_stats, handle());
+    }
+    void reset(StreamRef stream = {}) const { check(gpumem_heap_reset(handle(), stream.handle())); }
+
+    template <typename T>
+    Buffer<T> view_block(const T *block) const {
+        return Buffer<T>(detail::get<gpumem_buffer_t>(gpumem_heap_view_block, handle(), block));
+    }
+    void release_block(const void *block) const {
+        check(gpumem_heap_release_block(handle(), block));
+    }
+
+    template <typename T>
+    Gathered gather(const Buffer<T *> &blocks, const GatherOptions &options = {}) const {
+        auto raw = detail::sized<gpumem_gather_options_t>();
+        raw.kind = static_cast<std::uint32_t>(options.kind);
+        if (options.allow_null) {
+            raw.flags = GPUMEM_GATHER_ALLOW_NULL;
+        }
+        gpumem_buffer_t bytes = nullptr;
+        gpumem_buffer_t offsets = nullptr;
+        check(gpumem_heap_gather(handle(), blocks.handle(), &raw, &bytes, &offsets));
+        return {Buffer<std::byte>(bytes), Buffer<std::uint64_t>(offsets)};
+    }
+
+private:
+    static gpumem_heap_t create(const Context &context, std::size_t size_bytes,
+                                const HeapOptions &options) {
+        auto raw = detail::sized<gpumem_heap_options_t>();
+        raw.stream = options.stream.handle();
+        raw.label = options.label;
+        return detail::get<gpumem_heap_t>(gpumem_heap_create, context.handle(), size_bytes, &raw);
+    }
+
+    Buffer<std::byte> memory_;
+};
+
+// ---- Modules and launches -----------------------------------------------------------------------
+
+namespace detail {
+
+struct BufferUse {
+    gpumem_argument_t argument;
+};
+
+struct Untracked {
+    const void *address;
+};
+
+inline gpumem_argument_t to_argument(const BufferUse &use) {
+    return use.argument;
+}
+
+template <typename T>
+gpumem_argument_t to_argument(const Buffer<T> &buffer) {
+    return {GPUMEM_ARGUMENT_BUFFER, GPUMEM_ACCESS_READ_WRITE, buffer.handle(), nullptr, 0};
+}
+
+inline gpumem_argument_t to_argument(const Heap &heap) {
+    return to_argument(heap.buffer());
+}
+
+template <typename T>
+gpumem_argument_t to_argument(const T &value) {
+    static_assert(!std::is_pointer_v<T> && !std::is_array_v<T>,
+                  "pass a Buffer, or mark a raw address with gpumem::untracked");
+    static_assert(std::is_trivially_copyable_v<T>,
+                  "a kernel's argument must be trivially copyable");
+    return {GPUMEM_ARGUMENT_VALUE, 0, nullptr, &value, sizeof(T)};
+}
+
+} // namespace detail
+
+// An argument that the kernel only reads, so that it can overlap other readers.
+template <typename T>
+detail::BufferUse read_only(const Buffer<T> &buffer) {
+    return {{GPUMEM_ARGUMENT_BUFFER, GPUMEM_ACCESS_READ, buffer.handle(), nullptr, 0}};
+}
+
+// Fills no parameter, but orders a buffer that the kernel reaches by a stored pointer.
+template <typename T>
+detail::BufferUse indirect(const Buffer<T> &buffer, Access access = Access::read_write) {
+    return {{GPUMEM_ARGUMENT_INDIRECT, static_cast<std::uint32_t>(access), buffer.handle(), nullptr,
+             0}};
+}
+
+// A raw address as an argument. Ordering the kernel's use of it is the caller's job.
+inline detail::Untracked untracked(const void *address) noexcept {
+    return {address};
+}
+
+class Dimensions {
+public:
+    template <typename X = int, typename Y = int, typename Z = int,
+              typename = std::enable_if_t<std::is_integral_v<X> && std::is_integral_v<Y> &&
+                                          std::is_integral_v<Z>>>
+    Dimensions(X x = 1, Y y = 1, Z z = 1) : extents_{{narrow(x), narrow(y), narrow(z)}} {}
+
+    std::uint32_t operator[](std::size_t axis) const noexcept { return extents_[axis]; }
+    bool is_empty() const noexcept {
+        return extents_[0] == 0 || extents_[1] == 0 || extents_[2] == 0;
+    }
+
+private:
+    template <typename Integer>
+    static std::uint32_t narrow(Integer extent) {
+        // A negative extent becomes a huge one here.
+        const auto wide = static_cast<std::uint64_t>(extent);
+        if (wide > UINT32_MAX) {
+            throw Error(GPUMEM_ERROR_OUT_OF_RANGE,
+                        "a launch cannot have a dimension of " + std::to_string(extent));
+        }
+        return static_cast<std::uint32_t>(wide);
+    }
+
+    std::array<std::uint32_t, 3> extents_;
+};
+
+struct LaunchOptions {
+    Dimensions grid = 1;
+    Dimensions block = 1;
+    StreamRef stream = {};
+    std::size_t shared_bytes = 0;
+};
+
+class Kernel : public detail::Owner<gpumem_kernel_t, gpumem_kernel_free, gpumem_kernel_free_async> {
+public:
+    using Owner::Owner;
+
+    // The arguments' count and sizes are checked against the kernel. No thread means no launch.
+    template <typename... Arguments>
+    void launch(const LaunchOptions &options, const Arguments &...arguments) const {
+        if (options.grid.is_empty() || options.block.is_empty()) {
+            return;
+        }
+        auto raw = detail::sized<gpumem_launch_options_t>();
+        for (std::size_t axis = 0; axis < 3; ++axis) {
+            raw.grid[axis] = options.grid[axis];
+            raw.block[axis] = options.block[axis];
+        }
+        raw.shared_bytes = options.shared_bytes;
+        raw.stream = options.stream.handle();
+        const std::array<gpumem_argument_t, sizeof...(Arguments)> list{
+            detail::to_argument(arguments)...};
+        check(gpumem_kernel_launch(handle(), &raw, list.data(), list.size()));
+    }
+};
+
+class Module : public detail::Owner<gpumem_module_t, gpumem_module_free, gpumem_module_free_async> {
+public:
+    using Owner::Owner;
+
+    static Module load(const Context &context, const void *image, std::size_t size_bytes) {
+        return Module(
+            detail::get<gpumem_module_t>(gpumem_module_load, context.handle(), image, size_bytes));
+    }
+    static Module load_file(const Context &context, const std::string &path) {
+        return Module(
+            detail::get<gpumem_module_t>(gpumem_module_load_file, context.handle(), path.c_str()));
+    }
+
+    Kernel kernel(const std::string &name) const {
+        return Kernel(
+            detail::get<gpumem_kernel_t>(gpumem_module_get_kernel, handle(), name.c_str()));
+    }
+    template <typename T>
+    Buffer<T> global(const std::string &name, Access kernel_access = Access::read_write) const {
+        return Buffer<T>(detail::get<gpumem_buffer_t>(gpumem_module_get_global, handle(),
+                                                      name.c_str(),
+                                                      static_cast<std::uint32_t>(kernel_access)));
+    }
+};
+
+// ---- The allocator for Thrust -------------------------------------------------------------------
+
+namespace detail {
+
+template <typename T>
+using RawPointer = T *;
+
+} // namespace detail
+
+// Device memory from a context's pool, in the order of one CUDA stream. Null is CUDA's legacy
+// stream. The context must be open while this allocates.
+//
+// Allocator<char> serves thrust::cuda::par, and Allocator<T, thrust::device_ptr> a device_vector.
+template <typename T, template <typename> class Pointer = detail::RawPointer>
+class Allocator {
+public:
+    using value_type = T;
+    using pointer = Pointer<T>;
+    using const_pointer = Pointer<const T>;
+    using size_type = std::size_t;
+    using difference_type = std::ptrdiff_t;
+    using propagate_on_container_move_assignment = std::true_type;
+    using propagate_on_container_swap = std::true_type;
+
+    template <typename Other>
+    struct rebind {
+        using other = Allocator<Other, Pointer>;
+    };
+
+    explicit Allocator(const Context &context, CUstream_st *stream = nullptr) noexcept
+        : context_(context.handle()), stream_(stream) {}
+    template <typename Other>
+    Allocator(const Allocator<Other, Pointer> &other) noexcept
+        : context_(other.context()), stream_(other.stream()) {}
+
+    gpumem_context_t context() const noexcept { return context_; }
+    CUstream_st *stream() const noexcept { return stream_; }
+
+    pointer allocate(std::size_t count) const {
+        static_assert(alignof(T) <= 256, "the pool's pointers are aligned to 256 bytes");
+        return pointer(static_cast<T *>(
+            detail::get<void *>(gpumem_pointer_alloc, context_, detail::bytes<T>(count), stream_)));
+    }
+    void deallocate(pointer address, std::size_t /*count*/) const noexcept {
+        if constexpr (std::is_pointer_v<pointer>) {
+            gpumem_pointer_free_async(address);
+        } else {
+            gpumem_pointer_free_async(address.get());
+        }
+    }
+
+    template <typename Other>
+    bool operator==(const Allocator<Other, Pointer> &other) const noexcept {
+        return context_ == other.context() && stream_ == other.stream();
+    }
+    template <typename Other>
+    bool operator!=(const Allocator<Other, Pointer> &other) const noexcept {
+        return !(*this == other);
+    }
+
+private:
+    gpumem_context_t context_;
+    CUstream_st *stream_;
+};
+
+} // namespace v1
+} // namespace gpumem
+
+#endif // GPUMEM_HPP

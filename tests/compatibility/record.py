@@ -1,0 +1,57 @@
+"""Records this build as a release. `./dev record` builds what it needs, and runs it.
+
+Usage: record.py MAJOR.MINOR NVCC
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import abi
+import releases
+from releases import BUILD, ROOT
+
+HEADERS = [
+    "include/gpumem.h",
+    "include/gpumem_sim.h",
+    "bindings/cpp/gpumem.hpp",
+    "kernels/gpumem_heap.cuh",
+    "kernels/gpumem_sim_kernel.h",
+]
+
+
+def record_trace(release: Path) -> None:
+    """Has the release's C client run into its fault, on the simulator."""
+    environment = {name: value for name, value in os.environ.items() if "GPUMEM_" not in name}
+    environment |= {"GPUMEM_DRIVER": "sim", "GPUMEM_TRACE": str(release / "fault.trace")}
+    include = ["-I", release / "include"]
+    with tempfile.TemporaryDirectory() as scratch:
+        client, module = Path(scratch, "client"), Path(scratch, "kernels.sim.so")
+        libraries = ["-L", BUILD / "src", f"-Wl,-rpath,{BUILD / 'src'}", "-lgpumem"]
+        subprocess.check_call(["cc", *include, release / "fault.c", *libraries, "-o", client])
+        shared = ["-std=c++17", "-shared", "-fPIC"]
+        subprocess.check_call(["c++", *shared, *include, release / "kernels_sim.cpp", "-o", module])
+        subprocess.check_call([client, module], env=environment, cwd=scratch)
+
+
+def main(version: str, nvcc: str) -> None:
+    release = releases.FOLDER / version
+    if not release.exists():
+        shutil.copytree(releases.recorded()[-1], release)
+
+    (release / "include").mkdir(exist_ok=True)
+    for header in HEADERS:
+        shutil.copy(ROOT / header, release / "include")
+    for name in releases.LIBRARIES:
+        (release / f"{name}.abi").write_text(abi.describe(releases.built_interface(name)))
+    compile_ptx = [sys.executable, ROOT / "kernels" / "portable_ptx.py", "kernels.ptx", nvcc]
+    subprocess.check_call([*compile_ptx, "-std=c++17", "-Iinclude", "kernels.cu"], cwd=release)
+    record_trace(release)
+    (release / releases.CHECKSUMS).write_text(releases.checksums(release))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

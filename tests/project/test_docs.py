@@ -154,10 +154,7 @@ class Docs(unittest.TestCase):
                 self.assertTrue(is_used_by_a_test(file), f"no test uses {file}")
 
     def test_no_code_escapes_the_checks(self):
-        apart = ("cpp.md", "frameworks.md", "python.md", "rust.md")
-        self.assert_none_on_any_page(
-            lambda page, text: [] if page.name in apart else escapes(page.name, text)
-        )
+        self.assert_none_on_any_page(lambda page, text: escapes(page.name, text))
 
     def test_each_relative_link_resolves(self):
         self.assert_none_on_any_page(broken_links)

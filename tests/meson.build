@@ -37,6 +37,7 @@ if get_option('tests')
 
   subdir('unit')
   subdir('api')
+  subdir('model')
   subdir('driver')
   subdir('cli')
   subdir('cpp')

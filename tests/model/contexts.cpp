@@ -1,0 +1,188 @@
+// Operations on contexts: their lifetimes, trims, limits and statistics.
+#include "model/operations.h"
+#include "support/pools.h"
+
+#include <algorithm>
+
+namespace gpumem::testing::model {
+namespace {
+
+// The pressure callback runs on the allocating thread, so each thread has its own.
+struct Pressure {
+    unsigned calls = 0;
+    gpumem_buffer_t ballast = nullptr;
+};
+thread_local Pressure pressure;
+
+void shed_ballast(void * /*user_data*/, std::uint32_t /*kind*/, std::uint64_t /*size*/) {
+    ++pressure.calls;
+    gpumem_buffer_free_async(std::exchange(pressure.ballast, nullptr));
+}
+
+gpumem_pool_stats_t pool_stats(Actor &actor, const Account &account, std::uint32_t kind) {
+    auto stats = sized<gpumem_pool_stats_t>();
+    MUST_ALWAYS(gpumem_context_get_stats, account.context, kind, &stats);
+    return stats;
+}
+
+// Other threads go on allocating meanwhile, and may be refused too.
+void allocate_under_limit(Actor &actor) {
+    const auto &account = actor.stage.accounts[1];
+    const bool is_alone = actor.stage.thread_count == 1;
+    const std::uint64_t held = pool_stats(actor, *account, GPUMEM_MEMORY_DEVICE).reserved_bytes;
+    const std::uint64_t limit = actor.up_to(held + 12 * MiB);
+    if (!actor.is_granted(
+            ATTEMPT(gpumem_buffer_alloc, account->context, 4 * MiB, nullptr, &pressure.ballast),
+            *account)) {
+        return;
+    }
+    const std::unique_ptr<Pressure, void (*)(Pressure *)> at_the_end(
+        &pressure, [](Pressure *) { shed_ballast(nullptr, 0, 0); });
+    MUST(gpumem_context_set_limit, account->context, limit);
+
+    for (int round = 0; round < 3; ++round) {
+        const std::uint64_t before = pool_stats(actor, *account, 0).reserved_bytes;
+        pressure.calls = 0;
+        std::optional<View> view =
+            allocate(actor, account, actor.one_in(2) ? actor.below(4 * MiB) : actor.below(KiB),
+                     options_for(GPUMEM_MEMORY_DEVICE, actor.pick_stream_of(*account)));
+        actor.require(pressure.calls == 1 || (view && pressure.calls == 0),
+                      "the pressure callback runs once before an allocation fails");
+        actor.require(!is_alone ||
+                          pool_stats(actor, *account, 0).reserved_bytes <= std::max(before, limit),
+                      "a pool does not grow beyond its limit");
+        if (view) {
+            actor.keep(std::move(*view));
+            fill_piece(actor, whole(actor.views.back()), 1);
+        }
+    }
+    MUST(gpumem_context_set_limit, account->context, no_limit);
+}
+
+void trim_context(Actor &actor) {
+    MUST(gpumem_context_trim, actor.one_of(actor.stage.accounts)->context,
+         actor.one_in(2) ? 0 : actor.below(16 * MiB));
+}
+
+// Its stream and its buffers stay in use.
+void free_context_before_children(Actor &actor) {
+    const auto account = create_account(actor, actor.one_in(4) ? GPUMEM_CONTEXT_SLABS : 0);
+    Owned<gpumem_context_t, gpumem_context_free_async> context;
+    *context.out() = account->context;
+    try {
+        actor.lanes.push_back(create_lane(actor, account, actor.one_in(2)));
+        for (int round = 0; round < 3; ++round) {
+            auto options = options_for(GPUMEM_MEMORY_DEVICE, actor.pick_stream_of(*account));
+            options.flags = GPUMEM_BUFFER_ZEROED;
+            actor.keep(*allocate(actor, account, actor.size_up_to(4 * KiB), options));
+        }
+        check_account(actor, *account);
+    } catch (const Faulted &) {
+        account->context = nullptr;
+        throw;
+    }
+    account->context = nullptr;
+    FREE(context, context.release());
+}
+
+void allocate_by_second_handle(Actor &actor) {
+    Owned<gpumem_context_t, gpumem_context_free_async> context;
+    *context.out() = create_account(actor, GPUMEM_CONTEXT_SHARED)->context;
+    View view;
+    const std::size_t size = actor.size_up_to(4 * KiB);
+    MUST(gpumem_buffer_alloc, context, size, nullptr, &view.handle);
+    view.span = new_span(actor.stage.accounts[0], GPUMEM_MEMORY_DEVICE, size);
+    actor.keep(std::move(view));
+    FREE(context, context.release());
+}
+
+void check_statistics(Actor &actor) {
+    const Account &account = *actor.one_of(actor.stage.accounts);
+    if (actor.one_in(4)) {
+        MUST_ALWAYS(gpumem_context_reset_peaks, account.context);
+    }
+    if (actor.stage.thread_count == 1) {
+        check_account(actor, account);
+    } else {
+        pool_stats(actor, account, actor.one_of(memory_kinds));
+    }
+}
+
+void ask_about_context(Actor &actor) {
+    gpumem_context_t context = actor.one_of(actor.stage.accounts)->context;
+    const bool must_fail = actor.has_seen_fault;
+    MUST(gpumem_context_status, context);
+    actor.require(!must_fail, "the health check fails once a fault has been seen");
+
+    auto info = sized<gpumem_context_info_t>();
+    CUcontext current = nullptr;
+    MUST(gpumem_context_get_info, context, &info);
+    MUST(gpumem_context_make_current, context);
+    cuda().cuCtxGetCurrent(&current);
+    cuda().cuCtxSetCurrent(nullptr);
+    actor.require(current == info.raw && current == actor.stage.neighbour.context,
+                  "a context is on the primary context");
+}
+
+} // namespace
+
+std::shared_ptr<Account> create_account(Actor &actor, std::uint32_t flags) {
+    auto options = sized<gpumem_context_options_t>();
+    options.flags = flags;
+    auto account = std::make_shared<Account>();
+    account->uses_slabs = on_slabs() || (flags & GPUMEM_CONTEXT_SLABS) != 0;
+    MUST(gpumem_context_create, &options, &account->context);
+    return account;
+}
+
+void watch_pressure(Actor &actor, const Account &account) {
+    MUST(gpumem_context_set_pressure_callback, account.context, shed_ballast, nullptr);
+}
+
+void check_account(Actor &actor, const Account &account) {
+    struct Listed {
+        std::uint64_t bytes = 0;
+        std::uint64_t blocks = 0;
+        std::uint64_t end = 0;
+        bool overlap = false;
+    };
+    const auto add = [](void *listed, const gpumem_block_info_t *block) {
+        Listed &sum = *static_cast<Listed *>(listed);
+        sum.bytes += block->size;
+        ++sum.blocks;
+        sum.overlap |= device_pointer(block->address) < sum.end;
+        sum.end = device_pointer(block->address) + block->size;
+    };
+    for (const std::uint32_t kind : memory_kinds) {
+        const gpumem_pool_stats_t stats = pool_stats(actor, account, kind);
+        const std::uint64_t least = account.least_live_bytes.at(kind);
+        const std::uint64_t most = account.most_live_bytes.at(kind);
+        if (stats.live_bytes < least || stats.live_bytes > most) {
+            actor.fail("pool " + std::to_string(kind) + " has " + std::to_string(stats.live_bytes) +
+                       " live bytes, and the model from " + std::to_string(least) + " to " +
+                       std::to_string(most));
+        }
+        Listed listed;
+        MUST_ALWAYS(gpumem_context_snapshot, account.context, kind, add, &listed);
+        actor.require(listed.bytes == stats.live_bytes && listed.blocks == stats.live_blocks &&
+                          !listed.overlap,
+                      "a snapshot lists the live blocks, each apart from the others");
+        actor.require(stats.peak_live_bytes >= stats.live_bytes, "the peak covers the live bytes");
+        actor.require(stats.reserved_bytes >= stats.live_bytes &&
+                          stats.peak_reserved_bytes >= stats.reserved_bytes,
+                      "the reserved bytes cover the live bytes");
+    }
+}
+
+Operations context_operations() {
+    return {
+        {"allocate under a limit", 8, allocate_under_limit},
+        {"trim", 10, trim_context},
+        {"free a context before its children", 10, free_context_before_children},
+        {"allocate by a second handle", 50, allocate_by_second_handle},
+        {"check the statistics", 200, check_statistics},
+        {"ask about a context", 200, ask_about_context},
+    };
+}
+
+} // namespace gpumem::testing::model

@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 
 namespace gpumem {
@@ -11,10 +12,20 @@ namespace {
 __extension__ using Wide = unsigned __int128;
 
 constexpr size_t longest_size_text = 64;
-constexpr uint64_t finest_fraction = 1'000'000'000'000;
 
-bool is_digit(char character) {
-    return character >= '0' && character <= '9';
+std::string_view take_digits(std::string_view &rest) {
+    const std::string_view digits = rest.substr(0, rest.find_first_not_of("0123456789"));
+    rest.remove_prefix(digits.size());
+    return digits;
+}
+
+/// `factor` times the digits after a point, rounded down. From the last digit up, that is exact.
+Wide scale_fraction(std::string_view digits, uint64_t factor) {
+    Wide product = 0;
+    for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
+        product = (product + Wide{factor} * static_cast<unsigned>(*digit - '0')) / 10;
+    }
+    return product;
 }
 
 std::string_view trimmed(std::string_view input) {
@@ -48,7 +59,8 @@ uint64_t unit_bytes(std::string unit) {
 
 [[noreturn]] void refuse(std::string_view input, const char *why) {
     fail(GPUMEM_ERROR_INVALID_ARGUMENT, "\"", input.substr(0, longest_size_text),
-         "\" is not a size: ", why, " (examples: 1073741824, 1GiB, 512 mb, 80%)");
+         input.size() > longest_size_text ? "..." : "", "\" is not a size: ", why,
+         " (examples: 1073741824, 1GiB, 512 mb, 80%)");
 }
 
 } // namespace
@@ -63,48 +75,43 @@ std::optional<std::string> read_setting(const char *name) {
 
 uint64_t parse_size(std::string_view input, uint64_t whole) {
     if (input.size() > longest_size_text) {
-        refuse(input, "it is longer than 64 characters");
+        refuse(input, "it is longer than 64 bytes");
     }
     std::string_view rest = trimmed(input);
-    Wide integer = 0;
-    Wide fraction = 0;
-    Wide scale = 1;
-    bool has_digits = false;
-    for (; !rest.empty() && is_digit(rest[0]); rest.remove_prefix(1)) {
-        integer = integer * 10 + static_cast<unsigned>(rest[0] - '0');
-        has_digits = true;
-        if (integer > UINT64_MAX) {
-            refuse(input, "it does not fit in 64 bits");
-        }
-    }
+    const std::string_view digits = take_digits(rest);
+    std::string_view fraction;
     if (rest.starts_with('.')) {
-        for (rest.remove_prefix(1); !rest.empty() && is_digit(rest[0]); rest.remove_prefix(1)) {
-            has_digits = true;
-            if (scale < finest_fraction) {
-                fraction = fraction * 10 + static_cast<unsigned>(rest[0] - '0');
-                scale *= 10;
-            }
-        }
+        rest.remove_prefix(1);
+        fraction = take_digits(rest);
     }
-    if (!has_digits) {
+    if (digits.empty() && fraction.empty()) {
         refuse(input, "it does not start with a number that is zero or more");
     }
+    uint64_t integer = 0;
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), integer).ec ==
+        std::errc::result_out_of_range) {
+        refuse(input, "it does not fit in 64 bits");
+    }
+    const bool has_fraction = fraction.find_first_not_of('0') != std::string_view::npos;
+    const auto times = [&](uint64_t factor) {
+        return Wide{integer} * factor + scale_fraction(fraction, factor);
+    };
 
     rest = trimmed(rest);
     if (rest == "%") {
-        if (integer * scale + fraction > 100 * scale) {
+        if (integer > 100 || (integer == 100 && has_fraction)) {
             refuse(input, "it is more than 100%");
         }
-        return static_cast<uint64_t>((integer * scale + fraction) * whole / (100 * scale));
+        return static_cast<uint64_t>(times(whole) / 100);
     }
     const uint64_t unit = unit_bytes(std::string(rest));
     if (unit == 0) {
         refuse(input, "its unit is unknown");
     }
-    if (unit == 1 && fraction != 0) {
+    if (unit == 1 && has_fraction) {
         refuse(input, "a fraction needs a unit");
     }
-    const Wide bytes = integer * unit + fraction * unit / scale;
+    const Wide bytes = times(unit);
     if (bytes > UINT64_MAX) {
         refuse(input, "it does not fit in 64 bits");
     }

@@ -7,13 +7,16 @@
 #include <cstdio>
 #include <cstring>
 #include <elf.h>
+#include <sys/stat.h>
 
 namespace gpumem {
 namespace {
 
 constexpr uint32_t fatbin_magic = 0xBA55ED50;
 constexpr uint32_t fatbin_wrapper_magic = 0x466243B1;
-constexpr size_t largest_file = size_t{4} << 30;
+constexpr uint64_t largest_module_file = uint64_t{4} << 30;
+/// A pipe or a device has no size to go by and may never end, so it has to stop sooner.
+constexpr uint64_t largest_module_stream = uint64_t{256} << 20;
 
 /// Starts a fatbin, and each entry in it: the payload follows the header.
 struct FatbinHeader {
@@ -43,25 +46,44 @@ Header read_header(std::string_view image, uint64_t offset, const char *part) {
     return header;
 }
 
-void check_elf(std::string_view image) {
-    const auto file = read_header<Elf64_Ehdr>(image, 0, "the ELF header");
-    if (file.e_ident[EI_CLASS] != ELFCLASS64 ||
-        (file.e_shnum != 0 &&
-         (file.e_shentsize != sizeof(Elf64_Shdr) ||
-          (file.e_shstrndx >= file.e_shnum && file.e_shstrndx != SHN_XINDEX))) ||
-        (file.e_phnum != 0 && file.e_phentsize != sizeof(Elf64_Phdr))) {
-        fail(GPUMEM_ERROR_INVALID_MODULE, "the module is corrupt: its ELF header is not valid");
+void require_valid(bool is_valid, const char *part) {
+    if (!is_valid) {
+        fail(GPUMEM_ERROR_INVALID_MODULE, "the module is corrupt: ", part, " is not valid");
     }
-    require_inside(image, file.e_shoff, file.e_shnum * sizeof(Elf64_Shdr), "the section table");
-    require_inside(image, file.e_phoff, file.e_phnum * sizeof(Elf64_Phdr), "the segment table");
-    for (uint64_t index = 0; index < file.e_shnum; ++index) {
-        const auto section =
-            read_header<Elf64_Shdr>(image, file.e_shoff + index * sizeof(Elf64_Shdr), "a section");
+}
+
+void check_sections(std::string_view image, const Elf64_Ehdr &file) {
+    require_valid(file.e_shentsize == sizeof(Elf64_Shdr), "its ELF header");
+    const auto section_at = [&](uint64_t index) {
+        return read_header<Elf64_Shdr>(image, file.e_shoff + index * sizeof(Elf64_Shdr),
+                                       "the section table");
+    };
+    // The first section holds the numbers that are too large for the file's header.
+    const Elf64_Shdr first = section_at(0);
+    const uint64_t count = file.e_shnum != 0 ? file.e_shnum : first.sh_size;
+    const uint64_t names_index = file.e_shstrndx != SHN_XINDEX ? file.e_shstrndx : first.sh_link;
+    require_valid(names_index < count, "its ELF header");
+    const Elf64_Shdr names = section_at(names_index);
+    require_inside(image, names.sh_offset, names.sh_size, "the table of section names");
+    for (uint64_t index = 0; index < count; ++index) {
+        const Elf64_Shdr section = section_at(index);
+        require_valid(section.sh_name == 0 || section.sh_name < names.sh_size, "a section's name");
         // Sections of NVIDIA's own types, such as shared memory, can have a size and no bytes.
         if (section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOOS) {
             require_inside(image, section.sh_offset, section.sh_size, "a section");
         }
     }
+}
+
+void check_elf(std::string_view image) {
+    const auto file = read_header<Elf64_Ehdr>(image, 0, "the ELF header");
+    require_valid(file.e_ident[EI_CLASS] == ELFCLASS64 &&
+                      (file.e_phnum == 0 || file.e_phentsize == sizeof(Elf64_Phdr)),
+                  "its ELF header");
+    if (file.e_shoff != 0 || file.e_shnum != 0) {
+        check_sections(image, file);
+    }
+    require_inside(image, file.e_phoff, file.e_phnum * sizeof(Elf64_Phdr), "the segment table");
     for (uint64_t index = 0; index < file.e_phnum; ++index) {
         const auto segment =
             read_header<Elf64_Phdr>(image, file.e_phoff + index * sizeof(Elf64_Phdr), "a segment");
@@ -71,13 +93,19 @@ void check_elf(std::string_view image) {
 
 void check_fatbin(std::string_view image) {
     const auto header = read_header<FatbinHeader>(image, 0, "the fatbin's header");
+    require_valid(header.header_size >= sizeof header, "its fatbin header");
     require_inside(image, header.header_size, header.payload_size, "the fatbin's contents");
     const std::string_view contents = image.substr(header.header_size, header.payload_size);
     for (uint64_t offset = 0; offset < contents.size();) {
         const auto entry = read_header<FatbinEntry>(contents, offset, "a fatbin entry");
-        offset += std::max<uint64_t>(entry.header_size, sizeof entry);
+        require_valid(entry.header_size >= sizeof entry, "a fatbin entry");
+        offset += entry.header_size;
         require_inside(contents, offset, entry.payload_size, "a fatbin entry");
-        offset += entry.payload_size;
+        const std::string_view payload = contents.substr(offset, entry.payload_size);
+        if (payload.starts_with(ELFMAG)) { // Others are PTX, or compressed.
+            check_elf(payload);
+        }
+        offset += payload.size();
     }
 }
 
@@ -88,6 +116,9 @@ void check_fatbin(std::string_view image) {
 } // namespace
 
 std::string checked_image(std::string_view bytes) {
+    if (bytes.starts_with("\xEF\xBB\xBF")) {
+        bytes.remove_prefix(3); // An editor's byte order mark, which the PTX compiler refuses.
+    }
     if (bytes.empty()) {
         fail(GPUMEM_ERROR_INVALID_MODULE, "the module is empty");
     }
@@ -100,8 +131,6 @@ std::string checked_image(std::string_view bytes) {
     } else if (magic == fatbin_wrapper_magic) {
         fail(GPUMEM_ERROR_INVALID_MODULE,
              "the module is the runtime's wrapper of a fatbin: pass the fatbin that it points to");
-    } else if (bytes.starts_with("\xEF\xBB\xBF")) {
-        bytes.remove_prefix(3); // An editor's byte order mark, which the PTX compiler refuses.
     }
     // The padding lets the driver read a whole header before it knows what the image is.
     std::string image(bytes);
@@ -112,15 +141,22 @@ std::string checked_image(std::string_view bytes) {
 std::string read_image_file(const char *path) {
     const auto close = [](std::FILE *open) { static_cast<void>(std::fclose(open)); };
     const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path, "rbe"), close);
-    if (!file) {
+    struct stat facts {};
+    if (!file || fstat(fileno(file.get()), &facts) != 0) {
         fail_to_read(path);
     }
+    const bool is_regular = S_ISREG(facts.st_mode);
+    const auto require_within_limit = [&](uint64_t size) {
+        if (size > (is_regular ? largest_module_file : largest_module_stream)) {
+            fail(GPUMEM_ERROR_INVALID_MODULE, "the module ", path, " is larger than ",
+                 is_regular ? "4 GiB" : "256 MiB, the limit for a pipe or a device");
+        }
+    };
+    require_within_limit(facts.st_size);
     std::string bytes;
     std::array<char, 16384> piece{};
     while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
-        if (bytes.size() + count > largest_file) {
-            fail(GPUMEM_ERROR_INVALID_MODULE, "the module ", path, " is larger than 4 GiB");
-        }
+        require_within_limit(bytes.size() + count);
         bytes.append(piece.data(), count);
     }
     if (std::ferror(file.get()) != 0) {

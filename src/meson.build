@@ -5,7 +5,6 @@ subdir('sim')
 
 core_sources = files(
   'base/deadline.cpp',
-  'base/descriptor.cpp',
   'base/diagnostics.cpp',
   'base/error.cpp',
   'base/error_store.cpp',
@@ -127,7 +126,13 @@ library_settings = {
 }
 
 # All but the C interface, so that unit tests can link it.
-gpumem_core = static_library('gpumem_core', core_sources, library_ptx, kwargs: library_settings)
+gpumem_core = static_library(
+  'gpumem_core',
+  core_sources,
+  library_ptx,
+  kwargs: library_settings,
+  link_with: file_library,
+)
 gpumem_core_dep = declare_dependency(
   dependencies: library_settings['dependencies'],
   include_directories: library_settings['include_directories'],

@@ -105,11 +105,12 @@ bool take_option(const std::string &word, std::span<char *const> &words, Argumen
         arguments.output = output.value_or("");
         return output.has_value();
     }
-    if (word == "--json") {
+    const bool replays = arguments.command == Command::replay;
+    if (word == "--json" && (replays || arguments.command == Command::info)) {
         arguments.json = true;
         return true;
     }
-    if (arguments.command != Command::replay) {
+    if (!replays) {
         return false;
     }
     if (word == "--verify") {

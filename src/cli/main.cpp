@@ -4,6 +4,7 @@
 #include "record/trace_error.h"
 
 #include <cstdio>
+#include <new>
 
 namespace gpumem::cli {
 namespace {
@@ -37,8 +38,8 @@ void run(const Arguments &arguments) {
     }
 }
 
-int report(const std::exception &error, int exit_status, const char *advice = "") {
-    std::fprintf(stderr, "gpumem: %s\n%s", error.what(), advice);
+int report(const char *message, int exit_status, const char *advice = "") {
+    std::fprintf(stderr, "gpumem: %s\n%s", message, advice);
     return exit_status;
 }
 
@@ -51,10 +52,13 @@ int main(int argc, char **argv) {
         run(parse_arguments({argv + 1, argv + argc}));
         return 0;
     } catch (const UsageError &error) {
-        return report(error, exit_wrong_input, "Try 'gpumem --help'.\n");
+        return report(error.what(), exit_wrong_input, "Try 'gpumem --help'.\n");
     } catch (const gpumem::trace::Error &error) {
-        return report(error, exit_wrong_input);
+        return report(error.what(), exit_wrong_input);
+    } catch (const std::bad_alloc &) {
+        return report("out of host memory, whose use grows with the blocks live at once",
+                      exit_run_failed);
     } catch (const std::exception &error) {
-        return report(error, exit_run_failed);
+        return report(error.what(), exit_run_failed);
     }
 }

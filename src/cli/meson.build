@@ -7,24 +7,34 @@ foreach name : ['page.css', 'chart.js']
   )
 endforeach
 
+# Apart from the tool, so that the fuzz targets can link it.
+report_dep = declare_dependency(
+  dependencies: trace_dep,
+  link_with: static_library(
+    'report',
+    'format.cpp',
+    'report/history.cpp',
+    'report/html.cpp',
+    'report/page.cpp',
+    'report/summary.cpp',
+    'report/tally.cpp',
+    page_parts,
+    dependencies: trace_dep,
+    override_options: ['unity=on', 'unity_size=24'],
+  ),
+)
+
 gpumem_tool = executable(
   'gpumem',
   'arguments.cpp',
-  'format.cpp',
   'info.cpp',
   'main.cpp',
   'output_file.cpp',
   'replay.cpp',
   'replayer.cpp',
   'report.cpp',
-  'report/history.cpp',
-  'report/html.cpp',
-  'report/page.cpp',
-  'report/summary.cpp',
-  'report/tally.cpp',
   'rescue_helper.cpp',
-  page_parts,
-  dependencies: [gpumem_dep, trace_dep],
+  dependencies: [gpumem_dep, report_dep],
   override_options: ['unity=on', 'unity_size=24'],
   install: true,
   install_dir: tool_folder,

@@ -1,4 +1,4 @@
-// A file that appears whole or not at all.
+// Where a command writes its result.
 #pragma once
 
 #include <string>
@@ -6,10 +6,11 @@
 
 namespace gpumem::cli {
 
-// "-" is standard output. That, a device or a pipe cannot be replaced, and is written in place.
+// A regular file appears whole or not at all. "-" is standard output. That, a device or a pipe
+// cannot be replaced, and is written in place.
 class OutputFile {
 public:
-    // Makes no file, but reports a place that cannot be written before any work is spent. This and
+    // Leaves no file, but reports a place that cannot be written before any work is spent. This and
     // `write` throw RunError.
     explicit OutputFile(std::string path);
 
@@ -19,11 +20,10 @@ public:
     void write(std::string_view content) const;
 
 private:
-    void replace(std::string_view content) const;
-    [[noreturn]] void fail(int error) const;
+    void check_written(bool is_written) const;
 
     std::string path_;
-    std::string replaced_; // with links followed; empty if it is written in place
+    bool is_replaced_;
 };
 
 } // namespace gpumem::cli

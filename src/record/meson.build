@@ -1,13 +1,27 @@
-trace_sources = files(
-  'trace_input.cpp',
-  'trace_input_lines.cpp',
-  'trace_reader.cpp',
-  'trace_reader_fields.cpp',
+# The library and the tool both link this.
+file_library = static_library(
+  'files',
+  '../base/descriptor.cpp',
+  'whole_file.cpp',
+  dependencies: system_libraries,
+  gnu_symbol_visibility: 'inlineshidden',
+  include_directories: source_include,
+  override_options: ['unity=on'],
 )
 
 # For the tool, the tests and the benchmarks, so that the sources are compiled once.
 trace_dep = declare_dependency(
   dependencies: system_libraries,
   include_directories: source_include,
-  link_with: static_library('trace', trace_sources, include_directories: source_include),
+  link_with: static_library(
+    'trace',
+    'trace_input.cpp',
+    'trace_input_gzip.cpp',
+    'trace_input_lines.cpp',
+    'trace_reader.cpp',
+    'trace_reader_fields.cpp',
+    include_directories: source_include,
+    link_with: file_library,
+    override_options: ['unity=on', 'unity_size=8'],
+  ),
 )

@@ -1,7 +1,11 @@
 // The bytes of a trace, from a file or standard input, plain or gzipped.
 #pragma once
 
+#include "base/descriptor.h"
+#include "record/trace_input_gzip.h"
+
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,47 +14,44 @@ namespace gpumem::trace {
 
 class Input {
 public:
+    using Bytes = std::span<const unsigned char>;
     static constexpr int end = -1;
 
     // "-" is standard input. This, `get` and `peek` throw Error.
     explicit Input(const std::string &path);
-    ~Input();
-    Input(const Input &) = delete;
-    Input &operator=(const Input &) = delete;
 
     // The next byte, or `end`.
     int get() {
-        if (position_ == filled_ && !refill()) {
-            return end;
-        }
-        return buffer_[position_++];
+        const int byte = peek();
+        skip(byte == end ? 0 : 1);
+        return byte;
     }
 
     // The same, but left to be read again.
-    int peek() { return position_ == filled_ && !refill() ? end : buffer_[position_]; }
+    int peek() { return unread_.empty() && !refill() ? end : unread_.front(); }
 
     // The next bytes, as far as they have been read already. It may be empty before the end.
-    std::span<const unsigned char> buffered() const {
-        return {buffer_.data() + position_, filled_ - position_};
-    }
-    void skip(size_t count) { position_ += count; }
+    Bytes buffered() const { return unread_; }
+    void skip(size_t count) { unread_ = unread_.subspan(count); }
 
     // What messages call this input.
     const std::string &name() const { return name_; }
 
 private:
     bool refill();
-    size_t read_plain();
-    size_t read_through_zlib();
+    Bytes read_file(size_t least);
+    Bytes unpack();
     [[noreturn]] void fail(const std::string &cause) const;
 
     std::string name_;
-    std::vector<unsigned char> buffer_;
-    size_t position_ = 0;
-    size_t filled_ = 0;
-    bool ended_ = false;
-    int descriptor_ = -1;
-    void *zlib_file_ = nullptr; // owns `descriptor_` if set
+    std::vector<unsigned char> file_buffer_;
+    std::vector<unsigned char> unpacked_buffer_;
+    Descriptor file_;
+    bool has_started_ = false;
+    bool has_ended_ = false;
+    std::optional<Gunzip> gunzip_;
+    Bytes packed_; // in `file_buffer_`
+    Bytes unread_; // in either buffer
 };
 
 } // namespace gpumem::trace

@@ -56,10 +56,10 @@ bool Lines::advance() {
     }
 }
 
-void Lines::allow_strings() {
-    constexpr size_t longest_escape = 4;
-    has_strings_ = true;
-    longest_ = longest_without_strings + longest_escape * longest_message;
+std::string_view Lines::text() const {
+    // On any line, because joining two files leaves the second one's mark in the middle.
+    constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
+    return std::string_view(text_).substr(text_.starts_with(utf8_mark) ? utf8_mark.size() : 0);
 }
 
 std::string Lines::locate(uint64_t line) const {
@@ -72,22 +72,26 @@ void Lines::fail(const std::string &cause) const {
 
 // Takes no more than is buffered, so ordinary bytes may still follow.
 void Lines::take_ordinary_bytes() {
-    const std::span<const unsigned char> bytes = input_.buffered();
+    const Input::Bytes bytes = input_.buffered();
     size_t count = 0;
     while (count < bytes.size() && ordinary_bytes[bytes[count]]) {
         ++count;
     }
     text_.append(reinterpret_cast<const char *>(bytes.data()), count);
     input_.skip(count);
-    if (text_.size() > longest_) {
-        fail("the line is too long: over " + std::to_string(longest_) + " bytes");
+    const size_t longest = has_strings_ ? longest_recorded_line : longest_plain_line;
+    if (text_.size() > longest && text().size() > longest) {
+        fail("the line is too long: over " + std::to_string(longest) + " bytes");
     }
 }
 
 // Gives the byte that ends the line.
 int Lines::skip_comment() {
     int byte = input_.get();
-    for (; !ends_line(byte); byte = input_.get()) {
+    for (size_t size = 0; !ends_line(byte); byte = input_.get()) {
+        if (++size > longest_comment) {
+            fail("the comment is too long: over " + std::to_string(longest_comment) + " bytes");
+        }
         // A comment may hold anything but NUL, which shows that the file is not text.
         if (byte == 0) {
             check_is_text(byte);

@@ -37,14 +37,6 @@ std::string quote_field(std::string_view field) {
     return quoted + (field.size() > longest_shown ? "...'" : "'");
 }
 
-Fields::Fields(const Lines &lines) : lines_(lines), rest_(lines.text()) {
-    constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
-    // On any line, because joining two files leaves the second one's mark in the middle.
-    if (rest_.starts_with(utf8_mark)) {
-        rest_.remove_prefix(utf8_mark.size());
-    }
-}
-
 bool Fields::at_end() {
     while (!rest_.empty() && is_blank(rest_.front())) {
         rest_.remove_prefix(1);

@@ -16,7 +16,7 @@ std::string quote_field(std::string_view field);
 class Fields {
 public:
     // The current line of `lines`.
-    explicit Fields(const Lines &lines);
+    explicit Fields(const Lines &lines) : lines_(lines), rest_(lines.text()) {}
 
     // What the whole line should look like, for messages.
     void expect(const char *form) { form_ = form; }

@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "base/error_store.h"
 #include "base/process.h"
+#include "record/trace_limits.h"
 
 #include <charconv>
 #include <chrono>
@@ -15,9 +16,6 @@
 
 namespace gpumem::trace_writer {
 namespace {
-
-constexpr size_t longest_recorded_label = 1024;
-constexpr size_t longest_recorded_message = size_t{64} << 10;
 
 class Recording {
 public:
@@ -148,7 +146,7 @@ void start(std::string path) {
 void name_stream(uint32_t stream, std::string_view label) noexcept {
     record([&](Recording &out, uint64_t) {
         out.put("s", stream);
-        out.put_quoted(label.substr(0, longest_recorded_label));
+        out.put_quoted(label.substr(0, trace::longest_label));
     });
 }
 
@@ -156,7 +154,7 @@ void allocate(uint64_t address, uint64_t size, uint32_t stream, const char *labe
     record([&](Recording &out, uint64_t now) {
         out.put("a", address, size, now, stream);
         if (*label != '\0') {
-            out.put_quoted(std::string_view(label).substr(0, longest_recorded_label));
+            out.put_quoted(std::string_view(label).substr(0, trace::longest_label));
         }
     });
 }
@@ -184,7 +182,7 @@ void change_reserved(uint64_t change) noexcept {
 void fault(std::string_view message) noexcept {
     record([&](Recording &out, uint64_t now) {
         out.put("x", now);
-        out.put_quoted(message.substr(0, longest_recorded_message));
+        out.put_quoted(message.substr(0, trace::longest_message));
         out.is_urgent = true;
     });
 }

@@ -191,22 +191,7 @@ void Helper::await() {
     if (received->size == 0) {
         fail_as_ended();
     }
-    if (received->size != sizeof answer) {
-        fail(GPUMEM_ERROR_HELPER_FAILED, tool_, " does not answer as the rescue's helper should");
-    }
-    answer.message.back() = '\0';
-    if (answer.status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
-        fail(answer.status,
-             "the device has no room for the rescue's helper, which needs about 530 MiB. "
-             "Free some buffers and try again, or keep room with GPUMEM_RESCUE_HEADROOM=1GiB (",
-             answer.message.data(), ")");
-    }
-    if (answer.status != GPUMEM_SUCCESS) {
-        // Its statuses are about another process, and a fatal one would mislead this one.
-        fail(answer.status == GPUMEM_ERROR_VERSION_MISMATCH ? answer.status
-                                                            : GPUMEM_ERROR_HELPER_FAILED,
-             "the rescue's helper ", tool_, " failed: ", answer.message.data());
-    }
+    check_answer(answer, received->size, tool_);
 }
 
 void Helper::fail_as_ended() {

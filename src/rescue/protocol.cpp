@@ -1,7 +1,7 @@
 #include "rescue/protocol.h"
 
 #include "base/error.h"
-#include "rescue/target.h"
+#include "record/whole_file.h"
 
 #include <chrono>
 #include <cstring>
@@ -94,6 +94,25 @@ std::optional<Received> receive_message(int socket, std::span<std::byte> message
         }
     }
     return received;
+}
+
+void check_answer(Answer answer, size_t size, const std::string &tool) {
+    if (size != sizeof answer) {
+        fail(GPUMEM_ERROR_HELPER_FAILED, tool, " does not answer as the rescue's helper should");
+    }
+    answer.message.back() = '\0';
+    if (answer.status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
+        fail(answer.status,
+             "the device has no room for the rescue's helper, which needs about 530 MiB. "
+             "Free some buffers and try again, or keep room with GPUMEM_RESCUE_HEADROOM=1GiB (",
+             answer.message.data(), ")");
+    }
+    if (answer.status != GPUMEM_SUCCESS) {
+        // Its statuses are about another process, and a fatal one would mislead this one.
+        fail(answer.status == GPUMEM_ERROR_VERSION_MISMATCH ? answer.status
+                                                            : GPUMEM_ERROR_HELPER_FAILED,
+             "the rescue's helper ", tool, " failed: ", answer.message.data());
+    }
 }
 
 bool hangs_up(int socket, int timeout_ms) noexcept {

@@ -9,6 +9,7 @@
 #include <gpumem.h>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace gpumem::rescue {
@@ -56,7 +57,7 @@ struct Answer {
     std::array<char, 508> message{};
 };
 
-/// False if the other end has gone. Never waits.
+/// False if the other end has gone. Never waits. Takes at most `most_pages` files.
 bool send_message(int socket, std::span<const std::byte> message,
                   std::span<const Descriptor> files);
 
@@ -67,6 +68,9 @@ struct Received {
 /// Nothing if the time runs out.
 std::optional<Received> receive_message(int socket, std::span<std::byte> message,
                                         uint64_t timeout_ns);
+
+/// Throws an answer that is an error, or whose `size` as received is wrong. `tool` gave it.
+void check_answer(Answer answer, size_t size, const std::string &tool);
 
 /// Whether the other end has gone, or goes in that time; -1 is no limit. Takes no message.
 bool hangs_up(int socket, int timeout_ms) noexcept;

@@ -21,21 +21,29 @@ int ordinal_with(const std::array<uint8_t, 16> &uuid) {
     fail(GPUMEM_ERROR_NO_DEVICE, "it does not see the device; has CUDA_VISIBLE_DEVICES changed?");
 }
 
+void require_at_most(uint64_t amount, uint64_t most, const char *what) {
+    if (amount > most) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a request is out of bounds: ", what, " is ", amount,
+             ", and the limit is ", most);
+    }
+}
+
 void check_copy(const Request &request, size_t file_count) {
-    bool is_sound = request.page_count == file_count && file_count <= most_pages &&
-                    request.piece_count <= most_pieces;
-    for (uint32_t index = 0; is_sound && index < request.page_count; ++index) {
-        is_sound = request.page_sizes[index] <= largest_page;
+    require_at_most(request.page_count, most_pages, "its count of pages");
+    require_at_most(request.piece_count, most_pieces, "its count of pieces");
+    if (request.page_count != file_count) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a request for ", request.page_count,
+             " pages came with ", file_count, " descriptors: is the limit on open files too low?");
     }
-    for (uint32_t index = 0; is_sound && index < request.piece_count; ++index) {
-        const Piece &piece = request.pieces[index];
-        is_sound = piece.page < request.page_count &&
-                   uint64_t{piece.offset} + piece.size <= request.page_sizes[piece.page] &&
-                   uint64_t{piece.tray_offset} + piece.size <= tray_bytes;
+    for (const uint32_t size : std::span(request.page_sizes).first(request.page_count)) {
+        require_at_most(size, largest_page, "a page's size");
     }
-    if (!is_sound) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
-             "a request is out of bounds, or lost descriptors on its way");
+    for (const Piece &piece : std::span(request.pieces).first(request.piece_count)) {
+        require_at_most(uint64_t{piece.page} + 1, request.page_count, "a piece's page, from 1,");
+        require_at_most(uint64_t{piece.offset} + piece.size, request.page_sizes[piece.page],
+                        "a piece's end in its page");
+        require_at_most(uint64_t{piece.tray_offset} + piece.size, tray_bytes,
+                        "a piece's end in the shared memory");
     }
 }
 
@@ -132,7 +140,7 @@ void carry_out(const Request &request, const Received &received,
         reader->copy(request, received.files);
     } else if (!is_whole || (request.kind != Request::rest && request.kind != Request::resume)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a request of ", received.size,
-             " bytes is malformed or out of turn");
+             " bytes is malformed or out of turn; each has ", sizeof request);
     }
 }
 

@@ -9,7 +9,7 @@ overlapping_tool = executable(
   'gpumem_overlapping',
   'overlapping_allocator.cpp',
   objects: gpumem_tool.extract_all_objects(recursive: false),
-  dependencies: [gpumem_dep, trace_dep],
+  dependencies: [gpumem_dep, report_dep],
   link_args: '-Wl,--wrap=gpumem_buffer_alloc',
 )
 
@@ -29,7 +29,15 @@ if get_option('examples')
   tool_test_needs += [training_loop, demo_sim_module]
 endif
 
-foreach name : ['command_line', 'trace_format', 'recorded_format', 'replay', 'report', 'rescue_helper']
+foreach name : [
+  'command_line',
+  'recorded_format',
+  'replay',
+  'report',
+  'rescue_helper',
+  'trace_format',
+  'trace_limits',
+]
   test(
     'tool ' + name.replace('_', ' '),
     python,

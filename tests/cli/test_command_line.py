@@ -28,6 +28,7 @@ class Arguments(ToolTest):
             (["report", "-o", "-"], "missing trace"),
             (["report", "-", "-o"], "-o needs a value"),
             (["report", "-", "-o", "-", "--json"], "unknown option '--json'"),
+            (["--version", "--json"], "unknown option '--json'"),
             (["rescue-helper", "3"], "unexpected argument '3'"),
             (["replay", "one", "two"], "unexpected argument 'two'"),
             (["replay", "-", "--limit"], "--limit needs a value"),

@@ -5,7 +5,6 @@ import json
 import os
 import random
 import resource
-import signal
 import subprocess
 import unittest
 from collections import Counter
@@ -234,7 +233,6 @@ class Output(ToolTest):
 
     def test_a_write_that_fails_midway_leaves_the_old_page(self):
         def limit_file_size():
-            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
         command = [os.environ["GPUMEM_TOOL"], "report", "-", "-o", self.page]
@@ -243,6 +241,11 @@ class Output(ToolTest):
         )
         self.assert_fails(result, RUN_FAILED, f"cannot write {self.page}: File too large")
         self.assert_untouched()
+
+    def test_a_pipe_is_written_in_place(self):
+        self.assertIn(
+            "</html>", self.output_of("report", "-", "-o", "/proc/self/fd/1", stdin=SMALL)
+        )
 
     def test_the_trace_is_never_overwritten(self):
         result = run_tool("report", self.page, "-o", f"{self.scratch}/./page.html")

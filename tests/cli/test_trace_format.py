@@ -114,6 +114,12 @@ class RefusedForms(ToolTest):
         self.assert_refused(packed[:-1], "cut short")
         self.assert_refused(packed[:-8] + bytes(4) + packed[-4:], "corrupt")
 
+    def test_what_follows_gzip_data_is_never_dropped(self):
+        packed = gzip.compress(b"a 1 8\n")
+        self.assert_refused(packed + b"a 2 8\n", "other data follows the gzip data")
+        self.assert_refused(packed + b"\x1f\x8c" + packed[2:], "corrupt")
+        self.assert_refused(packed + packed[:1], "cut short")
+
     def test_a_file_that_cannot_be_read_is_named(self):
         missing = self.scratch / "missing.trace"
         self.assert_fails(run_tool("replay", missing), WRONG_INPUT, f"{missing}: No such file")

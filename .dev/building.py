@@ -25,6 +25,12 @@ SANITIZED = {
     "benchmarks": "false",
 }
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
+# For clang alone. The fuzzer runs for long enough to repay some optimisation.
+FUZZED = SANITIZED | {
+    "optimization": "1",
+    "cpp_args": "-g1 -fsanitize=fuzzer-no-link",
+    "b_sanitize": SANITIZERS["address"],
+}
 FRAMEWORK_TESTS = ROOT / "tests" / "python" / "frameworks"
 
 
@@ -72,7 +78,10 @@ class Build:
             "nvcc": self.nvcc,
             "optix": optix_sdk(),
         }
-        if sanitizer:
+        if sanitizer == "fuzz":
+            self.folder = ROOT / "build-fuzz"
+            options |= FUZZED
+        elif sanitizer:
             self.folder = ROOT / f"build-{sanitizer}"
             options |= SANITIZED | {"b_sanitize": SANITIZERS[sanitizer]}
         else:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import compatibility
+import fuzz
 import lint
 import peers
 import rust
@@ -123,6 +124,14 @@ def make_parser() -> argparse.ArgumentParser:
     testing.add_argument("--sanitize", choices=SANITIZERS, help="ASan with UBSan, or TSan")
     testing.add_argument("--wheel", action="store_true", help="build and test the wheel instead")
 
+    fuzzing = commands.add_parser("fuzz", help="fuzz the parsers with clang's libFuzzer")
+    fuzzing.add_argument(
+        "seconds", metavar="SECONDS", type=int, nargs="?", default=60, help="for each target (60)"
+    )
+    fuzzing.add_argument(
+        "--target", choices=fuzz.TARGETS, action="append", default=[], help="only this one"
+    )
+
     installing = commands.add_parser("install", help="install the library and the tool")
     installing.add_argument("prefix", metavar="PREFIX")
 
@@ -162,6 +171,8 @@ def main() -> int:
             return wheels.build()
         case "test":
             return test(options.gpu, options.sanitize, extra)
+        case "fuzz":
+            return fuzz.fuzz(options.seconds, options.target)
         case "install":
             return install(options.prefix)
         case "bench":

@@ -7,6 +7,7 @@ test(
     'block_heap.cpp',
     'heap.cpp',
     'host.cpp',
+    'input_limits.cpp',
     'page_map.cpp',
     'pending_work.cpp',
     dependencies: [gpumem_core_dep, catch_main_dep],

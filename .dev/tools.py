@@ -98,6 +98,9 @@ def find_pip() -> list[str | Path]:
     pip: list[str | Path] = [PYTHON, find_wheels()[0] / "pip"]
     if SYSTEM_CERTIFICATES.exists() or "PIP_CERT" in os.environ:
         return pip
+    # An option would override the certificates that pip.conf names, as for a proxy.
+    if ".cert=" in capture([*pip, "config", "list"])[1]:
+        return pip
     # Debian's pip has no certificates of its own, and their bundle is made only by an install.
     bundle = VENV / "certificates.pem"
     parts = sorted(tree.glob("usr/share/ca-certificates/mozilla/*.crt"))

@@ -19,6 +19,23 @@ foreach name : ['abi', 'frozen']
   )
 endforeach
 
+rust_programs = ''
+foreach release : recorded_releases
+  name = 'client_' + release.underscorify()
+  source = meson.current_source_dir() / release / 'client.rs'
+  rust_programs += f'[[bin]]\nname = "@name@"\npath = "@source@"\n'
+endforeach
+client_manifest = configure_file(
+  input: 'Cargo.toml.in',
+  output: 'Cargo.toml',
+  configuration: {'CRATE': meson.project_source_root() / 'bindings/rust', 'PROGRAMS': rust_programs},
+)
+run_rust_client = [
+  ['GPUMEM_LIB_DIR=' + meson.project_build_root() / 'src', with_rust],
+  ['cargo', 'run', '--offline', '--manifest-path', client_manifest],
+  ['--target-dir', meson.project_build_root() / 'cargo-compatibility', '--bin'],
+]
+
 foreach release : recorded_releases
   old_include = include_directories(release / 'include')
   modules = {
@@ -32,20 +49,29 @@ foreach release : recorded_releases
     ),
   }
 
+  run_python_client = [get_option('test_python'), files(release / 'client.py')]
+  runs = {
+    'tool (sim)': [python.full_path(), files(release / 'tool_client.py'), gpumem_tool],
+    'Python (sim)': [run_python_client, modules['sim']],
+    'Python (gpu)': [run_python_client, modules['gpu']],
+    'Rust (sim)': [run_rust_client, 'client_' + release.underscorify(), modules['sim']],
+  }
+
   # The old headers stand for a program that is already built, and the new ones for a rebuild.
-  runs = {'tool (sim)': [python.full_path(), '-B', files(release / 'tool_client.py'), gpumem_tool]}
-  foreach headers, include : {'old': old_include, 'new': public_include}
-    foreach name : ['tour', 'heap', 'fault', 'controls']
+  new_include = [public_include, include_directories('../../bindings/cpp')]
+  foreach headers, include : {'old': old_include, 'new': new_include}
+    foreach file : ['tour.c', 'heap.c', 'fault.c', 'controls.c', 'client.cpp']
+      needs_simulator = file == 'controls.c'
       client = executable(
-        f'@name@_@release@_@headers@',
-        release / f'@name@.c',
+        f'@file@_@release@_@headers@'.underscorify(),
+        release / file,
         include_directories: include,
-        link_with: name == 'controls' ? [gpumem_lib, gpumem_sim] : gpumem_lib,
+        link_with: needs_simulator ? [gpumem_lib, gpumem_sim] : gpumem_lib,
         dependencies: system_libraries,
-        override_options: ['optimization=0'],
+        override_options: ['optimization=0', 'cpp_std=c++17'],
       )
-      foreach driver : headers == 'old' and name != 'controls' ? ['sim', 'gpu'] : ['sim']
-        runs += {f'C @name@, @headers@ headers (@driver@)': [client, modules[driver]]}
+      foreach driver : headers == 'old' and not needs_simulator ? ['sim', 'gpu'] : ['sim']
+        runs += {f'@file@, @headers@ headers (@driver@)': [client, modules[driver]]}
       endforeach
     endforeach
   endforeach

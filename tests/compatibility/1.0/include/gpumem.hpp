@@ -623,7 +623,7 @@ struct GatherOptions {
 };
 
 // Memory that kernels allocate from. As a launch's argument it is a `gpumem_device_heap *`.
-class Heap : public detail::Owner<gpumem_heap_t, gpumem_heap_free, gpumem_heap_free_async> {
+class Heap : private detail::Owner<gpumem_heap_t, gpumem_heap_free, gpumem_heap_free_async> {
 public:
     Heap() noexcept = default;
     explicit Heap(gpumem_heap_t heap) : Owner(heap) {
@@ -634,6 +634,8 @@ public:
     Heap(const Context &context, std::size_t size_bytes, const HeapOptions &options = {})
         : Heap(create(context, size_bytes, options)) {}
 
+    using Owner::handle;
+    using Owner::operator bool;
     const Buffer<std::byte> &buffer() const noexcept { return memory_; }
     [[nodiscard]] gpumem_heap_t release() noexcept {
         memory_ = {};

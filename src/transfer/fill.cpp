@@ -107,7 +107,10 @@ void zero_new_buffer(const Buffer &buffer, Stream *stream) {
     }
     if (buffer.kind() == MemoryKind::pinned) {
         std::memset(to_pointer(buffer.address()), 0, buffer.size());
-        return;
+        // Each replay must zero it again, as it does the other kinds.
+        if (stream == nullptr || !stream->is_recording()) {
+            return;
+        }
     }
     const uint8_t zero = 0;
     fill(buffer, &zero, 1, stream != nullptr ? stream : &stream_to_prepare(buffer));

@@ -189,7 +189,7 @@ TEST_CASE("a buffer that took a temporary's memory is an ordinary one once the g
     CHECK(runs(make_slice(output, 0, KiB)) == Words{1});
 }
 
-TEST_CASE("buffers of every kind can be allocated and zeroed in a capture") {
+TEST_CASE("buffers of every kind can be allocated in a capture, and each replay zeroes them") {
     const Studio work;
     work.scribble();
     std::array<Buffer, memory_kinds.size()> buffers;
@@ -204,6 +204,7 @@ TEST_CASE("buffers of every kind can be allocated and zeroed in a capture") {
             work.increment_words(work.stream, buffers.at(kind));
         }
     });
+    replay(graph);
     replay(graph);
     for (const Buffer &buffer : buffers) {
         CHECK(runs(buffer) == Words{1});

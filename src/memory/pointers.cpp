@@ -161,6 +161,7 @@ void Pointers::begin_capture() {
         ++timelines_.foreign_captures;
         ++device().captures;
     }
+    device().yield_to_waits();
     pool_.pass_through();
 }
 

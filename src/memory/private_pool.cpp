@@ -29,13 +29,18 @@ void RetiredChunks::release() {
     if (chunks.empty()) {
         return;
     }
+    const auto put_back = [&] {
+        const std::lock_guard lock(mutex_);
+        chunks_.splice(chunks_.end(), chunks);
+    };
     try {
-        const DeviceScope scope(device_);
-        device_.check(device_.driver().cuCtxSynchronize(), "cuCtxSynchronize");
+        if (!device_.wait_unless_capturing()) {
+            put_back();
+            return;
+        }
     } catch (const Error &error) {
         if (!error.ends_all_work()) {
-            const std::lock_guard lock(mutex_);
-            chunks_.splice(chunks_.end(), chunks);
+            put_back();
             throw;
         }
     }

@@ -1,5 +1,6 @@
 #include "stream/device.h"
 
+#include "base/deadline.h"
 #include "base/immortal.h"
 #include "base/process.h"
 #include "driver/device_query.h"
@@ -172,6 +173,27 @@ void Device::throw_for(CUresult result, const char *action) {
         latch(Error::literal(GPUMEM_ERROR_DEVICE_FAULT, "earlier work on the GPU faulted"));
     }
     throw_first_cause();
+}
+
+bool Device::wait_unless_capturing() {
+    ++whole_waits_;
+    const auto count_out = [](Device *device) { --device->whole_waits_; };
+    const std::unique_ptr<Device, decltype(count_out)> until_the_end(this, count_out);
+    if (captures != 0) {
+        return false;
+    }
+    const DeviceScope scope(*this);
+    check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
+    return true;
+}
+
+/// Bounded, as that wait may be for a kernel that waits for this thread. The driver looks for
+/// captures when a wait begins, so an old one does no harm.
+void Device::yield_to_waits() const noexcept {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    for (Backoff backoff; whole_waits_ != 0 && std::chrono::steady_clock::now() < end;) {
+        backoff.pause();
+    }
 }
 
 EnqueueScope::EnqueueScope(Device &device) : context_(device.driver()) {

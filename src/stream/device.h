@@ -98,6 +98,12 @@ public:
     /// A wait for the whole device would ruin them.
     std::atomic<uint32_t> captures{0};
 
+    /// Waits for the whole device, or gives false at once if a capture is open.
+    bool wait_unless_capturing();
+    /// Call between counting a capture and beginning it, with no lock held: another thread may have
+    /// seen none open, and be about to wait.
+    void yield_to_waits() const noexcept;
+
 private:
     friend class EnqueueScope;
 
@@ -107,6 +113,7 @@ private:
     [[noreturn]] void throw_first_cause() const;
     [[noreturn]] void throw_for(CUresult result, const char *action);
 
+    std::atomic<uint32_t> whole_waits_{0};
     const Driver &driver_;
     int ordinal_;
     CUdevice raw_;

@@ -2,6 +2,13 @@
 #include "stream/stream.h"
 
 namespace gpumem {
+namespace {
+
+struct CountOut {
+    void operator()(Device *device) const noexcept { --device->captures; }
+};
+
+} // namespace
 
 void DestroyGraph::operator()(CUgraph graph) const noexcept {
     device->release("cuGraphDestroy",
@@ -9,6 +16,9 @@ void DestroyGraph::operator()(CUgraph graph) const noexcept {
 }
 
 void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
+    ++device_.captures;
+    std::unique_ptr<Device, CountOut> unless_begun(&device_);
+    device_.yield_to_waits();
     const Submission submission(*this);
     if (recorder_ || raw_ == CU_STREAM_LEGACY) {
         fail(GPUMEM_ERROR_INVALID_STATE, recorder_ ? "the stream is already being captured"
@@ -19,7 +29,7 @@ void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
                   "cuStreamBeginCapture");
     recorder_ = std::move(recorder);
     recording_ = true;
-    ++device_.captures;
+    [[maybe_unused]] const Device *counted_until_its_end = unless_begun.release();
 }
 
 CapturedGraph Stream::end_capture() {
@@ -30,8 +40,7 @@ CapturedGraph Stream::end_capture() {
     if (!recorder) {
         fail(GPUMEM_ERROR_INVALID_STATE, "the stream is not being captured");
     }
-    const auto count_out = [](Device *device) { --device->captures; };
-    const std::unique_ptr<Device, decltype(count_out)> until_the_end(&device_, count_out);
+    const std::unique_ptr<Device, CountOut> until_the_end(&device_);
     const DeviceScope scope(device_);
     CUgraph graph = nullptr;
     const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);

@@ -3,6 +3,9 @@
 #include "support/process.h"
 #include "support/simulator.h"
 
+#include <atomic>
+#include <thread>
+
 using namespace gpumem::testing;
 
 namespace {
@@ -183,4 +186,32 @@ TEST_CASE(
     REQUIRE_CUDA(cuda().cuCtxSynchronize());
     CHECK_OK(gpumem_context_end_foreign_capture(framework.kernels.context));
     CHECK(runs(framework.witness.words()) == Words{1});
+}
+
+TEST_CASE("a private pool's free does not ruin a capture that another thread is beginning") {
+    // Each open capture puts the release off, so memory may pile up, and allocations then fail.
+    const Context context = make_context(256 * MiB);
+    const Stream stream = make_stream(context);
+    std::atomic<bool> has_ended{false};
+    std::atomic<int> failures{0};
+    std::thread capturer([&] {
+        while (!has_ended) {
+            gpumem_graph_t graph = nullptr;
+            failures += int{gpumem_stream_begin_capture(stream) != GPUMEM_SUCCESS};
+            failures += int{gpumem_stream_end_capture(stream, &graph) != GPUMEM_SUCCESS};
+            gpumem_graph_free_async(graph);
+        }
+    });
+    const int rounds = on_simulator() && !is_sanitized ? 50'000 : 500;
+    for (int round = 0; round < rounds; ++round) {
+        gpumem_private_pool_t pool = nullptr;
+        void *address = nullptr;
+        gpumem_private_pool_create(context, &pool);
+        gpumem_private_pool_alloc(pool, KiB, nullptr, &address);
+        gpumem_pointer_free_async(address);
+        failures += int{gpumem_private_pool_free(pool) != GPUMEM_SUCCESS};
+    }
+    has_ended = true;
+    capturer.join();
+    CHECK(failures == 0);
 }

@@ -89,6 +89,7 @@ struct RawPointer {
     void *address;
     Span span;
     const Lane *lane;
+    bool is_private;
 };
 
 // What another CUDA library would own. It outlasts the programs, as it is slow to make.

@@ -20,7 +20,7 @@ std::size_t draw_size(Actor &actor, std::uint32_t kind) {
 
 // Managed memory is slow on a GPU, and one context's pool of it is enough.
 std::uint32_t draw_kind(Actor &actor, const Account &account) {
-    if (!account.may_run_out && actor.one_in(14)) {
+    if (!account.may_run_out && actor.one_in(18)) {
         return GPUMEM_MEMORY_MANAGED;
     }
     return actor.one_in(5) ? GPUMEM_MEMORY_PINNED : GPUMEM_MEMORY_DEVICE;

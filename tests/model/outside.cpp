@@ -19,7 +19,8 @@ void fill_by_driver(Actor &actor, const Span &span, void *address, CUstream stre
 void fill_in_scope(Actor &actor) {
     const Piece piece = actor.pick_piece(actor.pick_writable(), sizeof(std::uint32_t));
     const Lane lane = actor.pick_raw_lane();
-    if (piece.span.size == 0) {
+    // The driver refuses a fill that crosses from one mapped page of pinned memory into the next.
+    if (piece.span.size == 0 || piece.span.storage->kind == GPUMEM_MEMORY_PINNED) {
         return;
     }
     const Scope scope(actor, piece, GPUMEM_ACCESS_READ_WRITE, lane);

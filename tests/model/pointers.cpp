@@ -38,7 +38,8 @@ void allocate_pointer(Actor &actor) {
         return;
     }
     actor.require(device_pointer(address) % 256 == 0, "a pointer is aligned to 256 bytes");
-    actor.pointers.push_back({address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane});
+    actor.pointers.push_back(
+        {address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane, is_private});
 
     const Scope source(actor, piece, GPUMEM_ACCESS_READ, lane);
     actor.apply_copy(actor.pointers.back().span, piece.span);
@@ -51,7 +52,7 @@ void copy_from_pointer(Actor &actor) {
         return;
     }
     const std::size_t place = actor.below(actor.pointers.size());
-    const RawPointer &pointer = actor.pointers[place];
+    RawPointer &pointer = actor.pointers[place];
     Piece piece = actor.pick_piece(actor.pick_writable());
     piece.span.size = std::min(piece.span.size, pointer.span.size);
     if (piece.span.size == 0) {
@@ -64,6 +65,11 @@ void copy_from_pointer(Actor &actor) {
         MUST(gpumem_event_record, written, pointer.lane->handle);
         MUST(gpumem_stream_wait_event, lane.handle, written);
         MUST(gpumem_pointer_note_use, pointer.address, lane.raw);
+        // Once freed, such a block stays live until gpumem sees that the other stream is done.
+        if (std::exchange(pointer.is_private, false)) {
+            pointer.span.storage->account->most_live_bytes[GPUMEM_MEMORY_DEVICE] +=
+                pointer.span.size;
+        }
     }
     const Scope destination(actor, piece, GPUMEM_ACCESS_READ_WRITE, lane);
     actor.apply_copy(piece.span, pointer.span.part(0, piece.span.size));

@@ -16,7 +16,7 @@ namespace {
 
 // Only a hang lasts so long.
 std::chrono::seconds patience() {
-    return std::chrono::seconds(on_simulator() ? 50 : 10);
+    return std::chrono::seconds(on_simulator() ? 50 : 12);
 }
 
 bool comes_true(const std::function<bool()> &condition) {

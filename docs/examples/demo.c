@@ -29,6 +29,14 @@ static void show(const char *call, gpumem_status_t status, gpumem_status_t expec
     require(status == expected, "that status was not expected");
 }
 
+static void print_indented(const char *text) {
+    while (*text != '\0') {
+        const int length = (int)strcspn(text, "\n");
+        printf("     %.*s\n", length, text);
+        text += length + (text[length] == '\n');
+    }
+}
+
 static gpumem_pool_stats_t pool_stats(gpumem_context_t context) {
     gpumem_pool_stats_t stats = {.struct_size = sizeof stats};
     check(gpumem_context_get_stats(context, GPUMEM_MEMORY_DEVICE, &stats));
@@ -156,12 +164,13 @@ static void rescue(gpumem_buffer_t results, const char *expected, gpumem_buffer_
 static void fault_and_free(gpumem_context_t context, gpumem_module_t module) {
     const gpumem_buffer_options_t on_host = {.struct_size = sizeof on_host,
                                              .kind = GPUMEM_MEMORY_PINNED};
+    const gpumem_stream_options_t labelled = {.struct_size = sizeof labelled, .label = "compute"};
     gpumem_stream_t stream;
     gpumem_kernel_t mark;
     gpumem_buffer_t values, pinned, results;
     const char work[] = "a week of work";
     check(gpumem_buffer_from_host(context, work, sizeof work, NULL, &results));
-    check(gpumem_stream_create(context, NULL, &stream));
+    check(gpumem_stream_create(context, &labelled, &stream));
     check(gpumem_module_get_kernel(module, "mark", &mark));
     check(gpumem_buffer_alloc(context, 1 << 30, NULL, &values));
     check(gpumem_buffer_alloc(context, 1 << 20, &on_host, &pinned));
@@ -175,7 +184,7 @@ static void fault_and_free(gpumem_context_t context, gpumem_module_t module) {
     gpumem_kernel_launch(mark, &launch, arguments, 2); /* the fault may show here, or later */
     const double held_before = (double)pool_stats(context).reserved_bytes / MIB;
     SHOW(gpumem_stream_wait(stream, GPUMEM_WAIT_FOREVER), GPUMEM_ERROR_DEVICE_FAULT);
-    printf("     %s\n", gpumem_last_error_message());
+    print_indented(gpumem_last_error_message());
     rescue(results, work, values);
 
     /* Each free reports the fault, and each still does its job. */

@@ -3,8 +3,10 @@
 import json
 import os
 import platform
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 from building import Build
 from common import run, say, succeeds
@@ -28,6 +30,17 @@ def count_gpu_tests(build: Build) -> int:
     return sum("gpumem:gpu" in test["suite"] for test in build.introspect("tests"))
 
 
+def explain_skips(results: list[dict[str, Any]]) -> None:
+    """Meson shows only a skipped test's exit status."""
+    names_by_reason = defaultdict(list)
+    for result in results:
+        reason = re.search(r"(?m)^skipped: (.*)", result.get("stdout") or "")
+        if result["result"] == "SKIP" and reason:
+            names_by_reason[reason[1]].append(result["name"].rpartition("gpumem:")[2])
+    for text, names in names_by_reason.items():
+        say(f"skipped, as {text}: {', '.join(names)}")
+
+
 def run_tests(build: Build, *, on_gpu: bool, sanitized: bool, extra: list[str]) -> int:
     build.compile("meson-test-prereq")
 
@@ -49,11 +62,11 @@ def run_tests(build: Build, *, on_gpu: bool, sanitized: bool, extra: list[str]) 
     for old in logs.glob("dev*.json"):
         old.unlink()
     status = run([*command, *extra])
-    counts = Counter(
-        OUTCOMES.get(json.loads(line)["result"], "failed")
-        for log in logs.glob("dev*.json")
-        for line in log.read_text().splitlines()
-    )
+    results = [
+        json.loads(line) for log in logs.glob("dev*.json") for line in log.read_text().splitlines()
+    ]
+    counts = Counter(OUTCOMES.get(result["result"], "failed") for result in results)
+    explain_skips(results)
 
     ran_none = counts["passed"] + counts["failed"] == 0
     if ran_none:

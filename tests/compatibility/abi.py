@@ -76,7 +76,12 @@ def describe(interface: Interface) -> str:
         flags = ["-g", "-shared", "-fPIC", "-nostdlib", "-Wl,--version-script=nodes.map"]
         flags += [f"-Wl,-soname,{interface.soname}"]
         stand_in = compile_c(interface.header + "".join(definitions), Path(scratch), *flags)
-        return output_of("abidw", *MACHINE_INDEPENDENT, "--no-parameter-names", stand_in)
+        description = output_of("abidw", *MACHINE_INDEPENDENT, "--no-parameter-names", stand_in)
+    # Newer versions of abidw add these, and they would be wrong after cut_new_fields.
+    description = re.sub(r" hash='[^']*'", "", description)
+    return re.sub(
+        r"(<(?:typedef-decl|qualified-type-def) .*?) size-in-bits='\d+'", r"\1", description
+    )
 
 
 def growable_structs(description: ElementTree.Element) -> dict[str, ElementTree.Element]:

@@ -3,7 +3,7 @@
 #include "base/immortal.h"
 #include "base/process.h"
 
-#include <deque>
+#include <list>
 
 namespace gpumem {
 namespace {
@@ -17,7 +17,7 @@ const char *name_of(HandleType type) {
 
 struct FreedLabels {
     std::mutex mutex;
-    std::deque<std::pair<uint64_t, std::string>> latest;
+    std::list<std::pair<uint64_t, std::string>> latest; // an empty deque would need memory
 };
 
 FreedLabels &freed_labels() noexcept {

@@ -53,6 +53,8 @@ std::shared_ptr<Context> create(std::shared_ptr<Device> device, const ContextSet
     const PoolSettings pool_settings{limit.value_or(PoolSettings::no_limit),
                                      setting_asks_for_slabs() || settings.slabs ||
                                          diagnostics.sanitizer};
+    // Now, since a free has no way to refuse for want of a thread.
+    Worker::releases().start();
     auto context = std::make_unique<Context>(std::move(device), pool_settings);
     std::shared_ptr<Context> shared(context.release(), Context::end);
     all_contexts().add(shared);

@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <cxxabi.h>
-#include <deque>
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <list>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -34,7 +34,7 @@ struct Known {
 struct Book {
     std::mutex mutex;
     std::map<uint64_t, std::shared_ptr<Known>> by_address; // disjoint
-    std::deque<std::shared_ptr<Known>> freed;              // oldest first
+    std::list<std::shared_ptr<Known>> freed; // oldest first; an empty deque would need memory
 };
 
 Book &book() noexcept {
@@ -162,8 +162,9 @@ std::string describe_latest_frees() {
     constexpr size_t shown = 8;
     const std::lock_guard lock(book().mutex);
     std::string list;
+    auto newer = book().freed.end();
     for (size_t age = 1; age <= std::min(shown, book().freed.size()); ++age) {
-        const Known &known = *book().freed[book().freed.size() - age];
+        const Known &known = **--newer;
         list += text(age == 1 ? "" : ", ", known.label.empty() ? "one " : "", known.name());
     }
     return list;

@@ -122,6 +122,9 @@ void run(std::span<Item> items, const Surroundings &surroundings, uint64_t timeo
         }
     }
     for (auto &[device, sources] : by_device) {
+        if (sources.empty()) { // There was no host memory to list its item.
+            continue;
+        }
         try {
             read_through_helper(*device, sources, surroundings, timeout_ns);
         } catch (...) {

@@ -208,4 +208,15 @@ DeviceScope::DeviceScope(Device &device) : EnqueueScope(device), capture_(device
     device.check(capture_.enter(), "cuThreadExchangeStreamCaptureMode");
 }
 
+LastChanceScope::LastChanceScope(Device &device) {
+    try {
+        scope_.emplace(device);
+    } catch (const Error &error) {
+        if (error.is_fatal()) {
+            throw;
+        }
+        scope_.emplace(device);
+    }
+}
+
 } // namespace gpumem

@@ -11,6 +11,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 namespace gpumem {
 
@@ -153,11 +154,21 @@ private:
     RelaxedCaptureGuard capture_;
 };
 
+/// The same for a call that the user cannot ask for again, such as a release. If entering fails
+/// and that is not fatal, it tries once more.
+class LastChanceScope {
+public:
+    explicit LastChanceScope(Device &device);
+
+private:
+    std::optional<DeviceScope> scope_;
+};
+
 template <typename Call>
 void Device::release(const char *action, Call &&call) noexcept {
     if (!is_dead()) {
         deferring_errors([&] {
-            const DeviceScope scope(*this);
+            const LastChanceScope scope(*this);
             check(call(driver_), action);
         });
     }

@@ -41,9 +41,13 @@ CapturedGraph Stream::end_capture() {
         fail(GPUMEM_ERROR_INVALID_STATE, "the stream is not being captured");
     }
     const std::unique_ptr<Device, CountOut> until_the_end(&device_);
-    const DeviceScope scope(device_);
+    const LastChanceScope scope(device_);
     CUgraph graph = nullptr;
-    const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
+    CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
+    // Left capturing, the stream would swallow all later work.
+    if (result != CUDA_SUCCESS && !is_sticky(result) && driver_says_capturing()) {
+        result = device_.driver().cuStreamEndCapture(raw_, &graph);
+    }
     if (result != CUDA_SUCCESS && !is_sticky(result)) {
         throw Error(GPUMEM_ERROR_INVALID_STATE,
                     text("the capture was ruined: ",

@@ -60,7 +60,9 @@ void Timeline::close(CUstream stream) {
         waited = driver.cuStreamSynchronize(stream) == CUDA_SUCCESS;
     }
     close_without_event(waited);
-    device_->check(result, "cuEventRecord");
+    if (!waited) { // Otherwise the operation has run, and an error would invite a second try.
+        device_->check(result, "cuEventRecord");
+    }
 }
 
 void Timeline::close_without_event(bool is_done) noexcept {

@@ -22,7 +22,7 @@ public:
     /// Numbers the next operation, so that it can take its place in the order before it is queued.
     /// One of the next three calls must follow.
     Mark open();
-    /// Records the operation's event, or if that fails waits for the stream, and then throws.
+    /// Records the operation's event, or if that fails waits for the stream. Throws if both fail.
     void close(CUstream stream);
     /// For an operation whose work has been waited for, as far as the device allowed.
     void close_without_event(bool is_done) noexcept;

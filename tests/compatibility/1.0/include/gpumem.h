@@ -733,7 +733,8 @@ gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw
 
 /* Call these around a graph capture that other code makes on any of those streams. In between,
  * gpumem puts nothing on them behind the capturing thread's back, and does not wait for the whole
- * device to reclaim a private pool. They nest. Errors: INVALID_STATE (an end with no begin). */
+ * device to reclaim a private pool; a begin waits up to a second for such a wait to end. They nest.
+ * Errors: INVALID_STATE (an end with no begin). */
 gpumem_status_t gpumem_context_begin_foreign_capture(gpumem_context_t context);
 gpumem_status_t gpumem_context_end_foreign_capture(gpumem_context_t context);
 
@@ -828,7 +829,8 @@ gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
  * events, callbacks, resizes, prefetches and graph launches on it give INVALID_STATE and leave it
  * intact. Other streams and blocking calls work as usual, from any thread. Buffers can be allocated
  * and freed meanwhile, and with GPUMEM_BUFFER_TEMPORARY they share memory. Freeing the stream drops
- * the capture. Errors: INVALID_STATE (already capturing; the default or legacy stream). */
+ * the capture. While another thread is reclaiming a private pool, this waits for up to a second.
+ * Errors: INVALID_STATE (already capturing; the default or legacy stream). */
 gpumem_status_t gpumem_stream_begin_capture(gpumem_stream_t stream);
 
 /* Ends the capture, whether or not it succeeds. The graph keeps every buffer and module that it

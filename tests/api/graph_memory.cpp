@@ -109,6 +109,28 @@ TEST_CASE("temporaries that are freed in a capture share memory, which nothing e
     CHECK(stats_of(work.context).live_blocks == 4);
 }
 
+TEST_CASE("a temporary gets its alignment, though freed ones of its size lie elsewhere") {
+    const Studio work;
+    auto options = sized<gpumem_buffer_options_t>();
+    options.flags = GPUMEM_BUFFER_TEMPORARY;
+    options.stream = work.stream;
+    options.alignment = 64 * KiB;
+    std::array<Buffer, 2> aligned;
+    const Graph graph = capture(work.stream, [&] {
+        // Neighbours, of which one at most is aligned by chance.
+        for (const Buffer &buffer : std::array{work.temporary(), work.temporary()}) {
+            work.set_words(work.stream, buffer, 1);
+        }
+        for (Buffer &buffer : aligned) {
+            REQUIRE_OK(
+                gpumem_buffer_alloc(work.context, Workspace::default_size, &options, buffer.out()));
+        }
+    });
+    for (const Buffer &buffer : aligned) {
+        CHECK(reinterpret_cast<std::uintptr_t>(address_of(buffer)) % options.alignment == 0);
+    }
+}
+
 TEST_CASE("bytes that come from outside a capture survive their buffer's free inside it") {
     const Studio work;
     const Buffer result = work.filled(0);

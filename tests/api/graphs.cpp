@@ -107,6 +107,30 @@ TEST_CASE("a replay does not wait for other readers, or for other slices") {
     CHECK(gate.held());
 }
 
+TEST_CASE("a replay that reads one slice of a buffer and writes the next is ordered on both") {
+    const Studio work;
+    constexpr std::size_t half = Workspace::default_size;
+    for (const std::size_t input_offset : {std::size_t{0}, half}) {
+        CAPTURE(input_offset);
+        const Buffer whole = work.filled(1, GPUMEM_MEMORY_DEVICE, 2 * half);
+        const Buffer input = make_slice(whole, input_offset, half);
+        const Buffer output = make_slice(whole, half - input_offset, half);
+        const Buffer seen = work.filled(0);
+        const Graph graph =
+            capture(work.stream, [&] { work.copy_words(work.stream, output, input); });
+        work.slow_down(work.stream);
+        replay(graph, work.stream);
+        work.set_words(work.other, input, 2);
+        finish(work.other);
+        CHECK(runs(output) == Words{1});
+
+        work.slow_down(work.stream);
+        replay(graph, work.stream);
+        work.copy_words(work.other, seen, output);
+        CHECK(runs(seen) == Words{2});
+    }
+}
+
 TEST_CASE("a replay is ordered with a module's global, even one that is asked for later") {
     const Studio work;
     const Workspace brake; // its launches do not use this module's globals

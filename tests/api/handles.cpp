@@ -291,6 +291,21 @@ TEST_CASE("every call leaves the caller's own context current") {
     });
 }
 
+TEST_CASE("every call leaves the thread's capture mode as it was") {
+    const PrimaryContext current;
+    const auto exchange_mode = [](CUstreamCaptureMode mode) {
+        REQUIRE_CUDA(cuda().cuThreadExchangeStreamCaptureMode(&mode));
+        return mode;
+    };
+    constexpr CUstreamCaptureMode chosen = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    const CUstreamCaptureMode original = exchange_mode(chosen);
+    tour([&](const std::function<void()> &call) {
+        call();
+        CHECK(exchange_mode(chosen) == chosen);
+    });
+    exchange_mode(original);
+}
+
 TEST_CASE("a caller can make the primary context current for other libraries") {
     const Context context = make_context();
     auto info = sized<gpumem_context_info_t>();

@@ -150,6 +150,7 @@ api_topics = memory_topics + [
   'debug_mode',
   'tracing',
   'copy_threads',
+  'late_readers',
 ]
 api_sources = []
 foreach topic : api_topics

@@ -266,11 +266,21 @@ TEST_CASE("after a fault no pointer is given, and a free reports it and finishes
     isolated([] {
         const Context context = make_context();
         void *address = make_pointer(context, KiB, nullptr).release();
+        const Stream other = make_stream(context);
+        void *noted = make_pointer(context, KiB, nullptr).release();
+        REQUIRE_OK(gpumem_pointer_note_use(noted, raw_stream_of(other)));
+        PrivatePool pool;
+        void *private_block = nullptr;
+        REQUIRE_OK(gpumem_private_pool_create(context, pool.out()));
+        REQUIRE_OK(gpumem_private_pool_alloc(pool, KiB, nullptr, &private_block));
         REQUIRE(simulator().inject_fault(0, 0) == 0);
         CHECK_STATUS(gpumem_context_status(context), GPUMEM_ERROR_DEVICE_FAULT);
         CHECK_ERROR(gpumem_pointer_alloc(context, KiB, nullptr, Pointer().out()),
                     GPUMEM_ERROR_DEVICE_FAULT);
-        CHECK_STATUS(gpumem_pointer_free_async(address), GPUMEM_ERROR_DEVICE_FAULT);
+        for (void *pointer : {address, noted, private_block}) {
+            CHECK_STATUS(gpumem_pointer_free_async(pointer), GPUMEM_ERROR_DEVICE_FAULT);
+            CHECK_STATUS(gpumem_pointer_free_async(pointer), GPUMEM_ERROR_NOT_FOUND);
+        }
         CHECK(stats_of(context).live_blocks == 0);
     });
 }

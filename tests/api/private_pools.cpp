@@ -3,7 +3,9 @@
 #include "support/process.h"
 #include "support/simulator.h"
 
+#include <array>
 #include <atomic>
+#include <future>
 #include <thread>
 
 using namespace gpumem::testing;
@@ -47,6 +49,27 @@ TEST_CASE("private pointers are apart, usable and counted as requested") {
     }
     pointers.clear();
     CHECK(stats_of(framework.pool).live_bytes == 0);
+}
+
+TEST_CASE("threads that allocate and free in one private pool never hold the same block") {
+    const Context context = make_context();
+    const PrivatePool pool = make_private_pool(context);
+    const auto keep_every_other = [&pool] {
+        std::vector<Pointer> kept;
+        for (std::size_t index = 0; index < 400; ++index) {
+            Pointer pointer;
+            const std::size_t size = (index % 5 + 1) * KiB;
+            if (gpumem_private_pool_alloc(pool, size, nullptr, pointer.out()) == GPUMEM_SUCCESS &&
+                index % 2 == 0) {
+                kept.push_back(std::move(pointer));
+            }
+        }
+        return kept;
+    };
+    auto there = std::async(std::launch::async, keep_every_other);
+    const std::array held{keep_every_other(), there.get()};
+    CHECK(held[0].size() + held[1].size() == 400);
+    CHECK(snapshot_of(context).size() == 400);
 }
 
 TEST_CASE("a freed private block serves only its own pool and stream") {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <random>
+#include <span>
 
 using namespace gpumem::testing;
 
@@ -167,6 +168,39 @@ TEST_CASE("pages that move again and again keep the work of all their earlier ow
     gate.open();
     REQUIRE_OK(gpumem_stream_wait(streams.back(), GPUMEM_WAIT_FOREVER));
     pool.check_odd_blocks();
+    CHECK(pool.marker.damage() == "");
+}
+
+TEST_CASE(
+    "an old address keeps its page for queued kernels, even once fresh addresses are scarce") {
+    NEEDS_PAGES();
+    FullPool pool;
+    std::vector<std::uint32_t> order{0, 1, 2, 3, 4, 5, 6, 7};
+    std::vector<std::uint32_t> tags = order;
+    std::uint32_t next_tag = 100;
+    std::mt19937 random(1);
+    Gate gate(pool, pool.stream);
+    for (int round = 0; round < 12; ++round) {
+        std::shuffle(order.begin(), order.end(), random);
+        const std::span replaced = std::span(order).first(FullPool::block_count / 2);
+        for (const std::uint32_t index : replaced) {
+            Buffer &block = pool.blocks[index];
+            REQUIRE_OK(pool.marker.check(pool.stream, block, {tags[index], FullPool::block_size}));
+            REQUIRE_OK(gpumem_buffer_free_async(block.release()));
+        }
+        const Marks marks{++next_tag, FullPool::limit / 2};
+        Buffer large = make_buffer(pool.context, marks.size, GPUMEM_MEMORY_DEVICE, pool.stream);
+        REQUIRE_OK(pool.marker.write(pool.stream, large, marks));
+        REQUIRE_OK(gpumem_buffer_free_async(large.release()));
+        for (const std::uint32_t index : replaced) {
+            Buffer &block = pool.blocks[index];
+            block =
+                make_buffer(pool.context, FullPool::block_size, GPUMEM_MEMORY_DEVICE, pool.stream);
+            tags[index] = ++next_tag;
+            REQUIRE_OK(pool.marker.write(pool.stream, block, {tags[index], FullPool::block_size}));
+        }
+    }
+    gate.open();
     CHECK(pool.marker.damage() == "");
 }
 

@@ -146,6 +146,21 @@ TEST_CASE("memory whose address other code has had is in an unknown state") {
     CHECK(state_of(workspace.filled(1)) == clean);
 }
 
+TEST_CASE("a buffer whose address other code has had stays unknown however it is resized") {
+    NEEDS_PAGES();
+    const Workspace workspace;
+    for (const std::size_t size : {4 * KiB, 8 * MiB}) {
+        CAPTURE(size);
+        const Buffer buffer = make_buffer(workspace.context, size);
+        const Buffer neighbour = make_buffer(workspace.context, size);
+        CHECK(address_of(buffer) != nullptr);
+        for (const std::size_t next : {3 * size, size / 2}) {
+            REQUIRE_OK(gpumem_buffer_resize(buffer, next, nullptr));
+            CHECK(state_of(buffer) == unknown);
+        }
+    }
+}
+
 TEST_CASE("a rehearsal waits for the buffer's writers, and leaves the device working") {
     NEEDS_PAGES();
     const Workspace workspace;

@@ -29,6 +29,7 @@ namespace gpumem::testing {
     X(cuStreamSynchronize, 2000)                                                                   \
     X(cuStreamBeginCapture, 10010)                                                                 \
     X(cuStreamEndCapture, 10000)                                                                   \
+    X(cuThreadExchangeStreamCaptureMode, 10010)                                                    \
     X(cuGraphDestroy, 10000)                                                                       \
     X(cuEventCreate, 2000)                                                                         \
     X(cuEventDestroy, 4000)                                                                        \

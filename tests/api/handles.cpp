@@ -361,6 +361,28 @@ TEST_CASE("threads allocate, launch and free at once, on their own streams and a
     CHECK(runs(total) == Words{workers.size() * rounds});
 }
 
+TEST_CASE("threads queue work on their own words of one buffer, and read them back, at once") {
+    const Context context = make_context();
+    constexpr std::uint32_t rounds = 200;
+    const Buffer shared = make_buffer(context, std::size_t{rounds} * 8);
+    const auto count_failures = [&](gpumem_stream_t stream, std::uint32_t first) {
+        int failures = 0;
+        for (std::uint32_t word = first; word < 2 * rounds; word += 2) {
+            const std::size_t offset = std::size_t{word} * 4;
+            std::uint32_t seen = UINT32_MAX;
+            gpumem_status_t status = gpumem_buffer_fill_async(shared, offset, 4, &word, 4, stream);
+            status |= gpumem_buffer_read(shared, offset, &seen, 4);
+            failures += status != GPUMEM_SUCCESS || seen != word;
+        }
+        return failures;
+    };
+    const Stream even = make_stream(context);
+    const Stream odd = make_stream(context);
+    auto there = std::async(std::launch::async, count_failures, gpumem_stream_t{odd}, 1);
+    CHECK(count_failures(even, 0) == 0);
+    CHECK(there.get() == 0);
+}
+
 TEST_CASE("requests for the shared context get their own handles to one pool") {
     const Context separate = make_context();
     Context first = shared_context();

@@ -54,22 +54,25 @@ TEST_CASE("private pointers are apart, usable and counted as requested") {
 TEST_CASE("threads that allocate and free in one private pool never hold the same block") {
     const Context context = make_context();
     const PrivatePool pool = make_private_pool(context);
-    const auto keep_every_other = [&pool] {
+    // Enough for the threads to meet inside a call, even if they take turns on one processor.
+    constexpr std::size_t rounds = 10'000;
+    constexpr std::size_t kept_every = 100;
+    const auto keep_some = [&pool] {
         std::vector<Pointer> kept;
-        for (std::size_t index = 0; index < 400; ++index) {
+        for (std::size_t round = 0; round < rounds; ++round) {
             Pointer pointer;
-            const std::size_t size = (index % 5 + 1) * KiB;
+            const std::size_t size = (round % 7 + 1) * KiB;
             if (gpumem_private_pool_alloc(pool, size, nullptr, pointer.out()) == GPUMEM_SUCCESS &&
-                index % 2 == 0) {
+                round % kept_every == 0) {
                 kept.push_back(std::move(pointer));
             }
         }
         return kept;
     };
-    auto there = std::async(std::launch::async, keep_every_other);
-    const std::array held{keep_every_other(), there.get()};
-    CHECK(held[0].size() + held[1].size() == 400);
-    CHECK(snapshot_of(context).size() == 400);
+    auto there = std::async(std::launch::async, keep_some);
+    const std::array held{keep_some(), there.get()};
+    CHECK(held[0].size() + held[1].size() == 2 * rounds / kept_every);
+    CHECK(snapshot_of(context).size() == 2 * rounds / kept_every);
 }
 
 TEST_CASE("a freed private block serves only its own pool and stream") {

@@ -14,7 +14,7 @@ void write_error(const Error &error, gpumem_error_info_t *out) {
     gpumem_error_info_t info{};
     info.status = error.status();
     info.driver_code = error.driver_code();
-    info.flags = error.is_asynchronous() ? uint32_t{GPUMEM_ERROR_FLAG_ASYNCHRONOUS} : 0;
+    info.flags = error.is_asynchronous() ? uint32_t{GPUMEM_DETAIL_ASYNCHRONOUS} : 0;
     info.message_size = std::strlen(error.what()) + 1;
     write_resized(&info, sizeof info, out);
 }

@@ -33,13 +33,18 @@ Device &named_device(std::int32_t ordinal) {
 }
 
 // Fields past a short struct are zero. Those that this version does not know must be zero.
+// A larger size is surely a field that was never set, and following it could crash.
+std::size_t checked_struct_size(std::uint32_t size) {
+    require(size >= sizeof size && size <= 4096);
+    return size;
+}
+
 gpumem_sim_options_t read_options(const gpumem_sim_options_t *given) {
     gpumem_sim_options_t options{};
     if (given != nullptr) {
-        const std::size_t size = given->struct_size;
+        const std::size_t size = checked_struct_size(given->struct_size);
         const std::size_t known = std::min(size, sizeof options);
         const auto *bytes = reinterpret_cast<const unsigned char *>(given);
-        require(size >= sizeof options.struct_size);
         require(std::all_of(bytes + known, bytes + size, [](auto byte) { return byte == 0; }));
         std::memcpy(&options, bytes, known);
     }
@@ -141,9 +146,9 @@ uint64_t gpumem_sim_call_count(const char *entry_point) {
 
 int32_t gpumem_sim_get_counts(int32_t device, gpumem_sim_counts_t *out) {
     return control([&] {
-        require(out != nullptr && out->struct_size >= sizeof out->struct_size);
+        require(out != nullptr);
         gpumem_sim_counts_t counts = counts_for(device);
-        counts.struct_size = out->struct_size;
+        counts.struct_size = checked_struct_size(out->struct_size);
         std::memset(out, 0, counts.struct_size);
         std::memcpy(out, &counts, std::min<std::size_t>(counts.struct_size, sizeof counts));
     });

@@ -1,5 +1,6 @@
 // The memset calls.
 #include "sim/api.h"
+#include "sim/copy.h"
 #include "sim/regions.h"
 #include "sim/stream.h"
 
@@ -60,11 +61,8 @@ CUresult fill(Address address, Element value, std::uint64_t width, std::uint64_t
     if (width == 0 || height == 0) {
         return CUDA_SUCCESS;
     }
-    Rows rows{height, 0, pitch};
-    std::uint64_t extent = 0;
-    require(!__builtin_mul_overflow(width, sizeof value, &rows.bytes) &&
-            !__builtin_mul_overflow(height - 1, pitch, &extent) &&
-            !__builtin_add_overflow(extent, rows.bytes, &extent));
+    const Rows rows{height, checked_offset(width, sizeof value, 0), pitch};
+    const std::uint64_t extent = checked_offset(height - 1, pitch, rows.bytes);
     require(address % sizeof value == 0);
     require(height == 1 || (pitch >= rows.bytes && pitch % sizeof value == 0));
     const Region *region = region_at(address);

@@ -88,7 +88,7 @@ TEST_CASE("every status of the header has its name, and is fatal if its comment 
         gpumem_status_t status = -1;
         std::istringstream(line) >> name >> equals >> status;
         const bool is_status = name == "GPUMEM_SUCCESS" || name.starts_with("GPUMEM_ERROR_");
-        if (is_status && equals == "=" && !name.starts_with("GPUMEM_ERROR_FLAG_")) {
+        if (is_status && equals == "=") {
             CHECK(gpumem_status_name(status) == name);
             CHECK(gpumem_status_is_fatal(status) == int{mentions(line, "fatal:")});
             ++count;

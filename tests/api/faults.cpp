@@ -159,7 +159,7 @@ TEST_CASE("after an illegal access each free returns the fault, and the memory g
             gpumem_buffer_t handle = buffer->release();
             CHECK_ERROR(gpumem_buffer_free(handle), fault, "illegal");
             CHECK(last_error().driver_code == CUDA_ERROR_ILLEGAL_ADDRESS);
-            CHECK(last_error().flags == GPUMEM_ERROR_FLAG_ASYNCHRONOUS);
+            CHECK(last_error().flags == GPUMEM_DETAIL_ASYNCHRONOUS);
             CHECK_STATUS(gpumem_buffer_free(handle), GPUMEM_ERROR_INVALID_HANDLE);
         }
         work.kernels.clear();

@@ -228,6 +228,9 @@ TEST_CASE("the controls refuse bad arguments and change nothing", "[simulator]")
     CHECK(CONTROL(start_work)(-1) == -1);
     CHECK(CONTROL(get_counts)(0, nullptr) == -1);
     CHECK(CONTROL(get_counts)(0, &live) == -1);
+    live.struct_size = options.struct_size = 0xCDCDCDCD;
+    CHECK(CONTROL(get_counts)(0, &live) == -1);
+    CHECK(CONTROL(reset)(&options) == -1);
     SUCCEEDS(cu().cuCtxSynchronize());
 
     live.struct_size = offsetof(gpumem_sim_counts_t, streams);

@@ -187,5 +187,5 @@ def error_for(status: int, message: str, driver_code: int = 0, flags: int = 0) -
     error = _BY_STATUS.get(status, Error)(message)
     error.status = status
     error.driver_code = driver_code
-    error.asynchronous = bool(flags & _constants.GPUMEM_ERROR_FLAG_ASYNCHRONOUS)
+    error.asynchronous = bool(flags & _constants.GPUMEM_DETAIL_ASYNCHRONOUS)
     return error

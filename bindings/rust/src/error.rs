@@ -103,7 +103,7 @@ impl Error {
 
     /// Whether the cause is earlier work, and not the call that reported it.
     pub fn is_asynchronous(&self) -> bool {
-        self.flags & sys::GPUMEM_ERROR_FLAG_ASYNCHRONOUS != 0
+        self.flags & sys::GPUMEM_DETAIL_ASYNCHRONOUS != 0
     }
 }
 

@@ -107,7 +107,7 @@ pub const GPUMEM_ERROR_VERSION_MISMATCH: gpumem_status_t = 23;
 pub const GPUMEM_ERROR_HELPER_FAILED: gpumem_status_t = 24;
 pub const GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE: gpumem_status_t = 25;
 
-pub const GPUMEM_ERROR_FLAG_ASYNCHRONOUS: u32 = 1;
+pub const GPUMEM_DETAIL_ASYNCHRONOUS: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
     CHECK(launched == GPUMEM_SUCCESS || launched == GPUMEM_ERROR_DEVICE_FAULT);
     CHECK(gpumem_buffer_free(victim) == GPUMEM_ERROR_DEVICE_FAULT);
     OK(gpumem_last_error_get(&error));
-    CHECK(error.driver_code == 700 && (error.flags & GPUMEM_ERROR_FLAG_ASYNCHRONOUS) != 0);
+    CHECK(error.driver_code == 700 && (error.flags & GPUMEM_DETAIL_ASYNCHRONOUS) != 0);
     CHECK(gpumem_buffer_free(victim) == GPUMEM_ERROR_INVALID_HANDLE);
     CHECK(gpumem_context_status(context) == GPUMEM_ERROR_DEVICE_FAULT);
     CHECK(gpumem_buffer_alloc(context, 1, NULL, &refused) == GPUMEM_ERROR_DEVICE_FAULT);

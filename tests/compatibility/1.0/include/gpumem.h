@@ -14,23 +14,28 @@
  *            alone: use it in destructors. Both always consume the handle, and both accept NULL.
  *            The blocking free that ends a context, whichever child it is of, can wait for the
  *            whole device.
- * Blocking   A function does not wait for the GPU unless its comment says "Waits". Queueing work
- *            can still stall inside the driver while a stream's queue is full. Where a call has
- *            two forms, the one that ends in `_async` is the one that does not wait.
+ * Blocking   A function does not wait for the GPU unless its comment says that it waits. But one
+ *            that takes memory, for staging too, can wait under memory pressure and can run out,
+ *            and the driver stalls while a stream's queue is full. Of a call's two forms, the one
+ *            that ends in `_async` does not wait for its own work, unless GPUMEM_DEBUG=serial.
  * Ordering   Work on the same bytes of a buffer runs in the order of the calls, on any streams.
  *            Work queued by racing threads runs one after the other, in some order. A blocking
  *            copy or fill is not ordered against work that another thread queues while it runs.
- * Streams    A NULL stream is the context's default stream. That is a non-blocking stream of
- *            gpumem's own, not CUDA's legacy stream.
+ * Streams    A NULL stream is the context's default stream: a non-blocking stream of gpumem's own,
+ *            not CUDA's legacy stream. As the object of a gpumem_stream_* call other than a free,
+ *            NULL is a bad handle.
  * Threads    Any thread may make any call. The caller's current CUDA context is left as it was.
  * Pointers   No pointer of the caller's is kept after the call. On failure, an output handle or
  *            address is set to NULL, and nothing else has changed.
  * Structs    Zero a struct, then set `struct_size` to its sizeof. A zero field means the default,
  *            and NULL options mean all defaults. Fields past a short struct count as zero. Unknown
  *            flags, and non-zero bytes past the fields that this library knows, are refused.
+ * Growth     Later versions add statuses, flags and other constants, so expect values that you do
+ *            not know. In a result struct, fields that this library does not know are set to zero.
  * Errors     Any function that returns a status may return INVALID_ARGUMENT, INVALID_HANDLE,
- *            OUT_OF_HOST_MEMORY, FORKED or EXITING. One that needs the driver may also return
- *            DRIVER or a fatal status. Comments name the statuses beyond these.
+ *            OUT_OF_HOST_MEMORY, INTERNAL, FORKED or EXITING. One that needs the driver may also
+ *            return DRIVER or a fatal status, and with GPUMEM_DEBUG a free may return
+ *            OUT_OF_BOUNDS_WRITE. Comments name the statuses beyond these.
  *            In a forked child, and once exit has begun, frees succeed and do nothing.
  */
 #ifndef GPUMEM_H
@@ -90,7 +95,7 @@ enum {
     GPUMEM_ERROR_FORKED = 9,               /* fatal: a forked child cannot use the GPU */
     GPUMEM_ERROR_EXITING = 10,             /* fatal: the process has begun to exit */
     GPUMEM_ERROR_CONTEXT_LOST = 11,        /* fatal: other code reset the primary context */
-    GPUMEM_ERROR_DEVICE_FAULT = 12,        /* fatal: a kernel faulted; start a new process */
+    GPUMEM_ERROR_DEVICE_FAULT = 12,        /* fatal: a kernel or the card faulted; start anew */
     GPUMEM_ERROR_TIMEOUT = 13,             /* the work goes on; nothing has changed */
     GPUMEM_ERROR_OUT_OF_RANGE = 14,        /* a range leaves its buffer, or a size overflows */
     GPUMEM_ERROR_SIZE_MISMATCH = 15,       /* two sizes or counts must be equal and are not */
@@ -115,14 +120,14 @@ int32_t gpumem_status_is_fatal(gpumem_status_t status);
 
 enum {
     /* The cause is earlier asynchronous work, not the call that reported it. */
-    GPUMEM_ERROR_FLAG_ASYNCHRONOUS = 1
+    GPUMEM_DETAIL_ASYNCHRONOUS = 1
 };
 
 typedef struct gpumem_error_info {
     uint32_t struct_size;
     gpumem_status_t status; /* GPUMEM_SUCCESS if there is no error to tell of */
     int32_t driver_code;    /* the CUresult behind it, or 0 */
-    uint32_t flags;         /* GPUMEM_ERROR_FLAG_* */
+    uint32_t flags;         /* GPUMEM_DETAIL_* */
     size_t message_size;    /* the whole message's bytes, with its final NUL */
 } gpumem_error_info_t;
 
@@ -150,18 +155,20 @@ typedef void (*gpumem_fault_callback_t)(void *user_data, int32_t device, gpumem_
                                         const char *message);
 
 /* Sets the process's one fault callback; NULL removes it. It runs on gpumem's callback thread,
- * once each time a call first sees a device fault or lose its context; not for an earlier one. It
+ * once for each fault or lost context, when a call first sees it; not for an earlier one. It
  * may call gpumem, and may end the process. A run that has begun can outlast its removal. */
 gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data);
 
 /* A completion or release callback. Once accepted it runs exactly once, unless the process exits
- * first, with GPUMEM_SUCCESS or the fatal status that ended the work. No gpumem lock is held, the
- * device's primary context is current, and it may call CUDA and gpumem. Callbacks share one thread,
- * so a slow one delays the others, and one must never wait for another. */
+ * first, with GPUMEM_SUCCESS or the device's fatal status, which later work may have caused. No
+ * gpumem lock is held, the primary context is current unless it is lost, and it may call CUDA and
+ * gpumem. Except for a release inside a blocking free, callbacks share one thread, so a slow one
+ * delays the others, and one must never wait for another. */
 typedef void (*gpumem_callback_t)(void *user_data, gpumem_status_t status);
 
 /* ---- Driver and devices --------------------------------------------------------------------- */
-/* These open the driver (see GPUMEM_DRIVER) but make no context on any device. They and
+/* These open the driver but make no context on any device. GPUMEM_DRIVER can name another than
+ * libcuda.so.1: see docs/environment.md, which lists all the variables. These and
  * gpumem_context_create can return NO_DRIVER, UNUSABLE_DRIVER and NO_DEVICE. */
 
 typedef struct gpumem_driver_info {
@@ -199,7 +206,8 @@ gpumem_status_t gpumem_size_parse(const char *text, uint64_t whole, uint64_t *ou
 
 enum {
     /* Use the device's one process-wide context, and create it if there is none. Each request gets
-     * its own handle. If it exists, asking for settings other than its own gives INVALID_STATE. */
+     * its own handle. If it exists, defaults accept it as it is; a limit other than its own, or
+     * slabs that it lacks, give INVALID_STATE. A wait or a blocking free covers all users' work. */
     GPUMEM_CONTEXT_SHARED = 1,
     /* `limit_bytes` is meant even if it is 0. */
     GPUMEM_CONTEXT_LIMIT_IS_SET = 2,
@@ -223,6 +231,7 @@ typedef struct gpumem_context_options {
     uint64_t rescue_headroom_bytes;
 } gpumem_context_options_t;
 
+/* Reads the environment's settings. Errors: IO (the file that GPUMEM_TRACE names). */
 gpumem_status_t gpumem_context_create(const gpumem_context_options_t *options,
                                       gpumem_context_t *out);
 
@@ -291,8 +300,8 @@ typedef void (*gpumem_block_callback_t)(void *user_data, const gpumem_block_info
 gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
                                         gpumem_block_callback_t visit, void *user_data);
 
-/* Changes the device pool's limit; all bits set means none. Live buffers stay, even above it. If
- * the pool holds more than the new limit, this waits as gpumem_context_trim does. */
+/* Changes the device pool's limit: 0 allows nothing, and all bits set means none. Live buffers
+ * stay, even above it. If the pool holds more than the new limit, this waits as a trim does. */
 gpumem_status_t gpumem_context_set_limit(gpumem_context_t context, uint64_t limit_bytes);
 
 typedef void (*gpumem_pressure_callback_t)(void *user_data, uint32_t kind, uint64_t size);
@@ -360,10 +369,10 @@ typedef struct gpumem_stream_info {
     void *raw; /* the CUstream, valid while the handle is; work queued on it is not tracked */
 } gpumem_stream_info_t;
 
+/* Other code may then use the stream, so from now on each operation on it costs a little more. */
 gpumem_status_t gpumem_stream_get_info(gpumem_stream_t stream, gpumem_stream_info_t *out);
 
-/* A new handle to the context's default stream. In this section a NULL stream is a bad handle, as
- * no context is named beside it. */
+/* A new handle to the context's default stream. */
 gpumem_status_t gpumem_context_get_default_stream(gpumem_context_t context, gpumem_stream_t *out);
 
 /* Waits for everything on the stream: other libraries' work too, and (unless called from a
@@ -433,7 +442,9 @@ gpumem_status_t gpumem_event_free_async(gpumem_event_t event);
  * Empty buffers and empty ranges work everywhere, and their host pointers may be NULL. */
 
 enum {
-    GPUMEM_BUFFER_ZEROED = 1,    /* allocation only; queues a fill on the options' stream */
+    /* Allocation only. Pinned memory is zeroed at once, and other kinds by a fill on the options'
+     * stream. If that is being captured, each replay zeroes the buffer. */
+    GPUMEM_BUFFER_ZEROED = 1,
     GPUMEM_BUFFER_READ_ONLY = 2, /* foreign memory only; gpumem refuses writes with READ_ONLY */
     /* Allocation only. While the options' stream is being captured, such device buffers take over
      * one another's memory once freed. So only the graph can give one its bytes: what is put there
@@ -456,11 +467,11 @@ typedef struct gpumem_buffer_options {
     size_t max_size;
 } gpumem_buffer_options_t;
 
-/* The contents are undefined unless zeroed. From a warm pool this makes no driver call. A device
- * buffer may inherit the pending work of the memory's last user, and its own work runs after that.
- * Waits only under memory pressure, which for managed memory means that over 256 MiB lie idle.
- * Fails once a fault has been seen.
- * Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the kind). */
+/* The contents are undefined unless zeroed. From a warm pool, a plain device buffer needs no driver
+ * call. A device buffer may inherit the pending work of the memory's last user, and its own work
+ * runs after that. Waits only under memory pressure, which for managed memory means that over
+ * 256 MiB lie idle. Fails once a fault has been seen.
+ * Errors: OUT_OF_DEVICE_MEMORY, UNSUPPORTED (the kind), OUT_OF_RANGE (`max_size`). */
 gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
                                     const gpumem_buffer_options_t *options, gpumem_buffer_t *out);
 
@@ -523,9 +534,9 @@ gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns);
  * memory is released when its last slice is freed too. */
 gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer);
 
-/* Work already queued on the buffer still runs correctly. For pool memory that was never resizable
- * this makes no driver call. The owner of borrowed memory must keep it until that work has ended.
- */
+/* Work already queued on the buffer still runs correctly. For pool memory that has no `max_size`
+ * and was never resized, this makes no driver call. The owner of borrowed memory must keep it until
+ * that work has ended. */
 gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
 
 /* ---- Copies and fills ----------------------------------------------------------------------- */
@@ -549,8 +560,8 @@ gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset,
                                           size_t size, gpumem_stream_t stream);
 
 /* Caps the threads that share a host copy, the caller's included, for the whole process. 1 turns
- * the workers off. 0 restores the default: GPUMEM_COPY_THREADS, or else up to 12, within the
- * process's CPU affinity and container quota. Needs no driver. */
+ * the workers off. 0 restores the default: GPUMEM_COPY_THREADS, or else 12. Any count is cut to the
+ * process's CPU affinity and container quota, and to 256. Needs no driver. */
 gpumem_status_t gpumem_copy_set_threads(uint32_t count);
 
 /* Copies a whole buffer to another, of any kinds. The two must not overlap. Device memory can
@@ -624,7 +635,7 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
 
 /* ---- Managed memory ------------------------------------------------------------------------- */
 /* Hints, which change no bytes. Slice a buffer to hint at a part. The driver rounds outwards to
- * whole pages. Both return UNSUPPORTED on a device that cannot migrate pages on demand. */
+ * whole pages. Errors: NO_DEVICE, UNSUPPORTED (a device that cannot migrate pages on demand). */
 
 enum { GPUMEM_LOCATION_HOST = -1 }; /* any other location is a device's ordinal */
 
@@ -682,7 +693,8 @@ typedef struct gpumem_foreign_options {
 /* Wraps device, pinned or managed memory that other code owns, and never frees it. It may be part
  * of an allocation, and may belong to another CUDA context on the device. The driver must know the
  * whole range. Overlapping foreign buffers share their ordering. gpumem_buffer_wait and
- * gpumem_buffer_free hand the memory back. Errors: OUT_OF_RANGE (it leaves its allocation). */
+ * gpumem_buffer_free hand the memory back. Errors: OUT_OF_RANGE (it leaves its allocation),
+ * UNSUPPORTED (kernels cannot reach it), INVALID_STATE (the producer is being captured). */
 gpumem_status_t gpumem_buffer_borrow(gpumem_context_t context, void *address, size_t size,
                                      const gpumem_foreign_options_t *options, gpumem_buffer_t *out);
 
@@ -698,8 +710,8 @@ gpumem_status_t gpumem_buffer_adopt(gpumem_context_t context, void *address, siz
  * until it is unregistered, which the driver does only once the whole device is idle. If the last
  * free is the blocking one, it waits for that. Otherwise a background thread does, and `release`
  * (which may be NULL) or gpumem_context_wait tells when. Registering those bytes again waits for it
- * too. Errors: INVALID_STATE (some of the bytes are pinned already: borrow those),
- * OUT_OF_HOST_MEMORY, UNSUPPORTED. */
+ * too. Errors: INVALID_STATE (some of the bytes are pinned already: borrow those), and
+ * those of gpumem_buffer_borrow. */
 gpumem_status_t gpumem_buffer_register(gpumem_context_t context, void *address, size_t size,
                                        const gpumem_foreign_options_t *options,
                                        gpumem_callback_t release, void *user_data,
@@ -750,8 +762,8 @@ gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t siz
                                           void **out);
 
 /* Free it when its graphs will not be launched again. Its live pointers stay. The rest of its
- * memory goes back after a wait for the whole device: in the blocking form, or else in a later
- * trim, gpumem_context_wait or shortage of memory. */
+ * memory goes back after a wait for the whole device: in the blocking form, unless a capture is
+ * open, or else in a later trim, gpumem_context_wait or shortage of memory. */
 gpumem_status_t gpumem_private_pool_free(gpumem_private_pool_t pool);
 gpumem_status_t gpumem_private_pool_free_async(gpumem_private_pool_t pool);
 
@@ -826,10 +838,11 @@ gpumem_status_t gpumem_kernel_free_async(gpumem_kernel_t kernel);
 
 /* From now on, the stream's launches, copies, fills and declared outside work are recorded instead
  * of run. A write's bytes are those at the time of its capture. A capture is of one stream: waits,
- * events, callbacks, resizes, prefetches and graph launches on it give INVALID_STATE and leave it
- * intact. Other streams and blocking calls work as usual, from any thread. Buffers can be allocated
- * and freed meanwhile, and with GPUMEM_BUFFER_TEMPORARY they share memory. Freeing the stream drops
- * the capture. While another thread is reclaiming a private pool, this waits for up to a second.
+ * events, callbacks, resizes, prefetches, graph launches and copies between devices that are not
+ * peers give INVALID_STATE and leave it intact. Other streams and blocking calls work as usual,
+ * from any thread. Buffers can be allocated and freed meanwhile, and with GPUMEM_BUFFER_TEMPORARY
+ * they share memory. Freeing the stream drops the capture. While another thread is reclaiming a
+ * private pool, this waits for up to a second.
  * Errors: INVALID_STATE (already capturing; the default or legacy stream). */
 gpumem_status_t gpumem_stream_begin_capture(gpumem_stream_t stream);
 
@@ -846,10 +859,11 @@ gpumem_status_t gpumem_graph_free_async(gpumem_graph_t graph);
 
 /* ---- Heaps ---------------------------------------------------------------------------------- */
 /* Memory that kernels allocate from with gpumem_malloc, which is in gpumem_heap.cuh.
- * The functions that say "Waits" wait for the work on the heap. They give VERSION_MISMATCH once a
- * kernel that was compiled for another layout has tried to use it, until it is reset. Those that
- * take blocks run kernels of gpumem's own, and the first in a context waits for the whole device,
- * as gpumem_module_load does. They give NOT_FOUND for a pointer that is not a live block's. */
+ * The functions that wait do so for the work on the heap. Except for the free, and until a reset,
+ * they give VERSION_MISMATCH once a kernel that was compiled for another layout has tried to use
+ * it, and INVALID_STATE if its records are overwritten. Those that take blocks give NOT_FOUND for a
+ * pointer that is not a live block's. They run kernels of gpumem's own, which need compute
+ * capability 7.5 (INVALID_MODULE), and the first in a context waits as gpumem_module_load does. */
 
 typedef struct gpumem_heap_options {
     uint32_t struct_size;
@@ -928,9 +942,10 @@ gpumem_status_t gpumem_heap_free_async(gpumem_heap_t heap);
  * serves all the calls that follow within five seconds. Before it starts, the device's pools give
  * up their idle pages and their headroom. On a healthy device the headroom stays, and these calls
  * first wait for the work that writes the buffers, so a rescue can be rehearsed. One rescue runs at
- * a time. Errors: UNSUPPORTED (managed memory, slabs, foreign device memory, a device in exclusive
- * mode), NOT_FOUND (a range is not all in a pool), OUT_OF_RANGE, OUT_OF_DEVICE_MEMORY (no room for
- * the helper), HELPER_FAILED, VERSION_MISMATCH, IO. A destination may then be partly written. */
+ * a time. Errors: UNSUPPORTED (managed memory, slabs, foreign device memory, a device that cannot
+ * share its pages or is in exclusive mode), NOT_FOUND (a range is not all in a pool), OUT_OF_RANGE,
+ * OUT_OF_DEVICE_MEMORY (no room for the helper), HELPER_FAILED, VERSION_MISMATCH, IO. A destination
+ * may then be partly written. */
 
 /* How far the bytes can be trusted. A wild write may have damaged them in any case. */
 enum {
@@ -957,7 +972,7 @@ typedef struct gpumem_rescue_item {
 typedef struct gpumem_rescue_options {
     uint32_t struct_size;
     uint32_t flags;      /* none yet; must be 0 */
-    uint64_t timeout_ns; /* for each answer of the helper, which is then killed; default: 60 s */
+    uint64_t timeout_ns; /* for each answer of the helper, which is then killed; 0 means 60 s */
 } gpumem_rescue_options_t;
 
 /* Rescues all the items that it can, and returns the first failure. Messages number them from 0.
@@ -973,7 +988,7 @@ gpumem_status_t gpumem_buffer_rescue_to_file(gpumem_buffer_t buffer, const char 
 gpumem_status_t gpumem_pointer_rescue(const void *address, void *destination, size_t size);
 
 /* The helper's side, for `gpumem rescue-helper` alone. It answers requests on a socket, until that
- * is closed or has been idle. */
+ * is closed or has been idle. The protocol is private, and can change in any version. */
 gpumem_status_t gpumem_rescue_serve(int32_t socket);
 
 #ifdef __GNUC__

@@ -42,7 +42,7 @@ public:
     gpumem_status_t status() const noexcept { return status_; }
     std::int32_t driver_code() const noexcept { return driver_code_; }
     bool is_fatal() const noexcept { return gpumem_status_is_fatal(status_) != 0; }
-    bool is_asynchronous() const noexcept { return (flags_ & GPUMEM_ERROR_FLAG_ASYNCHRONOUS) != 0; }
+    bool is_asynchronous() const noexcept { return (flags_ & GPUMEM_DETAIL_ASYNCHRONOUS) != 0; }
 
 private:
     gpumem_status_t status_;

@@ -15,6 +15,7 @@
 #pragma once
 
 // Raise this with every change to the layout or to the rules that threads keep with one another.
+// Only gpumem's own tests may define it.
 #ifndef GPUMEM_HEAP_VERSION
 #define GPUMEM_HEAP_VERSION 1
 #endif

@@ -10,6 +10,7 @@
 //
 // Build that, as C++17 or later, into a shared object. Its bytes are the module's image.
 // The threads of a launch run one after another, so none may wait for another.
+// Only GPUMEM_SIM, those two macros and CUDA's own names are public.
 #pragma once
 
 #include <cstddef>

@@ -9,12 +9,17 @@
 #include "support/raw_driver.h"
 #include "support/workspace.h"
 
+#include <array>
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 namespace gpumem::testing::model {
 

@@ -10,10 +10,12 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
 
-using namespace gpumem::testing;
-using namespace gpumem::testing::model;
-
+namespace gpumem::testing::model {
 namespace {
 
 std::vector<Plan> plans(std::uint64_t usual_last_seed, std::uint64_t usual_operations) {
@@ -82,7 +84,7 @@ TEST_CASE("random programs read the bytes of a sequential model", "[programs]") 
     for (const Plan &plan : plans(is_sanitized ? 4 : 6, is_sanitized ? 2500 : 5000)) {
         const auto start = std::chrono::steady_clock::now();
         CAPTURE(plan.seed);
-        REQUIRE(run_program(neighbour, plan, tally));
+        REQUIRE(run_plan(neighbour, plan, tally));
         wanted += plan.operations;
         const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
         std::printf("seed %s passed in %.2f s\n", std::to_string(plan.seed).c_str(), taken.count());
@@ -103,7 +105,7 @@ TEST_CASE("after a fault in a random program each call gives right bytes or the 
         isolated([&] {
             const Neighbour neighbour;
             Tally tally;
-            REQUIRE(run_program(neighbour, plan, tally));
+            REQUIRE(run_plan(neighbour, plan, tally));
         });
     }
 }
@@ -119,7 +121,7 @@ TEST_CASE("every function of the header is drawn, or listed with a reason", "[co
     const Neighbour neighbour;
     Tally tally;
     for (std::uint64_t seed = 1; seed < 20 && !missing.empty(); seed += 2) {
-        REQUIRE(run_program(neighbour, {seed, 1000, 1000}, tally));
+        REQUIRE(run_plan(neighbour, {seed, 1000, 1000}, tally));
         std::erase_if(missing, [&](const auto &name) { return tally.succeeded.contains(name); });
     }
     CHECK(missing == std::set<std::string>());
@@ -128,3 +130,5 @@ TEST_CASE("every function of the header is drawn, or listed with a reason", "[co
         CHECK(!excused.contains(name));
     }
 }
+
+} // namespace gpumem::testing::model

@@ -322,7 +322,7 @@ const Operations &all_operations() {
     return all;
 }
 
-bool run_program(const Neighbour &neighbour, const Plan &plan, Tally &tally) {
+bool run_plan(const Neighbour &neighbour, const Plan &plan, Tally &tally) {
     const bool counts_resources = on_simulator() && !plan.faults;
     const std::string resources = counts_resources ? simulator().live_resources() : "";
     auto program = std::make_unique<Program>(neighbour, plan);

@@ -23,6 +23,6 @@ struct Tally {
 };
 
 // Adds to `tally`. On a failure it prints the seed, the step and the last calls, and gives false.
-bool run_program(const Neighbour &neighbour, const Plan &plan, Tally &tally);
+bool run_plan(const Neighbour &neighbour, const Plan &plan, Tally &tally);
 
 } // namespace gpumem::testing::model

@@ -73,7 +73,7 @@ struct Ends {
             Span &replaced = downloads ? to : from;
             replaced = new_span(nullptr, GPUMEM_MEMORY_PINNED, host.size());
             replaced.store(host.data());
-            (downloads ? to_place : from_place) = {nullptr, host.data(), 0};
+            (downloads ? to_place : from_place) = gpumem_place_t{nullptr, host.data(), 0};
         }
     }
 

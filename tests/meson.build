@@ -44,6 +44,9 @@ if get_option('tests')
   subdir('cpp')
   subdir('python')
   subdir('rust')
+  if get_option('examples')
+    subdir('sweep')
+  endif
   # These check the library as it ships, and a sanitized one links and exports more.
   if get_option('b_sanitize') == 'none'
     subdir('project')

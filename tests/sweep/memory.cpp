@@ -1,0 +1,156 @@
+// Pools under pressure, resizing, and the larger copies.
+#include "sweep/steps.h"
+
+#include <utility>
+
+namespace gpumem::sweep {
+namespace {
+
+// The limit leaves no room to grow, so the idle pages on both sides of `kept` must move.
+void remap_idle_pages() {
+    gpumem_context_t context = make_context({.limit_bytes = 6 * mebibyte});
+    gpumem_buffer_t before = make_buffer(context, 2 * mebibyte);
+    gpumem_buffer_t kept = make_buffer(context, 2 * mebibyte);
+    gpumem_buffer_t after = make_buffer(context, 2 * mebibyte);
+    fill_words(kept, 1);
+    fill_words(before, 2, make_stream(context));
+    FREE(gpumem_buffer_free_async(before));
+    FREE(gpumem_buffer_free_async(after));
+    gpumem_buffer_t joined = make_buffer(context, 4 * mebibyte);
+    fill_words(joined, 3);
+    fill_words(joined, 3, nullptr, 2 * mebibyte);
+    MUST(gpumem_context_wait(context, GPUMEM_WAIT_FOREVER));
+    check_words(joined, 3);
+    check_words(joined, 3, 2 * mebibyte);
+    check_words(kept, 1);
+    gpumem_pool_stats_t stats{.struct_size = sizeof stats};
+    MUST(gpumem_context_get_stats(context, GPUMEM_MEMORY_DEVICE, &stats));
+    CHECK(stats.remapped_bytes != 0 || plan().has_struck);
+    finish();
+}
+
+void relieve_pressure_and_trim() {
+    gpumem_context_t context = make_context({.limit_bytes = 8 * mebibyte});
+    gpumem_buffer_t spare = make_buffer(context, 4 * mebibyte);
+    fill_words(spare, 1);
+    const auto free_spare = [](void *buffer, std::uint32_t, std::uint64_t) {
+        gpumem_buffer_free_async(std::exchange(*static_cast<gpumem_buffer_t *>(buffer), nullptr));
+    };
+    MUST(gpumem_context_set_pressure_callback(context, free_spare, &spare));
+    MUST(gpumem_context_set_limit(context, 4 * mebibyte));
+    gpumem_buffer_t wanted = make_words(context, 2);
+    CHECK(spare == nullptr || plan().has_struck);
+    FREE(gpumem_buffer_free(wanted));
+    MUST(gpumem_context_trim(context, 0));
+    gpumem_pool_stats_t stats{.struct_size = sizeof stats};
+    MUST(gpumem_context_get_stats(context, GPUMEM_MEMORY_DEVICE, &stats));
+    CHECK(stats.reserved_bytes == 0 || plan().has_struck);
+    finish();
+}
+
+// A low limit gives the pool small pages, so that a small buffer has whole ones to map again.
+void resize_through(gpumem_buffer_options_t options, std::initializer_list<std::size_t> sizes) {
+    gpumem_buffer_t buffer =
+        make_buffer(make_context({.limit_bytes = 64 * mebibyte}), few_bytes, options);
+    fill_words(buffer, 1);
+    for (const std::size_t size : sizes) {
+        MUST(gpumem_buffer_resize(buffer, size, nullptr));
+        fill_words(buffer, 2, nullptr, size - few_bytes);
+    }
+    check_words(buffer, 1);
+    check_words(buffer, 2, sizes.end()[-1] - few_bytes);
+    FREE(gpumem_buffer_free_async(buffer));
+    finish();
+}
+
+void resize_by_moving() {
+    resize_through({}, {4 * mebibyte, 10 * mebibyte, 2 * few_bytes});
+}
+
+void resize_in_place() {
+    resize_through({.max_size = 64 * mebibyte}, {9 * mebibyte, mebibyte});
+}
+
+void stage_large_copies() {
+    MUST(gpumem_copy_set_threads(2));
+    const Words words(mebibyte / sizeof(unsigned), 1);
+    Words back(words.size());
+    gpumem_buffer_t buffer = make_buffer(make_context(), mebibyte);
+    MUST(gpumem_buffer_write(buffer, 0, words.data(), mebibyte));
+    MUST(gpumem_buffer_read(buffer, 0, back.data(), mebibyte));
+    CHECK(back == words);
+    finish();
+}
+
+void copy_rectangles() {
+    gpumem_context_t context = make_context();
+    gpumem_buffer_t wide = make_buffer(context, 2 * few_bytes);
+    gpumem_buffer_t tight = make_buffer(context);
+    Words words(few_words, 1);
+    const gpumem_pitched_copy_t rows{.struct_size = sizeof rows, .width = 32, .height = 8};
+    gpumem_pitched_copy_t up = rows;
+    up.source.host = words.data();
+    up.destination.buffer = wide;
+    up.destination_row_pitch = 64;
+    MUST(gpumem_copy_pitched_async(&up, nullptr));
+    gpumem_pitched_copy_t across = rows;
+    across.source.buffer = wide;
+    across.source_row_pitch = 64;
+    across.destination.buffer = tight;
+    MUST(gpumem_copy_pitched(&across));
+    check_words(tight, 1);
+    Words back(few_words);
+    across.destination = {.host = back.data()};
+    MUST(gpumem_copy_pitched(&across));
+    CHECK(back == words);
+    finish();
+}
+
+void copy_batches() {
+    gpumem_context_t context = make_context();
+    gpumem_buffer_t buffer = make_buffer(context, 2 * few_bytes);
+    gpumem_buffer_t source = make_words(context, 2);
+    Words words(few_words, 1);
+    const std::array up{gpumem_copy_t{{buffer}, {.host = words.data()}, few_bytes},
+                        gpumem_copy_t{{buffer, nullptr, few_bytes}, {source}, few_bytes}};
+    MUST(gpumem_copy_batch_async(up.data(), up.size(), nullptr));
+    Words back(2 * few_words);
+    const std::array down{
+        gpumem_copy_t{{.host = back.data()}, {buffer}, few_bytes},
+        gpumem_copy_t{{nullptr, back.data(), few_bytes}, {buffer, nullptr, few_bytes}, few_bytes}};
+    MUST(gpumem_copy_batch(down.data(), down.size()));
+    words.resize(back.size(), 2);
+    CHECK(back == words);
+    finish();
+}
+
+void fill_and_hint() {
+    gpumem_context_t context = make_context();
+    gpumem_buffer_t buffer = make_buffer(context, few_bytes, {.kind = GPUMEM_MEMORY_MANAGED});
+    MUST(gpumem_buffer_advise(buffer, GPUMEM_ADVICE_READ_MOSTLY, 0));
+    MUST(gpumem_buffer_prefetch(buffer, 0, nullptr));
+    MUST(gpumem_buffer_fill_async(buffer, 0, few_bytes, "ab", 2, nullptr));
+    MUST(gpumem_buffer_fill(buffer, 8, few_bytes - 8, "12345678", 8));
+    std::string text(8, ' ');
+    MUST(gpumem_buffer_read(buffer, 4, text.data(), text.size()));
+    CHECK(text == "abab1234");
+    FREE(gpumem_buffer_free(buffer));
+    finish();
+}
+
+} // namespace
+
+Subjects memory_subjects() {
+    return {
+        {"pools", "remap-idle-pages", remap_idle_pages},
+        {"pools", "relieve-pressure-and-trim", relieve_pressure_and_trim},
+        {"pools", "resize-by-moving", resize_by_moving},
+        {"pools", "resize-in-place", resize_in_place},
+        {"copies", "stage-large-copies", stage_large_copies},
+        {"copies", "copy-rectangles", copy_rectangles},
+        {"copies", "copy-batches", copy_batches},
+        {"copies", "fill-and-hint", fill_and_hint},
+    };
+}
+
+} // namespace gpumem::sweep

@@ -43,12 +43,13 @@ CapturedGraph Stream::end_capture() {
     const std::unique_ptr<Device, CountOut> until_the_end(&device_);
     const LastChanceScope scope(device_);
     CUgraph graph = nullptr;
-    CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
-    // Left capturing, the stream would swallow all later work.
-    if (result != CUDA_SUCCESS && !is_sticky(result) && driver_says_capturing()) {
-        result = device_.driver().cuStreamEndCapture(raw_, &graph);
-    }
+    const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
     if (result != CUDA_SUCCESS && !is_sticky(result)) {
+        // Left capturing, the stream would swallow all later work.
+        if (driver_says_capturing() &&
+            device_.driver().cuStreamEndCapture(raw_, &graph) == CUDA_SUCCESS) {
+            DestroyGraph{&device_}(graph);
+        }
         throw Error(GPUMEM_ERROR_INVALID_STATE,
                     text("the capture was ruined: ",
                          device_.driver().error(result, "cuStreamEndCapture").what()),

@@ -7,7 +7,8 @@ namespace gpumem {
 
 StreamHandle::~StreamHandle() {
     // Its raw handle may have been given to gpumem_pointer_alloc, and is about to be destroyed.
-    if (owned_ && owned_->is_exposed() && process::is_running()) {
+    // A borrowed stream lives on, and so do the pointers that depend on its order.
+    if (owned_ && !owned_->is_borrowed() && owned_->is_exposed() && process::is_running()) {
         owned_->drop_capture();
         deferring_errors([this] { context_->context().pointers().forget(owned_->raw()); });
     }

@@ -115,6 +115,7 @@ public:
     bool is_captured() const;
     /// Whether other code may have got hold of it.
     bool is_exposed() const noexcept { return exposed_; }
+    bool is_borrowed() const noexcept { return !owned_; }
 
     void record(const DriverEvent &event);
     void follow(const DriverEvent &event);

@@ -378,3 +378,15 @@ TEST_CASE("freeing one of the context's own streams forgets it for the pointers"
     CHECK_OK(old.free());
     framework.check_reuse(framework.first.get(), Framework::large);
 }
+
+TEST_CASE("freeing a borrowed stream's handle leaves its pointers in that stream's order") {
+    const Framework framework;
+    CUstream stream = framework.first.get();
+    Pointer old = make_pointer(framework.pool, Framework::large, stream);
+    Stream borrowed;
+    REQUIRE_OK(gpumem_stream_borrow(framework.pool, stream, borrowed.out()));
+    CHECK_OK(borrowed.free());
+    framework.use_late(stream, old);
+    CHECK_OK(old.free());
+    framework.check_reuse(framework.second.get(), Framework::large);
+}

@@ -33,6 +33,8 @@ if get_option('b_sanitize') == 'none'
   model_runs += [
     ['model', 'sim', [], '[programs],[faults],[coverage]'],
     ['model', 'sim, random order', [], '[programs],[faults]'],
+    # Guard pages turn a free that comes too early into a fault.
+    ['model', 'sim, debug', [], '[programs]'],
   ]
 else
   order = get_option('b_sanitize').contains('thread') ? 'sim, random order' : 'sim'

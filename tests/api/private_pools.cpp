@@ -134,6 +134,8 @@ TEST_CASE("a private block that another stream uses is not reused before that wo
     REQUIRE_CUDA(cuda().cuCtxSynchronize());
     CHECK(Framework::read(framework.first.get(), fresh) == Words{3});
     CHECK(runs(framework.witness.words()) == Words{1});
+    // The freed block can keep the context alive past the stream's end.
+    CHECK_OK(gpumem_context_forget_stream(framework.pool, framework.second.get()));
 }
 
 TEST_CASE("an announced capture can take the pool's idle memory, and survives its shortage") {

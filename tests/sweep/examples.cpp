@@ -8,11 +8,16 @@
 #include <cstdio>
 
 extern "C" {
+int cpp_graph_main(int count, const char **words);
 int demo_main(int count, const char **words);
+int faults_main(int count, const char **words);
 int heap_main(int count, const char **words);
+int ordering_main(int count, const char **words);
+int pools_main();
 int quickstart_main();
 int quickstart_cpp_main();
 int server_main(int count, const char **words);
+int transfers_main(int count, const char **words);
 [[noreturn]] void end_example(int code);
 }
 
@@ -21,6 +26,7 @@ namespace {
 
 constexpr const char *demo_module = GPUMEM_BUILD_FOLDER "/docs/examples/demo_kernels.sim.so";
 constexpr const char *heap_module = GPUMEM_BUILD_FOLDER "/docs/examples/heap_kernels.sim.so";
+constexpr const char *test_module = GPUMEM_BUILD_FOLDER "/tests/api/test_kernels.sim.so";
 
 int right_code = 0;
 const char *right_output = "";
@@ -39,9 +45,18 @@ void give_input(std::string_view text) {
     if (pread(STDOUT_FILENO, output.data(), output.size(), 0) >= 0) {
         const auto says = [&](const char *text) { return output.find(text) != std::string::npos; };
         CHECK(!says(" is wrong") && !says(" are wrong"));
-        CHECK((code == right_code && says(right_output)) || failed_calls_since_strike() > 0);
+        // ordering.c also calls the driver itself.
+        const bool has_reason = failed_calls_since_strike() > 0 || says("the fill was refused");
+        CHECK((code == right_code && says(right_output)) || has_reason);
     }
     finish();
+}
+
+// For one that takes a module, and checks its own results.
+template <int (*Main)(int, const char **), const char *const &Module = demo_module>
+void sweep_example() {
+    std::array words{"example", Module};
+    judge_example(Main(words.size(), words.data()));
 }
 
 void sweep_quickstart() {
@@ -84,6 +99,11 @@ Subjects example_subjects() {
         {"examples", "heap.c", sweep_heap},
         {"examples", "server.c", sweep_server},
         {"demo", "demo.c", sweep_demo},
+        {"manual", "cpp_graph.cpp", sweep_example<cpp_graph_main, test_module>},
+        {"manual", "faults.c", sweep_example<faults_main>},
+        {"manual", "ordering.c", sweep_example<ordering_main>},
+        {"manual", "pools.c", [] { judge_example(pools_main()); }},
+        {"manual", "transfers.c", sweep_example<transfers_main>},
     };
 }
 

@@ -17,14 +17,20 @@ sweep_driver = shared_library(
 
 swept_examples = []
 foreach name, file : {
+  'cpp_graph': 'cpp_graph.cpp',
   'demo': 'demo.c',
+  'faults': 'faults.c',
   'heap': 'heap.c',
+  'ordering': 'ordering.c',
+  'pools': 'pools.c',
   'quickstart': 'quickstart.c',
   'quickstart_cpp': 'quickstart.cpp',
   'server': 'server.c',
+  'transfers': 'transfers.c',
 }
   renaming = [
     f'-DGPUMEM_MAIN_SYMBOL="@name@_main"',
+    '-DGPUMEM_MAIN_PARAMETERS=' + (name == 'cpp_graph' ? 'int, char **' : ''),
     '-include',
     meson.current_source_dir() / 'renamed_main.h',
   ]
@@ -34,7 +40,7 @@ foreach name, file : {
     c_args: renaming + ['-Dexit=end_example'],
     cpp_args: renaming,
     dependencies: gpumem_cpp_dep,
-    override_options: ['optimization=' + (name == 'quickstart_cpp' ? '0' : '2')],
+    override_options: ['optimization=' + (file.endswith('.cpp') ? '0' : '2')],
   )
 endforeach
 
@@ -73,6 +79,7 @@ if get_option('b_sanitize') == 'none'
     ['coverage', 1, ['coverage']],
     ['exhaustion', 13, ['all', 'exhaustion']],
     ['demo.c', 29, ['demo.c', required]],
+    ['manual', 7, ['manual', required]],
   ]
   foreach group : [
     'basics',

@@ -1,5 +1,5 @@
 // Random programs over the whole C interface, checked against a sequential model.
-// docs/testing-model.md says how to choose the seeds and the count of operations.
+// docs/testing.md says how to choose the seeds and the count of operations.
 #include "model/program.h"
 #include "support/catch.h"
 #include "support/pools.h"

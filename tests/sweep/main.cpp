@@ -1,5 +1,5 @@
 // sweep [GROUP | SUBJECT] [FAILURE,... [N]], sweep coverage, sweep flaws: see
-// docs/testing-sweep.md.
+// docs/testing.md.
 #include "sweep/driver.h"
 #include "sweep/host_memory.h"
 #include "sweep/subject.h"

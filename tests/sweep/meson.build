@@ -1,4 +1,4 @@
-# The failure sweep: see docs/testing-sweep.md.
+# The failure sweep: see docs/testing.md.
 
 # Nearly all of a run's time goes to the system and the libraries, so optimising gains nothing.
 sweep_settings = {

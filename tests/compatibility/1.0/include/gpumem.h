@@ -738,9 +738,9 @@ gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream);
  * and leaves the last error alone. Errors: NOT_FOUND (not a live pointer; nothing is harmed). */
 gpumem_status_t gpumem_pointer_free_async(void *address);
 
-/* Call before destroying a stream that was given to the functions above. gpumem does not touch it
- * again, and its pointers can still be freed. An unknown stream is no error. Freeing one of the
- * context's own streams does this by itself. */
+/* Call before destroying a stream that was given to the functions above, even if its pointers are
+ * freed. gpumem does not touch it again, and its pointers can still be freed. An unknown stream is
+ * no error. Freeing a stream from gpumem_stream_create does this by itself. */
 gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw_stream);
 
 /* Call these around a graph capture that other code makes on any of those streams. In between,

@@ -260,7 +260,7 @@ enum {
 
 enum {
     /* By choice, or because the device cannot map this kind of memory. A process that sees several
-     * devices also has its pinned memory in slabs, so that all of them can reach it. */
+     * devices also has its pinned memory in slabs, so that its addresses work on all of them. */
     GPUMEM_POOL_USES_SLABS = 1
 };
 
@@ -942,10 +942,10 @@ gpumem_status_t gpumem_heap_free_async(gpumem_heap_t heap);
  * serves all the calls that follow within five seconds. Before it starts, the device's pools give
  * up their idle pages and their headroom. On a healthy device the headroom stays, and these calls
  * first wait for the work that writes the buffers, so a rescue can be rehearsed. One rescue runs at
- * a time. Errors: UNSUPPORTED (managed memory, slabs, foreign device memory, a device that cannot
- * share its pages or is in exclusive mode), NOT_FOUND (a range is not all in a pool), OUT_OF_RANGE,
- * OUT_OF_DEVICE_MEMORY (no room for the helper), HELPER_FAILED, VERSION_MISMATCH, IO. A destination
- * may then be partly written. */
+ * a time. Errors: UNSUPPORTED (managed memory, device slabs, foreign device memory, a device that
+ * cannot share its pages or is in exclusive mode), NOT_FOUND (a range is not all in a pool),
+ * OUT_OF_RANGE, OUT_OF_DEVICE_MEMORY (no room for the helper), HELPER_FAILED, VERSION_MISMATCH, IO.
+ * A destination may then be partly written. */
 
 /* How far the bytes can be trusted. A wild write may have damaged them in any case. */
 enum {

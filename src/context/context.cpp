@@ -168,12 +168,26 @@ void Context::wait(const Deadline &deadline) {
     });
 }
 
-void Context::release_for_pressure() {
+void Context::forget_in_all_contexts(CUstream stream) {
+    deferring_errors([&] { pointers_.forget(stream); });
+    for (const std::shared_ptr<Context> &other : others_on_device()) {
+        deferring_errors([&] { other->pointers_.forget(stream); });
+    }
+}
+
+std::vector<std::shared_ptr<Context>> Context::others_on_device() const {
+    std::vector<std::shared_ptr<Context>> others;
     for (const std::weak_ptr<Context> &known : all_contexts().list()) {
-        const std::shared_ptr<Context> other = known.lock();
-        if (other && other.get() != this && other->device_ == device_) {
-            other->trim(0);
+        if (auto other = known.lock(); other && other.get() != this && other->device_ == device_) {
+            others.push_back(std::move(other));
         }
+    }
+    return others;
+}
+
+void Context::release_for_pressure() {
+    for (const std::shared_ptr<Context> &other : others_on_device()) {
+        other->trim(0);
     }
     home_.wait_for_unmapping(Deadline::never());
     retired_code_.unload();

@@ -41,6 +41,10 @@ public:
 
     void trim(uint64_t keep_bytes);
 
+    /// For one of its streams that is about to be destroyed, and whose raw handle any context on
+    /// the device may have been given.
+    void forget_in_all_contexts(CUstream stream);
+
     /// The items may be of any of the process's contexts.
     static void rescue(std::span<rescue::Item> items, uint64_t timeout_ns);
 
@@ -52,6 +56,7 @@ private:
     void run() override {
         deferring_errors([this] { pointers_.release_retired(); });
     }
+    std::vector<std::shared_ptr<Context>> others_on_device() const;
     void release_for_pressure();
     void make_room_for_helper() noexcept;
 

@@ -10,7 +10,7 @@ StreamHandle::~StreamHandle() {
     // A borrowed stream lives on, and so do the pointers that depend on its order.
     if (owned_ && !owned_->is_borrowed() && owned_->is_exposed() && process::is_running()) {
         owned_->drop_capture();
-        deferring_errors([this] { context_->context().pointers().forget(owned_->raw()); });
+        deferring_errors([this] { context_->context().forget_in_all_contexts(owned_->raw()); });
     }
 }
 

@@ -49,19 +49,24 @@ std::optional<VirtualMemory> VirtualMemory::find(Device &device, MemoryKind kind
         properties.allocFlags.gpuDirectRDMACapable =
             attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0 ? 1 : 0;
     }
-    // Some drivers refuse a feature that their attributes promise, so each is given up in turn.
-    for (;;) {
-        if (VirtualMemory memory(device, properties); memory.works()) {
-            return memory;
-        }
-        if (properties.allocFlags.gpuDirectRDMACapable != 0) {
-            properties.allocFlags.gpuDirectRDMACapable = 0;
-        } else if (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE) {
-            properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
-        } else {
-            return std::nullopt;
+    // Some drivers refuse a feature that their attributes promise. Rescue counts for more than
+    // RDMA.
+    const bool offers_export = properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+    const bool offers_rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
+    for (const bool exports : {true, false}) {
+        for (const bool rdma : {true, false}) {
+            if ((exports && !offers_export) || (rdma && !offers_rdma)) {
+                continue;
+            }
+            properties.requestedHandleTypes =
+                exports ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+            properties.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
+            if (VirtualMemory memory(device, properties); memory.works()) {
+                return memory;
+            }
         }
     }
+    return std::nullopt;
 }
 
 VirtualMemory::VirtualMemory(Device &device, const CUmemAllocationProp &properties)

@@ -166,10 +166,10 @@ void Stream::wait(const Deadline &deadline) {
     } else {
         deadline.poll_until([&] {
             // A capture can begin between two queries, and the second would ruin it.
-            const std::unique_lock lock(timeline().submit_mutex(), std::try_to_lock);
+            const std::lock_guard lock(query_mutex_);
             refuse_if_recording("a wait");
             refuse_if_captured_by_others();
-            return lock && device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
+            return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
         });
     }
     timeline().note_done(queued.sequence);

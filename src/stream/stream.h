@@ -165,6 +165,7 @@ private:
     Backlog upload_backlog_;
 
     std::atomic<bool> recording_{false};
+    std::mutex query_mutex_; // no capture begins while it is held
 
     // These are under the timeline's submit lock.
     uint64_t last_fingerprint_ = 0;

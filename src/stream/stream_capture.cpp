@@ -24,6 +24,7 @@ void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
         fail(GPUMEM_ERROR_INVALID_STATE, recorder_ ? "the stream is already being captured"
                                                    : "the legacy stream cannot be captured");
     }
+    const std::lock_guard no_queries(query_mutex_);
     // Relaxed, so that it is tied to no thread and forbids no other call.
     device_.check(device_.driver().cuStreamBeginCapture(raw_, CU_STREAM_CAPTURE_MODE_RELAXED),
                   "cuStreamBeginCapture");

@@ -120,6 +120,21 @@ TEST_CASE("a timed wait leaves a capture intact that another thread begins meanw
     });
 }
 
+TEST_CASE("threads that poll one idle stream never time out") {
+    const Context context = make_context();
+    const Stream stream = make_stream(context);
+    const auto count_timeouts = [&stream] {
+        int timeouts = 0;
+        for (int round = 0; round < 5000; ++round) {
+            timeouts += gpumem_stream_wait(stream, 0) != GPUMEM_SUCCESS ? 1 : 0;
+        }
+        return timeouts;
+    };
+    auto there = std::async(std::launch::async, count_timeouts);
+    CHECK(count_timeouts() == 0);
+    CHECK(there.get() == 0);
+}
+
 TEST_CASE("a kernel's first launch with much shared memory can be a captured one") {
     NEEDS_GPU();
     const Workspace work;

@@ -368,15 +368,18 @@ TEST_CASE("the capture of a blocking stream survives a search for the legacy str
     CHECK_OK(try_to_allocate(framework.pool, Framework::large));
 }
 
-TEST_CASE("freeing one of the context's own streams forgets it for the pointers") {
-    const Framework framework;
-    Stream own = make_stream(framework.pool);
-    auto *const raw = static_cast<CUstream>(raw_stream_of(own));
-    Pointer old = make_pointer(framework.pool, Framework::large, raw);
-    framework.use_late(raw, old);
-    CHECK_OK(gpumem_stream_free_async(own.release()));
-    CHECK_OK(old.free());
-    framework.check_reuse(framework.first.get(), Framework::large);
+TEST_CASE("freeing a stream that gpumem made forgets it for the pointers of every context") {
+    for (const bool is_the_pools : {true, false}) {
+        CAPTURE(is_the_pools);
+        const Framework framework;
+        Stream made = make_stream(is_the_pools ? framework.pool : framework.kernels.context);
+        auto *const raw = static_cast<CUstream>(raw_stream_of(made));
+        Pointer old = make_pointer(framework.pool, Framework::large, raw);
+        framework.use_late(raw, old);
+        CHECK_OK(gpumem_stream_free_async(made.release()));
+        CHECK_OK(old.free());
+        framework.check_reuse(framework.first.get(), Framework::large);
+    }
 }
 
 TEST_CASE("freeing a borrowed stream's handle leaves its pointers in that stream's order") {

@@ -28,9 +28,10 @@ foreach name, file : {
   'server': 'server.c',
   'transfers': 'transfers.c',
 }
+  takes_nothing = name in ['pools', 'quickstart', 'quickstart_cpp']
   renaming = [
     f'-DGPUMEM_MAIN_SYMBOL="@name@_main"',
-    '-DGPUMEM_MAIN_PARAMETERS=' + (name == 'cpp_graph' ? 'int, char **' : ''),
+    '-DGPUMEM_MAIN_PARAMETERS=' + (takes_nothing ? 'void' : 'int, char **'),
     '-include',
     meson.current_source_dir() / 'renamed_main.h',
   ]

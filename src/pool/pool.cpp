@@ -255,14 +255,14 @@ void Pool::reset_peaks() {
 }
 
 void Pool::fail_for_memory(const Request &request) {
+    const gpumem_status_t status = kind_ == MemoryKind::pinned ? GPUMEM_ERROR_OUT_OF_HOST_MEMORY
+                                                               : GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY;
     if (request.is_optional) {
-        throw Error::literal(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, "out of memory");
+        throw Error::literal(status, "out of memory");
     }
     ++failures_;
     const gpumem_pool_stats_t stats = statistics();
-    fail(kind_ == MemoryKind::pinned ? GPUMEM_ERROR_OUT_OF_HOST_MEMORY
-                                     : GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
-         "out of ", name_of(kind_), " memory on device ", device_.ordinal(), ": requested ",
+    fail(status, "out of ", name_of(kind_), " memory on device ", device_.ordinal(), ": requested ",
          Bytes{request.size_needed()}, "; live ", Bytes{stats.live_bytes}, "; cached ",
          Bytes{stats.reserved_bytes - std::min(stats.reserved_bytes, stats.live_bytes)}, "; limit ",
          stats.limit_bytes == PoolSettings::no_limit ? "none" : text(Bytes{stats.limit_bytes}),

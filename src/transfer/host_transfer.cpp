@@ -31,14 +31,14 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
 
     std::optional<Relay> relay; // outlives the wait for the stream
     run_now(home, uses, [&](Stream &stream) {
-        const auto start_relay = [&] {
-            relay.emplace(home, direction, part.range.begin, host, size);
+        const auto start_relay = [&](bool is_optional) {
+            relay.emplace(home, direction, part.range.begin, host, size, is_optional);
         };
         // Memory that the driver knows needs no staging.
         if (size >= least_relayed && Crew::get().threads() > 1 &&
             !query_pointer(device, host).is_known()) {
             try {
-                start_relay();
+                start_relay(true);
             } catch (const Error &error) {
                 // With nothing left to pin, the driver's own staging still works.
                 if (error.status() != GPUMEM_ERROR_OUT_OF_HOST_MEMORY) {
@@ -54,7 +54,7 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
                 device.check(result, "cuMemcpyAsync");
                 return;
             }
-            start_relay();
+            start_relay(false);
         }
         relay->run(stream);
     });

@@ -27,7 +27,7 @@ constexpr uint32_t least_threads_for_cached_upload = 12;
 } // namespace
 
 Relay::Relay(Home &home, Direction direction, uint64_t device_address, uint64_t host_address,
-             uint64_t size)
+             uint64_t size, bool is_optional)
     : Job((size + piece_bytes - 1) / piece_bytes), direction_(direction),
       device_address_(device_address), host_address_(host_address), size_(size),
       ring_pieces_(direction == Direction::down && size >= least_for_whole_ring
@@ -38,7 +38,7 @@ Relay::Relay(Home &home, Direction direction, uint64_t device_address, uint64_t 
                        : 0),
       uses_caches_(size >= least_for_cached_upload &&
                    Crew::get().threads() >= least_threads_for_cached_upload),
-      ring_(scratch(home, MemoryKind::pinned, ring_pieces_ * piece_bytes)),
+      ring_(scratch(home, MemoryKind::pinned, ring_pieces_ * piece_bytes, is_optional)),
       finished_(ring_pieces_) {}
 
 void Relay::run(Stream &stream) {

@@ -16,9 +16,9 @@ public:
     enum class Direction : bool { up, down };
 
     /// `stream` is leased, and has nothing to wait for. It may have work left when `run` returns
-    /// or throws, and must be waited for before this is destroyed.
+    /// or throws, and must be waited for before this is destroyed. `is_optional` is the ring's.
     Relay(Home &home, Direction direction, uint64_t device_address, uint64_t host_address,
-          uint64_t size);
+          uint64_t size, bool is_optional);
 
     void run(Stream &stream);
 

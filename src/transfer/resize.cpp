@@ -95,10 +95,12 @@ Ref<Buffer> remapped_root(Buffer &buffer, uint64_t size, Arena &arena, Stream &s
     return root;
 }
 
-Ref<Buffer> copied_root(const Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
+Ref<Buffer> copied_root(const Buffer &buffer, uint64_t size, Arena &arena, Stream &stream,
+                        bool is_optional = false) {
     Home &home = buffer.home();
-    Ref<Buffer> root = allocate_from(home, home.pool(MemoryKind::device), arena,
-                                     Request{size, buffer.alignment(), buffer.label()});
+    Request request{size, buffer.alignment(), buffer.label()};
+    request.is_optional = is_optional;
+    Ref<Buffer> root = allocate_from(home, home.pool(MemoryKind::device), arena, request);
     const uint64_t kept = std::min(size, buffer.size());
     copy({*root, 0, kept}, {buffer, 0, kept}, &stream);
     return root;
@@ -106,7 +108,7 @@ Ref<Buffer> copied_root(const Buffer &buffer, uint64_t size, Arena &arena, Strea
 
 bool try_copying(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
     try {
-        const Ref<Buffer> moved = copied_root(buffer, size, arena, stream);
+        const Ref<Buffer> moved = copied_root(buffer, size, arena, stream, true);
         buffer.view_instead(moved, start_of(*moved, size));
         return true;
     } catch (const Error &error) {

@@ -6,10 +6,11 @@
 namespace gpumem {
 
 /// Device or pinned memory for one operation. It is reused only once that has ended.
-inline Ref<Buffer> scratch(Home &home, MemoryKind kind, uint64_t size) {
+inline Ref<Buffer> scratch(Home &home, MemoryKind kind, uint64_t size, bool is_optional = false) {
     Pool &pool = home.scratch_pool(kind);
-    return make_ref<Buffer>(home, pool, pool.arenas().common(),
-                            Request{size, BlockHeap::granule, nullptr});
+    Request request{size, BlockHeap::granule, nullptr};
+    request.is_optional = is_optional;
+    return make_ref<Buffer>(home, pool, pool.arenas().common(), request);
 }
 
 /// The most that one operation of an asynchronous upload stages.

@@ -228,6 +228,35 @@ TEST_CASE("a growable buffer that finds no whole page fails as any other allocat
     CHECK(stats_of(context).failed_allocations == 1);
 }
 
+TEST_CASE("a deep shrink that finds no room for a copy is no failed allocation") {
+    const Context context = make_context(256 * MiB);
+    SKIP_UNLESS(make_buffer(context, 1) && stats_of(context).flags == 0,
+                "slabs cannot be remapped");
+    const Buffer buffer = make_buffer(context, 200 * MiB);
+    const Buffer neighbour = make_buffer(context, 4 * MiB);
+    REQUIRE_OK(gpumem_buffer_resize(buffer, 220 * MiB, nullptr));
+    const PressureLog log(context, [] {});
+    CHECK_OK(gpumem_buffer_resize(buffer, 90 * MiB, nullptr));
+    CHECK(info_of(buffer).size == 90 * MiB);
+    CHECK(log.calls == 0);
+    CHECK(stats_of(context).failed_allocations == 0);
+}
+
+TEST_CASE("the pressure callback is not called for staging that a copy can do without") {
+    NEEDS_SIMULATOR();
+    isolated([] {
+        const Context context = make_context();
+        const std::vector<std::uint8_t> data(8 * MiB, 7);
+        const Buffer buffer = make_buffer(context, data.size());
+        const PressureLog log(context, [] {});
+        for (const char *entry_point : {"cuMemCreate", "cuMemHostAlloc"}) {
+            REQUIRE(simulator().fail_call(entry_point, 1, CUDA_ERROR_OUT_OF_MEMORY, 1) == 0);
+        }
+        CHECK_OK(gpumem_buffer_write(buffer, 0, data.data(), data.size()));
+        CHECK(log.calls == 0);
+    });
+}
+
 TEST_CASE("the pressure callback is not called while cached memory would do") {
     const Context context = make_context(64 * MiB);
     const Stream stream = make_stream(context);

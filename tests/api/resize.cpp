@@ -421,17 +421,6 @@ TEST_CASE("a resize that the driver fails at any call leaves the bytes and leaks
     });
 }
 
-TEST_CASE("a deep shrink works where there is no room for a copy") {
-    const Context context = make_context(256 * MiB);
-    SKIP_UNLESS(make_buffer(context, 1) && stats_of(context).flags == 0,
-                "slabs cannot be remapped");
-    const Buffer buffer = make_buffer(context, 200 * MiB);
-    const Buffer neighbour = make_buffer(context, 4 * MiB);
-    REQUIRE_OK(gpumem_buffer_resize(buffer, 220 * MiB, nullptr));
-    CHECK_OK(gpumem_buffer_resize(buffer, 90 * MiB, nullptr));
-    CHECK(info_of(buffer).size == 90 * MiB);
-}
-
 TEST_CASE("a growth that fails names its whole size and keeps no memory") {
     const Context context = make_context(256 * MiB);
     const Buffer buffer = make_growable(context, 0, 200 * MiB);

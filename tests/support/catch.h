@@ -4,6 +4,7 @@
 #if GPUMEM_CATCH_MAJOR >= 3
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/interfaces/catch_interfaces_capture.hpp>
 #else
 #define CATCH_CONFIG_FAST_COMPILE
 #include <catch2/catch.hpp>

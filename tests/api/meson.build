@@ -218,6 +218,9 @@ foreach run, topics : api_runs
   on_gpu = run.startswith('gpu')
   foreach topic : topics
     prefix = on_gpu and topic.startswith('heap_') ? heap_gpu_prefix : []
+    if on_gpu and topic == 'devices'
+      prefix = ['sh', '-c', 'echo "skipped: its cases need simulated devices"; exit 77']
+    endif
     test(
       f'api @topic@ (@run@)',
       env_program,

@@ -302,17 +302,3 @@ TEST_CASE("an error or a fault in a transfer that wraps round the ring leaks no 
     isolated([] { fail_calls_of_a_wrapping_transfer(CUDA_ERROR_UNKNOWN); });
     isolated([] { fail_calls_of_a_wrapping_transfer(CUDA_ERROR_ILLEGAL_ADDRESS); });
 }
-
-TEST_CASE("a blocking copy works when no memory can be pinned for its staging") {
-    NEEDS_SIMULATOR();
-    isolated([] {
-        const Context context = make_context();
-        const Bytes data = long_noise(8 * MiB);
-        const Buffer buffer = make_buffer(context, data.size());
-        for (const char *entry_point : {"cuMemCreate", "cuMemHostAlloc"}) {
-            REQUIRE(simulator().fail_call(entry_point, 1, CUDA_ERROR_OUT_OF_MEMORY, 1) == 0);
-        }
-        REQUIRE_OK(gpumem_buffer_write(buffer, 0, data.data(), data.size()));
-        CHECK_BYTES(bytes_of(buffer), data);
-    });
-}

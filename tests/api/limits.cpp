@@ -1,4 +1,5 @@
 // Changing the limit, trimming, the pressure callback, and what running out of memory says.
+#include "api/long_noise.h"
 #include "support/catch.h"
 #include "support/marks.h"
 #include "support/pools.h"
@@ -242,17 +243,19 @@ TEST_CASE("a deep shrink that finds no room for a copy is no failed allocation")
     CHECK(stats_of(context).failed_allocations == 0);
 }
 
-TEST_CASE("the pressure callback is not called for staging that a copy can do without") {
+TEST_CASE(
+    "a blocking copy that can pin no staging works, and does not call the pressure callback") {
     NEEDS_SIMULATOR();
     isolated([] {
         const Context context = make_context();
-        const std::vector<std::uint8_t> data(8 * MiB, 7);
+        const Bytes data = long_noise(8 * MiB);
         const Buffer buffer = make_buffer(context, data.size());
         const PressureLog log(context, [] {});
         for (const char *entry_point : {"cuMemCreate", "cuMemHostAlloc"}) {
             REQUIRE(simulator().fail_call(entry_point, 1, CUDA_ERROR_OUT_OF_MEMORY, 1) == 0);
         }
-        CHECK_OK(gpumem_buffer_write(buffer, 0, data.data(), data.size()));
+        REQUIRE_OK(gpumem_buffer_write(buffer, 0, data.data(), data.size()));
+        CHECK_BYTES(bytes_of(buffer), data);
         CHECK(log.calls == 0);
     });
 }

@@ -48,6 +48,11 @@ if cpp.get_id() == 'gcc' and cpp.version().startswith('12.')
   add_project_arguments('-Wno-restrict', language: 'cpp')
 endif
 
+# The sanitizer builds also check the order of the locks and the placement of blocks and pages.
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-DGPUMEM_CHECKS', language: 'cpp')
+endif
+
 # nvcc is often a link or a wrapper script, so only it knows where its headers are. One that names
 # no folder, as Debian's does, keeps them on the compiler's own path.
 cuda_arguments = []

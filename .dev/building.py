@@ -66,6 +66,7 @@ class Build:
         test_python: str | None = None,
     ) -> None:
         tools.need_compiler()
+        tools.need_zlib_header()
         self.meson = tools.find_meson()
         self.ninja = tools.find_ninja()
         self.nvcc = str(tools.find_nvcc())

@@ -3,7 +3,7 @@
 #
 # Makes a Debian or Ubuntu package usable. With root, or sudo that needs no password, it installs
 # it. Otherwise it unpacks it under .venv/debian, and links its PROGRAMs, libraries and pkg-config
-# files into the folders that `dev` puts on the search paths.
+# files into the folders that `dev` puts on the search paths. A PROGRAM may also be a header.
 # It is a shell script because it also has to provide Python.
 set -euo pipefail
 shopt -s nullglob
@@ -84,7 +84,7 @@ WRAPPER
 
 expose() {
     local program file
-    mkdir -p "$unpacked"/{bin,lib,pkgconfig}
+    mkdir -p "$unpacked"/{bin,include,lib,pkgconfig}
     # Only libraries that the system lacks: its C library must stay the one that matches its loader.
     # The first tree to bring one keeps it, as Rust looks for its standard library beside its own.
     for file in "$tree"/usr/lib/*-linux-gnu/*.so*; do
@@ -100,6 +100,7 @@ expose() {
         case $program in
         cc | gcc) expose_compiler "$program" gcc ;;
         c++ | g++) expose_compiler "$program" g++ ;;
+        *.h) link "$(find "$tree/usr/include" -name "$program" -print -quit)" "$unpacked/include/$program" ;;
         *) link "$tree/usr/bin/$program" "$unpacked/bin/$program" ;;
         esac
     done

@@ -50,6 +50,11 @@ def need_compiler() -> None:
         provide_package("g++", *programs)
 
 
+def need_zlib_header() -> None:
+    if not succeeds(["c++", "-fsyntax-only", "-include", "zlib.h", "-x", "c++", os.devnull]):
+        provide_package("zlib1g-dev", "zlib.h", "zconf.h")
+
+
 def has_catch() -> bool:
     return succeeds(["pkg-config", "--exists", "catch2"])
 

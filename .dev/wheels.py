@@ -29,6 +29,7 @@ def snapshot(folder: Path) -> None:
 
 def need_tools() -> None:
     tools.need_compiler()
+    tools.need_zlib_header()
     if not shutil.which("git"):
         tools.provide_package("git", "git")
     tools.need_wheels(tools.PACKAGERS)

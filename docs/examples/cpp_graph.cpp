@@ -1,5 +1,5 @@
 // Captures a launch and replays it. The argument is a module with the `add` of
-// kernels/test_kernels.cu, which adds x and y to the sum.
+// tests/support/test_kernels.cu, which adds x and y to the sum.
 #include <gpumem.hpp>
 
 #include <iostream>

@@ -1,4 +1,4 @@
-"""Views and kernels. The argument is a module with the `add` of kernels/test_kernels.cu."""
+"""Views and kernels. The argument is a module with the `add` of tests/support/test_kernels.cu."""
 
 import sys
 

@@ -13,7 +13,7 @@ namespace {
 template <typename Step>
 void *outside_use(gpumem_buffer_t buffer, gpumem_stream_t stream, uint32_t access, Step step) {
     const auto object = find(buffer);
-    const ChosenStream chosen(stream, object->home().streams());
+    const ChosenStream chosen(stream, object->context_memory().streams());
     object->require_reachable_from(chosen.get()->device());
     const std::array uses{object->use(access_from(access))};
     object->expose();
@@ -37,7 +37,7 @@ gpumem_buffer_t wrap(gpumem_context_t context, void *address, size_t size,
                                  ownership,
                                  release,
                                  user_data};
-    return open<gpumem_buffer_t>(wrap_foreign(owner, owner->home(), request));
+    return open<gpumem_buffer_t>(wrap_foreign(owner, owner->context_memory(), request));
 }
 
 } // namespace

@@ -28,7 +28,7 @@ public:
         if (held_.empty()) {
             body(stream != nullptr ? &find(stream)->stream() : nullptr);
         } else {
-            body(ChosenStream(stream, held_.front()->home().streams()).get());
+            body(ChosenStream(stream, held_.front()->context_memory().streams()).get());
         }
     }
 

@@ -1,7 +1,7 @@
 // The version, statuses and errors. None of it needs the driver.
 #include "api/structs.h"
 #include "base/settings.h"
-#include "stream/fault_board.h"
+#include "device/fault_registry.h"
 
 #include <cstring>
 
@@ -72,7 +72,7 @@ gpumem_status_t gpumem_last_error_get(gpumem_error_info_t *out) {
 
 gpumem_status_t gpumem_fault_get(int32_t device, char *message, size_t message_capacity,
                                  gpumem_error_info_t *out) {
-    return copy_error(message, message_capacity, out, [&] { return fault_board::read(device); });
+    return copy_error(message, message_capacity, out, [&] { return fault_registry::read(device); });
 }
 
 gpumem_status_t gpumem_deferred_error_take(char *message, size_t message_capacity,
@@ -81,7 +81,7 @@ gpumem_status_t gpumem_deferred_error_take(char *message, size_t message_capacit
 }
 
 gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data) {
-    return call([&] { fault_board::set_callback(callback, user_data); });
+    return call([&] { fault_registry::set_callback(callback, user_data); });
 }
 
 gpumem_status_t gpumem_size_parse(const char *text, uint64_t whole, uint64_t *out) {

@@ -10,14 +10,15 @@ gpumem_status_t gpumem_event_create(gpumem_context_t context, const gpumem_event
         const bool timing = read_options(options, GPUMEM_EVENT_TIMING).flags != 0;
         const unsigned flags = timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING;
         const auto owner = find(context);
-        return open<gpumem_event_t>(make_ref<Event>(owner, owner->home().streams(), flags));
+        return open<gpumem_event_t>(
+            make_ref<Event>(owner, owner->context_memory().streams(), flags));
     });
 }
 
 gpumem_status_t gpumem_event_borrow(gpumem_context_t context, void *raw, gpumem_event_t *out) {
     return produce(out, [&] {
         const auto owner = find(context);
-        return open<gpumem_event_t>(make_ref<Event>(owner, owner->home().streams(),
+        return open<gpumem_event_t>(make_ref<Event>(owner, owner->context_memory().streams(),
                                                     static_cast<CUevent>(require(raw, "raw"))));
     });
 }

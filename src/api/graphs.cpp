@@ -15,7 +15,7 @@ gpumem_status_t gpumem_stream_end_capture(gpumem_stream_t stream, gpumem_graph_t
 gpumem_status_t gpumem_graph_launch(gpumem_graph_t graph, gpumem_stream_t stream) {
     return call([&] {
         const auto object = find(graph);
-        object->launch(*ChosenStream(stream, object->home().streams()));
+        object->launch(*ChosenStream(stream, object->context_memory().streams()));
     });
 }
 

@@ -30,7 +30,7 @@ gpumem_status_t gpumem_heap_get_stats(gpumem_heap_t heap, gpumem_heap_stats_t *o
 gpumem_status_t gpumem_heap_reset(gpumem_heap_t heap, gpumem_stream_t stream) {
     return call([&] {
         const auto object = find(heap);
-        object->reset(*ChosenStream(stream, object->home().streams()));
+        object->reset(*ChosenStream(stream, object->context_memory().streams()));
     });
 }
 
@@ -64,9 +64,9 @@ gpumem_status_t gpumem_heap_gather(gpumem_heap_t heap, gpumem_buffer_t blocks,
         const auto given = read_options(options, GPUMEM_GATHER_ALLOW_NULL);
         const MemoryKind kind = memory_kind_from(given.kind);
         const auto object = find(heap);
-        Gathered results =
-            gather(*object, *find(blocks), (given.flags & GPUMEM_GATHER_ALLOW_NULL) != 0,
-                   [&](uint64_t size) { return allocate_plainly(object->home(), kind, size); });
+        Gathered results = gather(
+            *object, *find(blocks), (given.flags & GPUMEM_GATHER_ALLOW_NULL) != 0,
+            [&](uint64_t size) { return allocate_plainly(object->context_memory(), kind, size); });
         *out_offsets = open<gpumem_buffer_t>(std::move(results.offsets));
         return open<gpumem_buffer_t>(std::move(results.bytes));
     });

@@ -9,8 +9,8 @@ using namespace gpumem::api;
 namespace {
 
 gpumem_module_t load(const Ref<ContextHandle> &context, std::string_view bytes) {
-    return open<gpumem_module_t>(
-        make_ref<Module>(context, context->home(), context->context().retired_code(), bytes));
+    return open<gpumem_module_t>(make_ref<Module>(context, context->context_memory(),
+                                                  context->context().retired_code(), bytes));
 }
 
 std::array<uint32_t, 3> dimensions(const uint32_t *given) noexcept {
@@ -62,7 +62,7 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
     return call([&] {
         const auto given = read_options(options, 0);
         const auto object = find(kernel);
-        object->launch(*ChosenStream(given.stream, object->home().streams()),
+        object->launch(*ChosenStream(given.stream, object->context_memory().streams()),
                        {dimensions(given.grid), dimensions(given.block), given.shared_bytes},
                        {require_bytes(arguments, argument_count, "arguments"), argument_count});
     });

@@ -11,14 +11,15 @@ gpumem_status_t gpumem_context_trim(gpumem_context_t context, uint64_t keep_byte
 
 gpumem_status_t gpumem_context_get_stats(gpumem_context_t context, uint32_t kind,
                                          gpumem_pool_stats_t *out) {
-    return produce_struct(
-        out, [&] { return find(context)->home().pool(memory_kind_from(kind)).statistics(); });
+    return produce_struct(out, [&] {
+        return find(context)->context_memory().pool(memory_kind_from(kind)).statistics();
+    });
 }
 
 gpumem_status_t gpumem_context_reset_peaks(gpumem_context_t context) {
     return call([&] {
         const auto handle = find(context);
-        for (Pool &pool : handle->home().pools()) {
+        for (Pool &pool : handle->context_memory().pools()) {
             pool.reset_peaks();
         }
     });
@@ -30,7 +31,7 @@ gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
         require(visit, "visit");
         const auto handle = find(context);
         for (const LiveBlock &block :
-             snapshot(handle->home().pool(memory_kind_from(kind)).arenas())) {
+             snapshot(handle->context_memory().pool(memory_kind_from(kind)).arenas())) {
             const gpumem_block_info_t info{sizeof info, kind, to_pointer(block.address), block.size,
                                            block.label.c_str()};
             visit(user_data, &info);
@@ -39,15 +40,17 @@ gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
 }
 
 gpumem_status_t gpumem_context_set_limit(gpumem_context_t context, uint64_t limit_bytes) {
-    return call([&] { find(context)->home().pool(MemoryKind::device).set_limit(limit_bytes); });
+    return call(
+        [&] { find(context)->context_memory().pool(MemoryKind::device).set_limit(limit_bytes); });
 }
 
 gpumem_status_t gpumem_context_set_pressure_callback(gpumem_context_t context,
                                                      gpumem_pressure_callback_t callback,
                                                      void *user_data) {
-    return call([&] { find(context)->home().set_pressure_callback(callback, user_data); });
+    return call(
+        [&] { find(context)->context_memory().set_pressure_callback(callback, user_data); });
 }
 
 gpumem_status_t gpumem_context_enable_peer(gpumem_context_t context, int32_t device) {
-    return call([&] { find(context)->home().enable_peer(device); });
+    return call([&] { find(context)->context_memory().enable_peer(device); });
 }

@@ -48,7 +48,7 @@ gpumem_status_t gpumem_stream_add_callback(gpumem_stream_t stream, gpumem_callba
                                            void *user_data) {
     return call([&] {
         const auto handle = find(stream);
-        add_stream_callback(handle->home().streams().timelines(), handle->stream(),
+        add_stream_callback(handle->context_memory().streams().timelines(), handle->stream(),
                             require(callback, "callback"), user_data);
     });
 }

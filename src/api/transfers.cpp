@@ -1,7 +1,7 @@
 // Copies and fills.
 #include "api/call.h"
 #include "transfer/copy.h"
-#include "transfer/crew.h"
+#include "transfer/copy_threads.h"
 #include "transfer/fill.h"
 #include "transfer/host_transfer.h"
 #include "transfer/managed.h"
@@ -21,7 +21,7 @@ template <typename Body>
 gpumem_status_t queued(gpumem_buffer_t buffer, gpumem_stream_t stream, Body &&body) noexcept {
     return call([&] {
         const auto object = find(buffer);
-        body(*object, ChosenStream(stream, object->home().streams()).get());
+        body(*object, ChosenStream(stream, object->context_memory().streams()).get());
     });
 }
 
@@ -115,5 +115,5 @@ gpumem_status_t gpumem_buffer_advise(gpumem_buffer_t buffer, uint32_t advice, in
 }
 
 gpumem_status_t gpumem_copy_set_threads(uint32_t count) {
-    return call([&] { Crew::get().set_threads(count); });
+    return call([&] { CopyThreads::get().set_threads(count); });
 }

@@ -63,7 +63,7 @@ private:
     };
 
     struct alignas(64) Shard {
-        SpinLock lock;
+        SpinLock<LockRank::leaf> lock;
         int shift = 64; // from a hash to a place
         size_t count = 0;
         std::vector<Entry> entries;

@@ -1,6 +1,7 @@
 #include "base/error_store.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 #include "base/thread_exit.h"
 
 #include <mutex>
@@ -21,7 +22,7 @@ void clear_thread_error() noexcept {
 
 /// A fixed ring, so that keeping an error needs no memory.
 struct DeferredErrors {
-    std::mutex mutex;
+    Mutex<LockRank::leaf> mutex;
     std::array<Error, 64> ring;
     size_t first = 0;
     size_t count = 0;

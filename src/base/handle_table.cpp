@@ -1,6 +1,7 @@
 #include "base/handle_table.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 #include "base/process.h"
 
 #include <list>
@@ -16,7 +17,7 @@ const char *name_of(HandleType type) {
 }
 
 struct FreedLabels {
-    std::mutex mutex;
+    Mutex<LockRank::leaf> mutex;
     std::list<std::pair<uint64_t, std::string>> latest; // an empty deque would need memory
 };
 

@@ -126,7 +126,7 @@ public:
     template <typename Visitor>
     [[gnu::always_inline]] static bool visit_unpinned(Handle handle, Visitor &&visit) {
         Slot<T> *slot = slot_of(handle);
-        SpinLock *guard = slot == nullptr ? nullptr : slot->guard.load(std::memory_order_relaxed);
+        ArenaLock *guard = slot == nullptr ? nullptr : slot->guard.load(std::memory_order_relaxed);
         if (guard == nullptr) [[unlikely]] {
             return false;
         }
@@ -280,7 +280,7 @@ private:
 
     // All constant-initialised and never destroyed: handles work before `main` and after it.
     static inline std::array<std::atomic<Chunk *>, chunk_limit> chunks_{};
-    alignas(64) static inline SpinLock lock_;
+    alignas(64) static inline SpinLock<LockRank::leaf> lock_;
     static inline SlotHeader *first_free_ = nullptr;
     static inline uint32_t chunk_count_ = 0;
     static inline thread_local Cache cache_{};

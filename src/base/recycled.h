@@ -38,7 +38,7 @@ private:
         Node *next_spare = nullptr;
     };
 
-    static inline SpinLock lock;
+    static inline SpinLock<LockRank::leaf> lock;
     static inline Node *first_spare = nullptr;
 
     Node *node_ = nullptr;

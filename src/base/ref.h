@@ -1,6 +1,7 @@
 // Counted references to the objects behind handles.
 #pragma once
 
+#include "base/spin_lock.h"
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -9,8 +10,6 @@
 #include <utility>
 
 namespace gpumem {
-
-class SpinLock;
 
 /// The head of the memory that one object after another lives in. A slot is never freed, so a
 /// stale handle can always be checked against it.
@@ -27,7 +26,7 @@ struct SlotHeader {
         SlotHeader *next_free = nullptr;        // while it does not
     };
     /// For HandleTable::visit_unpinned.
-    std::atomic<SpinLock *> guard{nullptr};
+    std::atomic<ArenaLock *> guard{nullptr};
     uint32_t index = 0;
 };
 

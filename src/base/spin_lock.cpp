@@ -4,7 +4,7 @@
 
 namespace gpumem {
 
-void SpinLock::lock_contended() noexcept {
+void UnrankedSpinLock::lock_contended() noexcept {
     Backoff backoff;
     while (locked_.load(std::memory_order_relaxed) ||
            locked_.exchange(true, std::memory_order_acquire)) {

@@ -1,12 +1,13 @@
 // A lock for sections of a few instructions.
 #pragma once
 
+#include "base/lock_order.h"
 #include <atomic>
 
 namespace gpumem {
 
 /// Costs one atomic exchange, half of what a mutex does. Never hold it across a driver call.
-class SpinLock {
+class UnrankedSpinLock {
 public:
     void lock() noexcept {
         if (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
@@ -20,5 +21,11 @@ private:
 
     std::atomic<bool> locked_{false};
 };
+
+template <LockRank Rank>
+using SpinLock = Ranked<UnrankedSpinLock, Rank>;
+
+/// The lock of an arena, which also vouches for the handles that lead to that arena.
+using ArenaLock = SpinLock<LockRank::arena>;
 
 } // namespace gpumem

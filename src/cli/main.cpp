@@ -1,7 +1,7 @@
 // The `gpumem` tool. It uses the library through the public header alone.
 #include "cli/commands.h"
 #include "cli/failure.h"
-#include "record/trace_error.h"
+#include "trace/input_error.h"
 
 #include <cstdio>
 #include <new>

@@ -1,7 +1,7 @@
 #include "cli/output_file.h"
 
+#include "base/whole_file.h"
 #include "cli/failure.h"
-#include "record/whole_file.h"
 
 #include <cstdio>
 #include <filesystem>

@@ -1,7 +1,7 @@
 // Applies a trace's events to a pool of its own.
 #pragma once
 
-#include "record/trace_reader.h"
+#include "trace/reader.h"
 
 #include <gpumem.h>
 

@@ -21,7 +21,7 @@ void close_inherited_descriptors() {
         return;
     }
 #endif
-    // Before Linux 5.9, or in a sandbox. Listed first, since the listing has a descriptor too.
+    // Before Linux 5.9, or in a sandbox. Listed first, since the entry has a descriptor too.
     std::vector<int> descriptors;
     std::error_code unlisted;
     for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd", unlisted)) {

@@ -1,24 +1,24 @@
 #include "context/allocation.h"
 
+#include "allocate/allocate.h"
+#include "allocate/resize.h"
 #include "transfer/fill.h"
-#include "transfer/guard.h"
 #include "transfer/managed.h"
-#include "transfer/resize.h"
 
 namespace gpumem {
 namespace {
 
 Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
                   const BufferRequest &wanted) {
-    Home &home = context->home();
-    Pool &pool = home.pool(wanted.kind);
+    ContextMemory &context_memory = context->context_memory();
+    Pool &pool = context_memory.pool(wanted.kind);
     const bool has_own_arena = stream && wanted.kind == MemoryKind::device;
     Arena &arena = has_own_arena ? stream->arena() : pool.arenas().common();
     if (wanted.max_size != 0) {
         if (wanted.kind != MemoryKind::device) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "only device memory can have a `max_size`");
         }
-        return allocate_growable(home, arena, wanted.request, wanted.max_size);
+        return allocate_growable(context_memory, arena, wanted.request, wanted.max_size);
     }
 
     const std::shared_ptr<Capture> capture =
@@ -26,7 +26,7 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
     if (Ref<Buffer> reused = capture ? capture->reuse_temporary(wanted.request) : Ref<Buffer>()) {
         return reused;
     }
-    Ref<Buffer> buffer = allocate_from(home, pool, arena, wanted.request);
+    Ref<Buffer> buffer = allocate_from(context_memory, pool, arena, wanted.request);
     if (!capture) {
         return buffer;
     }
@@ -39,7 +39,7 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
 
 Ref<Buffer> allocate_buffer(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
                             const BufferRequest &wanted) {
-    if (stream && &stream->home() != &context->home()) {
+    if (stream && &stream->context_memory() != &context->context_memory()) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the stream belongs to another context");
     }
     context->device().require_alive();
@@ -51,9 +51,9 @@ Ref<Buffer> allocate_buffer(const Ref<ContextHandle> &context, const Ref<StreamH
     return buffer;
 }
 
-Ref<Buffer> allocate_plainly(Home &home, MemoryKind kind, uint64_t size) {
-    Pool &pool = home.pool(kind);
-    Ref<Buffer> buffer = allocate_from(home, pool, pool.arenas().common(),
+Ref<Buffer> allocate_plainly(ContextMemory &context_memory, MemoryKind kind, uint64_t size) {
+    Pool &pool = context_memory.pool(kind);
+    Ref<Buffer> buffer = allocate_from(context_memory, pool, pool.arenas().common(),
                                        Request{size, BlockHeap::granule, nullptr});
     forget_advice(*buffer);
     return buffer;
@@ -73,11 +73,12 @@ Ref<Heap> create_heap(const Ref<ContextHandle> &context, const Ref<StreamHandle>
 
 void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream) {
     const HandleTable<Buffer>::Exclusive buffer(handle);
-    Home &home = buffer->home();
-    const bool has_own_arena = stream && &stream->home() == &home;
+    ContextMemory &context_memory = buffer->context_memory();
+    const bool has_own_arena = stream && &stream->context_memory() == &context_memory;
     resize(*buffer, size,
-           has_own_arena ? stream->arena() : home.pool(MemoryKind::device).arenas().common(),
-           stream ? stream->stream() : home.streams().default_stream());
+           has_own_arena ? stream->arena()
+                         : context_memory.pool(MemoryKind::device).arenas().common(),
+           stream ? stream->stream() : context_memory.streams().default_stream());
 }
 
 } // namespace gpumem

@@ -22,15 +22,16 @@ Ref<Heap> create_heap(const Ref<ContextHandle> &context, const Ref<StreamHandle>
                       uint64_t capacity, const char *label);
 
 /// As `allocate_buffer` does with no option but the kind.
-Ref<Buffer> allocate_plainly(Home &home, MemoryKind kind, uint64_t size);
+Ref<Buffer> allocate_plainly(ContextMemory &context_memory, MemoryKind kind, uint64_t size);
 
-/// Runs `use(home, arena)` with the lock of the stream's arena held, or for no stream that of the
-/// context's. That lock also vouches for the handles, so there is no other atomic operation, and no
-/// write to what threads with streams of their own share. False if anything is amiss.
+/// Runs `use(context_memory, arena)` with the lock of the stream's arena held, or for no stream
+/// that of the context's. That lock also vouches for the handles, so there is no other atomic
+/// operation, and no write to what threads with streams of their own share. False if anything is
+/// amiss.
 template <typename Use>
 bool with_locked_arena(Handle context, Handle stream, Use &&use) {
     const auto if_alive = [&](const auto &handle) {
-        return !handle.device().is_dead() && use(handle.home(), handle.arena());
+        return !handle.device().is_dead() && use(handle.context_memory(), handle.arena());
     };
     if (stream.bits == 0) {
         return HandleTable<ContextHandle>::visit_unpinned(context, if_alive);
@@ -46,11 +47,11 @@ bool with_locked_arena(Handle context, Handle stream, Use &&use) {
 inline Ref<Buffer> allocate_buffer_quickly(Handle context, Handle stream, uint64_t size) noexcept {
     try {
         Ref<Buffer> buffer;
-        const auto take = [&](Home &home, Arena &arena) {
-            if (!home.pool(MemoryKind::device).allows_quick_path()) [[unlikely]] {
+        const auto take = [&](ContextMemory &context_memory, Arena &arena) {
+            if (!context_memory.pool(MemoryKind::device).allows_quick_path()) [[unlikely]] {
                 return false;
             }
-            buffer = make_ref<Buffer>(home, arena, size);
+            buffer = make_ref<Buffer>(context_memory, arena, size);
             return buffer->is_allocated();
         };
         if (size != 0 && size < Request::size_limit && with_locked_arena(context, stream, take)) {

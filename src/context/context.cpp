@@ -1,16 +1,17 @@
 #include "context/context.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 #include "base/settings.h"
-#include "record/trace_writer.h"
+#include "device/per_device.h"
 #include "stream/callback.h"
-#include "transfer/guard.h"
+#include "trace/writer.h"
 
 namespace gpumem {
 namespace {
 
 struct SharedContexts {
-    std::mutex mutex;
+    Mutex<LockRank::registry> mutex;
     std::map<int, std::weak_ptr<Context>> by_device;
 };
 
@@ -29,7 +30,7 @@ public:
     }
 
 private:
-    std::mutex mutex_;
+    Mutex<LockRank::leaf> mutex_;
     std::vector<std::weak_ptr<Context>> contexts_;
 };
 
@@ -58,14 +59,14 @@ std::shared_ptr<Context> create(std::shared_ptr<Device> device, const ContextSet
     auto context = std::make_unique<Context>(std::move(device), pool_settings);
     std::shared_ptr<Context> shared(context.release(), Context::end);
     all_contexts().add(shared);
-    for (Pool &pool : shared->home().pools()) {
+    for (Pool &pool : shared->context_memory().pools()) {
         pool.arenas().set_owner(shared);
     }
     return shared;
 }
 
 void start_diagnostics() {
-    static std::mutex mutex;
+    static Mutex<LockRank::registry> mutex;
     static bool has_started = false;
     const std::lock_guard lock(mutex);
     if (!has_started) {
@@ -84,10 +85,10 @@ std::shared_ptr<Context> find_shared(const std::shared_ptr<Device> &device,
     const std::lock_guard lock(shared->mutex);
     std::weak_ptr<Context> &known = shared->by_device[settings.device];
     std::shared_ptr<Context> context = known.lock();
-    if (!context || &context->home().device() != device.get()) {
+    if (!context || &context->context_memory().device() != device.get()) {
         known = context = create(device, settings);
     }
-    const Pool &pool = context->home().pool(MemoryKind::device);
+    const Pool &pool = context->context_memory().pool(MemoryKind::device);
     if (settings.slabs && !pool.is_slabs_only()) {
         fail(GPUMEM_ERROR_INVALID_STATE, "the shared context of device ", settings.device,
              " already exists without GPUMEM_CONTEXT_SLABS");
@@ -106,7 +107,7 @@ std::shared_ptr<Context> find_shared(const std::shared_ptr<Device> &device,
 
 std::shared_ptr<Context> Context::open(const ContextSettings &settings) {
     start_diagnostics();
-    const std::shared_ptr<Device> device = Device::acquire(settings.device);
+    const std::shared_ptr<Device> device = DeviceOrder::acquire_device(settings.device);
     const uint64_t headroom =
         settings.rescue_headroom != 0
             ? settings.rescue_headroom
@@ -119,21 +120,21 @@ std::shared_ptr<Context> Context::open(const ContextSettings &settings) {
 
 void Context::rescue(std::span<rescue::Item> items, uint64_t timeout_ns) {
     std::vector<std::shared_ptr<Context>> contexts;
-    rescue::Surroundings surroundings;
+    rescue::Contexts reachable;
     for (const std::weak_ptr<Context> &known : all_contexts().list()) {
         if (const std::shared_ptr<Context> context = known.lock()) {
             contexts.push_back(context);
-            surroundings.homes.push_back(&context->home_);
+            reachable.memories.push_back(&context->context_memory_);
         }
     }
-    surroundings.make_room = [&](const Device &device) {
+    reachable.make_room = [&](const Device &device) {
         for (const std::shared_ptr<Context> &context : contexts) {
             if (context->device_.get() == &device) {
                 context->make_room_for_helper();
             }
         }
     };
-    rescue::run(items, surroundings, timeout_ns);
+    rescue::run(items, reachable, timeout_ns);
 }
 
 void Context::make_room_for_helper() noexcept {
@@ -141,29 +142,30 @@ void Context::make_room_for_helper() noexcept {
         headroom_.release();
     }
     deferring_errors([this] { pointers_.release_retired(); });
-    deferring_errors([this] { home_.pool(MemoryKind::device).trim(0); });
-    deferring_errors([this] { home_.scratch_pool(MemoryKind::device).trim(0); });
+    deferring_errors([this] { context_memory_.pool(MemoryKind::device).trim(0); });
+    deferring_errors([this] { context_memory_.scratch_pool(MemoryKind::device).trim(0); });
 }
 
 Context::Context(std::shared_ptr<Device> device, PoolSettings settings)
-    : device_(std::move(device)), home_(
-                                      device_, settings, [this] { release_for_pressure(); },
-                                      [this] { pointers_.release_retired(); }),
-      pointers_(home_, diagnostics.guards() ? allocate_from : nullptr) {}
+    : device_(std::move(device)), ending_on_device_(shared_on<Ending>(device_)),
+      context_memory_(
+          device_, settings, [this] { release_for_pressure(); },
+          [this] { pointers_.release_retired(); }),
+      pointers_(context_memory_) {}
 
 void Context::end(Context *context) noexcept {
-    ++context->device_->ending_contexts;
-    context->ending_.reset(context->device_.get());
+    ++context->ending_on_device_->count;
+    context->counted_as_ending_.reset(context->ending_on_device_.get());
     // At once, since the user may destroy those streams as soon as this free returns.
     deferring_errors([context] { context->pointers_.forget_all(); });
     ReleaseScope::release(std::unique_ptr<Task>(context), Worker::releases());
 }
 
 void Context::wait(const Deadline &deadline) {
-    TimelineSet &timelines = home_.streams().timelines();
+    TimelineSet &timelines = context_memory_.streams().timelines();
     wait_with_callbacks(timelines.all(), deadline, [&] {
         timelines.tails().wait(deadline);
-        home_.wait_for_unmapping(deadline);
+        context_memory_.wait_for_unmapping(deadline);
         device_->probe();
     });
 }
@@ -189,44 +191,48 @@ void Context::release_for_pressure() {
     for (const std::shared_ptr<Context> &other : others_on_device()) {
         other->trim(0);
     }
-    home_.wait_for_unmapping(Deadline::never());
-    retired_code_.unload();
+    context_memory_.wait_for_unmapping(Deadline::never());
+    retired_code_.run_ready();
     // Bounded, as an ending context may be waiting for a kernel that waits for this thread.
     constexpr uint64_t longest_wait_ns = 2'000'000'000;
     try {
-        Deadline(longest_wait_ns).poll_until([this] { return device_->ending_contexts == 0; });
+        Deadline(longest_wait_ns).poll_until([this] { return ending_on_device_->count == 0; });
     } catch (const Error &) { // NOLINT(bugprone-empty-catch): the allocation says what is short
     }
 }
 
 void Context::release_put_off() {
     pointers_.release_retired();
-    retired_code_.unload();
-    for (Pool &pool : home_.pools()) {
-        pool.shed_excess();
+    retired_code_.run_ready();
+    for (Pool &pool : context_memory_.pools()) {
+        pool.trim_idle_managed();
     }
 }
 
 void Context::trim(uint64_t keep_bytes) {
     deferring_errors([this] { device_->probe(); });
     if (diagnostics.guards()) { // A freed buffer's memory is held until its margins are checked.
-        home_.wait_for_unmapping(Deadline::never());
+        context_memory_.wait_for_unmapping(Deadline::never());
     }
     pointers_.release_retired();
-    for (Pool &pool : home_.pools()) {
+    for (Pool &pool : context_memory_.pools()) {
         pool.trim(keep_bytes);
     }
-    home_.wait_for_unmapping(Deadline::never());
-    retired_code_.unload();
+    context_memory_.wait_for_unmapping(Deadline::never());
+    retired_code_.run_ready();
     device_->require_alive();
 }
 
 /// Its memory and modules may also be in use on other contexts' streams.
-bool Context::is_ready() {
-    const std::span<Pool> pools = home_.pools();
-    return pointers_.forget_all() && !pointers_.must_wait_to_release() &&
-           home_.streams().timelines().tails().have_ended() && retired_code_.have_ended() &&
-           std::all_of(pools.begin(), pools.end(), [](Pool &pool) { return pool.is_quiet(); });
+bool Context::find_work(MarkSet &out) {
+    if (!pointers_.forget_all() || pointers_.must_wait_to_release()) {
+        return false;
+    }
+    out.add(context_memory_.streams().timelines().tails());
+    for (Pool &pool : context_memory_.pools()) {
+        pool.collect_pending_work(out);
+    }
+    return retired_code_.are_all_ready();
 }
 
 } // namespace gpumem

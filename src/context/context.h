@@ -3,11 +3,11 @@
 
 #include "base/handle_table.h"
 #include "heap/library_kernels.h"
-#include "memory/home.h"
-#include "memory/pointers.h"
+#include "memory/context_memory.h"
+#include "order/deferred_release.h"
+#include "pointer/pointers.h"
 #include "rescue/headroom.h"
 #include "rescue/rescue.h"
-#include "stream/worker.h"
 
 #include <optional>
 
@@ -22,15 +22,15 @@ struct ContextSettings {
 };
 
 /// When its last owner lets go, it becomes a task that ends once its work has.
-class Context final : public Task {
+class Context final : public DeferredRelease {
 public:
     static std::shared_ptr<Context> open(const ContextSettings &settings);
 
     Context(std::shared_ptr<Device> device, PoolSettings settings);
 
-    Home &home() noexcept { return home_; }
+    ContextMemory &context_memory() noexcept { return context_memory_; }
     Pointers &pointers() noexcept { return pointers_; }
-    RetiredCode &retired_code() noexcept { return retired_code_; }
+    ReleaseQueue &retired_code() noexcept { return retired_code_; }
     LibraryKernels &library_kernels() noexcept { return library_kernels_; }
 
     /// Waits for the tracked work on its streams and for their callbacks, then reports any fault.
@@ -52,7 +52,7 @@ public:
     static void end(Context *context) noexcept;
 
 private:
-    bool is_ready() override;
+    bool find_work(MarkSet &out) override;
     void run() override {
         deferring_errors([this] { pointers_.release_retired(); });
     }
@@ -60,15 +60,22 @@ private:
     void release_for_pressure();
     void make_room_for_helper() noexcept;
 
+    /// Counts a device's contexts that nobody holds any more, and whose memory has not yet gone
+    /// back.
+    struct Ending {
+        std::atomic<int> count{0};
+    };
+
     struct CountEnded {
-        void operator()(Device *device) const noexcept { --device->ending_contexts; }
+        void operator()(Ending *ending) const noexcept { --ending->count; }
     };
 
     std::shared_ptr<Device> device_;
-    std::unique_ptr<Device, CountEnded> ending_; // goes after the memory has
-    Home home_;
+    std::shared_ptr<Ending> ending_on_device_;
+    std::unique_ptr<Ending, CountEnded> counted_as_ending_; // goes after the memory has
+    ContextMemory context_memory_;
     Pointers pointers_;
-    RetiredCode retired_code_;
+    ReleaseQueue retired_code_;
     LibraryKernels library_kernels_{*device_};
     rescue::Headroom headroom_{*device_};
 };
@@ -79,22 +86,24 @@ public:
     static constexpr HandleType handle_type = HandleType::context;
 
     explicit ContextHandle(std::shared_ptr<Context> context) noexcept
-        : context_(std::move(context)), home_(context_->home()) {
+        : context_(std::move(context)), context_memory_(context_->context_memory()) {
         arena().add_handle();
     }
 
     void on_close() const noexcept { arena().remove_handle(); }
-    Arena &arena() const noexcept { return home_.pool(MemoryKind::device).arenas().common(); }
-    SpinLock &guard() const noexcept { return arena().lock(); }
+    Arena &arena() const noexcept {
+        return context_memory_.pool(MemoryKind::device).arenas().common();
+    }
+    ArenaLock &guard() const noexcept { return arena().lock(); }
 
     Context &context() const noexcept { return *context_; }
-    Home &home() const noexcept { return home_; }
-    Device &device() const noexcept { return home().device(); }
+    ContextMemory &context_memory() const noexcept { return context_memory_; }
+    Device &device() const noexcept { return context_memory().device(); }
     void wait(const Deadline &deadline) const { context_->wait(deadline); }
 
 private:
     std::shared_ptr<Context> context_;
-    Home &home_;
+    ContextMemory &context_memory_;
 };
 
 } // namespace gpumem

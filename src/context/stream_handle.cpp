@@ -30,24 +30,17 @@ void StreamHandle::begin_capture() {
              "the default stream cannot be captured, as it also carries "
              "other callers' work: create a stream for the capture");
     }
-    const auto capture = std::make_shared<Capture>();
-    stream_.begin_capture(capture);
-    const std::lock_guard lock(guard());
-    capture_ = capture;
+    stream_.begin_capture(context_memory_.streams().captures(), std::make_shared<Capture>());
 }
 
 Ref<Graph> StreamHandle::end_capture() {
-    const std::shared_ptr<Capture> ended = capture();
-    const CapturedGraph captured = stream_.end_capture();
-    if (!ended) {
-        fail(GPUMEM_ERROR_INVALID_STATE, "the capture was ended while it was still beginning");
-    }
-    return make_ref<Graph>(context_, home_, captured, ended->take_contents());
+    const Stream::EndedCapture ended = stream_.end_capture();
+    return make_ref<Graph>(context_, context_memory_, ended.graph,
+                           static_cast<Capture &>(*ended.recorder).take_contents());
 }
 
 std::shared_ptr<Capture> StreamHandle::capture() const {
-    const std::lock_guard lock(guard());
-    return stream_.is_recording() ? capture_.lock() : nullptr;
+    return std::static_pointer_cast<Capture>(stream_.shared_recorder());
 }
 
 void StreamHandle::on_close() const noexcept {

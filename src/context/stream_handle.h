@@ -12,17 +12,18 @@ public:
 
     /// The context's default stream.
     explicit StreamHandle(Ref<ContextHandle> context) noexcept
-        : context_(std::move(context)), home_(context_->home()),
-          stream_(home_.streams().default_stream()), arena_(context_->arena()) {
+        : context_(std::move(context)), context_memory_(context_->context_memory()),
+          stream_(context_memory_.streams().default_stream()), arena_(context_->arena()) {
         arena_.add_handle();
     }
 
     /// A stream of its own: `source` is Stream::Settings, or a CUstream to borrow.
     template <typename Source>
     StreamHandle(Ref<ContextHandle> context, Source source)
-        : context_(std::move(context)), home_(context_->home()),
-          owned_(std::make_unique<Stream>(home_.streams().timelines(), std::move(source))),
-          stream_(*owned_), arena_(home_.pool(MemoryKind::device).arenas().claim()) {
+        : context_(std::move(context)), context_memory_(context_->context_memory()),
+          owned_(
+              std::make_unique<Stream>(context_memory_.streams().timelines(), std::move(source))),
+          stream_(*owned_), arena_(context_memory_.pool(MemoryKind::device).arenas().claim()) {
         arena_.add_handle();
         arena_.name_stream(stream_.name());
     }
@@ -32,15 +33,15 @@ public:
     ~StreamHandle();
 
     const Ref<ContextHandle> &context() const noexcept { return context_; }
-    Home &home() const noexcept { return home_; }
+    ContextMemory &context_memory() const noexcept { return context_memory_; }
     Device &device() const noexcept { return stream_.device(); }
     Stream &stream() const noexcept { return stream_; }
     Arena &arena() const noexcept { return arena_; }
-    SpinLock &guard() const noexcept { return arena_.lock(); }
+    ArenaLock &guard() const noexcept { return arena_.lock(); }
 
-    /// For its work, and then its callbacks.
+    /// Waits for its work, and then for its callbacks.
     void wait(const Deadline &deadline) const;
-    /// The same for its free, which first drops any capture.
+    /// For its blocking free: drops any capture, and then waits.
     void finish() const;
 
     void begin_capture();
@@ -53,11 +54,10 @@ public:
 
 private:
     Ref<ContextHandle> context_;
-    Home &home_;
+    ContextMemory &context_memory_;
     std::unique_ptr<Stream> owned_;
     Stream &stream_;
     Arena &arena_;
-    std::weak_ptr<Capture> capture_; // under the arena's lock; the stream owns it
 };
 
 } // namespace gpumem

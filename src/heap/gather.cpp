@@ -55,13 +55,13 @@ Gathered gather(const Heap &heap, const Buffer &blocks, bool allows_null,
     const uint64_t count = blocks.size() / entry_bytes;
 
     // The last offset is the total. It lies beside the verdict, so that one read fetches both.
-    const Ref<Buffer> work = scratch(heap.home(), MemoryKind::device,
+    const Ref<Buffer> work = scratch(heap.context_memory(), MemoryKind::device,
                                      (2 * count + 2 + entries_to_sum(count + 1)) * entry_bytes);
     const uint64_t sources = work->address();
     const uint64_t offsets = sources + count * entry_bytes;
     const uint64_t last_bad = offsets + (count + 1) * entry_bytes;
     run_now(
-        heap.home(), std::array{memory.use(Access::read), blocks.use(Access::read)},
+        heap.context_memory(), std::array{memory.use(Access::read), blocks.use(Access::read)},
         [&](Stream &stream) {
             device.check(device.driver().cuMemsetD8Async(last_bad, 0, entry_bytes, stream.raw()),
                          "cuMemsetD8Async");
@@ -84,7 +84,7 @@ Gathered gather(const Heap &heap, const Buffer &blocks, bool allows_null,
     }
 
     Gathered results{allocate(found.total), allocate((count + 1) * entry_bytes)};
-    run_now(heap.home(),
+    run_now(heap.context_memory(),
             std::array{results.bytes->use(Access::write), results.offsets->use(Access::write)},
             [&](Stream &stream) {
                 kernels.enqueue(LibraryKernels::pack_blocks,

@@ -17,7 +17,7 @@ public:
     Heap(Ref<Buffer> memory, uint64_t capacity, LibraryKernels &kernels) noexcept;
 
     const Ref<Buffer> &memory() const noexcept { return memory_; }
-    Home &home() const noexcept { return memory_->home(); }
+    ContextMemory &context_memory() const noexcept { return memory_->context_memory(); }
     Device &device() const noexcept { return memory_->device(); }
     std::string describe() const { return memory_->describe("the heap"); }
     void wait(const Deadline &deadline) const { memory_->wait(deadline); }

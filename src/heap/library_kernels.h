@@ -1,6 +1,7 @@
 // The kernels that the library carries: those of kernels/library_kernels.cu.
 #pragma once
 
+#include "base/lock_order.h"
 #include "launch/loaded_code.h"
 
 namespace gpumem {
@@ -27,7 +28,7 @@ private:
     };
 
     Device &device_;
-    std::mutex mutex_;
+    Mutex<LockRank::leaf> mutex_;
     std::unique_ptr<Loaded> loaded_; // never changes once set
 };
 

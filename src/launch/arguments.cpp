@@ -1,6 +1,6 @@
 #include "launch/arguments.h"
 
-#include "record/buffer_registry.h"
+#include "device/buffer_registry.h"
 
 #include <cstring>
 

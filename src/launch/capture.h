@@ -1,6 +1,7 @@
 // What a stream's operations use while it is being captured.
 #pragma once
 
+#include "base/lock_order.h"
 #include "launch/loaded_code.h"
 #include "memory/buffer.h"
 
@@ -36,7 +37,7 @@ private:
         bool operator()(const Use &left, const Use &right) const noexcept;
     };
 
-    std::mutex mutex_;
+    Mutex<LockRank::within_submission> mutex_;
     std::set<Use, Before> uses_;
     std::set<LoadedCode *> code_;
     std::set<std::string> labels_;

@@ -2,8 +2,10 @@
 
 namespace gpumem {
 
-Graph::Graph(AnyRef context, Home &home, const CapturedGraph &captured, Capture::Contents contents)
-    : context_(std::move(context)), home_(home), contents_(std::move(contents)) {
+Graph::Graph(AnyRef context, ContextMemory &context_memory, const CapturedGraph &captured,
+             Capture::Contents contents)
+    : context_(std::move(context)), context_memory_(context_memory),
+      contents_(std::move(contents)) {
     contents_.uses.push_back({&device(), &replays_, {0, 1}, Access::write});
     const DeviceScope scope(device());
     device().check(device().driver().cuGraphInstantiateWithFlags(&executable_, captured.get(), 0),

@@ -9,13 +9,14 @@ class Graph {
 public:
     static constexpr HandleType handle_type = HandleType::graph;
 
-    Graph(AnyRef context, Home &home, const CapturedGraph &captured, Capture::Contents contents);
+    Graph(AnyRef context, ContextMemory &context_memory, const CapturedGraph &captured,
+          Capture::Contents contents);
     Graph(const Graph &) = delete;
     Graph &operator=(const Graph &) = delete;
     ~Graph();
 
-    Home &home() const noexcept { return home_; }
-    Device &device() const noexcept { return home_.device(); }
+    ContextMemory &context_memory() const noexcept { return context_memory_; }
+    Device &device() const noexcept { return context_memory_.device(); }
 
     std::span<const Use> uses() const noexcept { return contents_.uses; }
 
@@ -26,7 +27,7 @@ public:
 
 private:
     AnyRef context_;
-    Home &home_;
+    ContextMemory &context_memory_;
     Capture::Contents contents_; // the last use is of `replays_`
     PendingWork replays_;
     CUgraphExec executable_ = nullptr;

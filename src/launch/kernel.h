@@ -19,7 +19,7 @@ public:
 
     Kernel(Ref<Module> module, const char *name);
 
-    Home &home() const noexcept { return module_->home(); }
+    ContextMemory &context_memory() const noexcept { return module_->context_memory(); }
     Device &device() const noexcept { return module_->device(); }
 
     /// Throws UNSUPPORTED if the driver cannot tell.

@@ -88,7 +88,10 @@ Range LoadedCode::find_global(const char *name, Access kernel_access) {
     }
     device_.check(result, "cuModuleGetGlobal");
 
-    const Use use{&device_, &device_.foreign_work(), {address, address + size}, kernel_access};
+    const Use use{&device_,
+                  &DeviceOrder::of(device_).foreign_work(),
+                  {address, address + size},
+                  kernel_access};
     {
         const std::lock_guard lock(globals_lock_);
         const auto known = std::find_if(globals_.begin(), globals_.end(),
@@ -119,7 +122,7 @@ void LoadedCode::declare_launches_on_globals() {
     UseList globals;
     add_global_uses(globals);
     const MarkSet pending = all_launches().conflicts();
-    const std::lock_guard lock(device_.ordering_lock());
+    const std::lock_guard lock(DeviceOrder::of(device_).lock());
     for (const Use &use : globals) {
         for (const Mark mark : pending) {
             use.work->declare(use.range, use.access, mark);
@@ -127,36 +130,15 @@ void LoadedCode::declare_launches_on_globals() {
     }
 }
 
-MarkSet LoadedCode::all_work() {
-    MarkSet marks = all_launches().conflicts();
+bool LoadedCode::find_work(MarkSet &out) {
+    all_launches().collect_conflicts(out);
     UseList globals;
     add_global_uses(globals);
     for (Use use : globals) {
         use.access = Access::write;
-        use.collect_conflicts(marks);
+        use.collect_conflicts(out);
     }
-    return marks;
-}
-
-void RetiredCode::add(std::list<LoadedCode> &code) noexcept {
-    const std::lock_guard lock(mutex_);
-    retired_.splice(retired_.end(), code);
-}
-
-void RetiredCode::unload() {
-    std::list<LoadedCode> ended; // unloads after the lock is let go
-    const std::lock_guard lock(mutex_);
-    for (auto next = retired_.begin(); next != retired_.end();) {
-        if (const auto code = next++; code->all_work().have_ended()) {
-            ended.splice(ended.end(), retired_, code);
-        }
-    }
-}
-
-bool RetiredCode::have_ended() {
-    const std::lock_guard lock(mutex_);
-    return std::all_of(retired_.begin(), retired_.end(),
-                       [](LoadedCode &code) { return code.all_work().have_ended(); });
+    return true;
 }
 
 } // namespace gpumem

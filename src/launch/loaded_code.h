@@ -1,21 +1,23 @@
 // Code that the driver has loaded, and its unloading, which is put off.
 #pragma once
 
+#include "base/lock_order.h"
+#include "order/deferred_release.h"
 #include "stream/stream.h"
 
-#include <list>
 #include <vector>
 
 namespace gpumem {
 
-/// One CUmodule, and the work that needs it.
-class LoadedCode {
+/// One CUmodule, and the work that needs it. A freed one waits in a ReleaseQueue, which each load
+/// empties, so that their number is bounded.
+class LoadedCode final : public DeferredRelease {
 public:
     LoadedCode(Device &device, std::string_view bytes);
     LoadedCode(const LoadedCode &) = delete;
     LoadedCode &operator=(const LoadedCode &) = delete;
     /// Waits for the whole device.
-    ~LoadedCode();
+    ~LoadedCode() override;
 
     CUfunction find_function(const char *name) const;
 
@@ -38,37 +40,21 @@ public:
 
     /// A use that conflicts with every launch.
     Use all_launches() noexcept { return {&device_, &launches_, {0, UINT64_MAX}, Access::write}; }
-    /// The launches, and the work on the variables.
-    MarkSet all_work();
 
 private:
+    /// The launches, and the work on the variables.
+    bool find_work(MarkSet &out) override;
+
     Device &device_;
     CUmodule raw_ = nullptr;
     PendingWork launches_;
 
-    std::mutex shared_memory_mutex_;
+    Mutex<LockRank::within_submission> shared_memory_mutex_;
     std::map<CUfunction, int> shared_memory_allowed_;
 
     std::atomic<uint64_t> globals_version_{0};
-    SpinLock globals_lock_;
+    SpinLock<LockRank::leaf> globals_lock_;
     std::vector<Use> globals_;
-};
-
-/// Modules that were freed. Unloading one waits for the whole device, so they are held until a call
-/// that waits anyway. Loading is such a call, which bounds how many there can be.
-class RetiredCode {
-public:
-    /// Needs no memory.
-    void add(std::list<LoadedCode> &code) noexcept;
-
-    /// Unloads those whose work has ended.
-    void unload();
-
-    bool have_ended();
-
-private:
-    std::mutex mutex_;
-    std::list<LoadedCode> retired_;
 };
 
 } // namespace gpumem

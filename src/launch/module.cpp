@@ -2,16 +2,18 @@
 
 namespace gpumem {
 
-Module::Module(AnyRef context, Home &home, RetiredCode &retired, std::string_view bytes)
-    : context_(std::move(context)), home_(home), retired_(retired) {
-    code_.emplace_back(home.device(), bytes);
-    retired.unload();
+Module::Module(AnyRef context, ContextMemory &context_memory, ReleaseQueue &retired,
+               std::string_view bytes)
+    : context_(std::move(context)), context_memory_(context_memory), retired_(retired),
+      code_(std::make_unique<LoadedCode>(context_memory.device(), bytes)) {
+    retired.run_ready();
 }
 
 Ref<Buffer> Module::global(const Ref<Module> &module, const char *name, Access kernel_access) {
-    const ForeignMemory memory{module->code().find_global(name, kernel_access), MemoryKind::device,
-                               Ownership::module, false, name};
-    return make_ref<Buffer>(module, module->home(), memory);
+    const Buffer::Description variable{.range = module->code().find_global(name, kernel_access),
+                                       .ownership = Ownership::module,
+                                       .label = name};
+    return make_ref<Buffer>(module->context_memory(), variable, module);
 }
 
 void Module::wait(const Deadline &deadline) {

@@ -10,14 +10,15 @@ class Module {
 public:
     static constexpr HandleType handle_type = HandleType::module;
 
-    Module(AnyRef context, Home &home, RetiredCode &retired, std::string_view bytes);
+    Module(AnyRef context, ContextMemory &context_memory, ReleaseQueue &retired,
+           std::string_view bytes);
     Module(const Module &) = delete;
     Module &operator=(const Module &) = delete;
-    ~Module() { retired_.add(code_); }
+    ~Module() { retired_.add(std::move(code_)); }
 
-    Home &home() const noexcept { return home_; }
-    Device &device() const noexcept { return home_.device(); }
-    LoadedCode &code() noexcept { return code_.front(); }
+    ContextMemory &context_memory() const noexcept { return context_memory_; }
+    Device &device() const noexcept { return context_memory_.device(); }
+    LoadedCode &code() noexcept { return *code_; }
 
     static Ref<Buffer> global(const Ref<Module> &module, const char *name, Access kernel_access);
 
@@ -26,9 +27,9 @@ public:
 
 private:
     AnyRef context_;
-    Home &home_;
-    RetiredCode &retired_;
-    std::list<LoadedCode> code_; // one element, which moves to `retired_` without allocating
+    ContextMemory &context_memory_;
+    ReleaseQueue &retired_;
+    std::unique_ptr<LoadedCode> code_;
 };
 
 } // namespace gpumem

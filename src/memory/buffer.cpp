@@ -1,7 +1,5 @@
 #include "memory/buffer.h"
 
-#include "memory/stretch.h"
-
 namespace gpumem {
 
 static_assert(sizeof(Slot<Buffer>) == 128);
@@ -9,60 +7,47 @@ static_assert(sizeof(Slot<Buffer>) == 128);
 struct Buffer::Extras {
     std::shared_ptr<void> context; // for pool memory with no counted block to hold it
     std::string label;
-    std::unique_ptr<ReleaseTask> release;
-    std::unique_ptr<Stretch> stretch;
-    std::optional<Arena::Listing> listing;
+    std::unique_ptr<Backing> backing;
+    std::optional<Arena::StatisticsEntry> entry;
     std::shared_ptr<void> token;
 };
 
-Buffer::Buffer(Home &home, Pool &pool, Arena &arena, Request request)
-    : home_(&home), kind_(pool.kind()), alignment_bits_(std::countr_zero(request.alignment)) {
-    home.device().require_alive();
-    set_label(request.label);
+Buffer::Buffer(ContextMemory &context_memory, const Description &description, AnyRef parent)
+    : parent_(std::move(parent)), context_memory_(&context_memory), range_(description.range),
+      kind_(description.kind), ownership_(description.ownership), read_only_(description.read_only),
+      alignment_bits_(std::countr_zero(description.alignment)) {
+    set_label(description.label);
+    if (ownership_ != Ownership::pool) {
+        work_ = &DeviceOrder::of(device()).foreign_work();
+    }
+}
+
+Ref<Buffer> Buffer::allocate(ContextMemory &context_memory, Pool &pool, Arena &arena,
+                             Request request) {
+    context_memory.device().require_alive();
+    Ref<Buffer> buffer = make_ref<Buffer>(
+        context_memory,
+        Description{.kind = pool.kind(), .label = request.label, .alignment = request.alignment});
     if (request.size == 0 || request.hidden) {
-        extras().context = arena.owner();
+        buffer->hold_context();
     }
     if (request.size != 0) {
-        request.label = label_;
-        allocation_ = pool.allocate(arena, request, own_work_);
-        place(request.size);
+        request.label = buffer->label_;
+        buffer->allocation_ = pool.allocate(arena, request, buffer->own_work_);
+        buffer->place(request.size);
     }
+    return buffer;
 }
 
-Buffer::Buffer(Home &home, std::unique_ptr<Stretch> stretch, Range range, const char *label,
-               uint64_t alignment)
-    : Buffer(home, stretch->kind(), range, label, alignment) {
-    extras().stretch = std::move(stretch);
-}
-
-Buffer::Buffer(Home &home, MemoryKind kind, Range range, const char *label, uint64_t alignment)
-    : home_(&home), range_(range), kind_(kind), alignment_bits_(std::countr_zero(alignment)) {
-    set_label(label);
-    extras().context = home.pool(kind_).arenas().common().owner();
-}
-
-Buffer::Buffer(Buffer &owner, TakeOver /*tag*/) noexcept
-    : home_(owner.home_), range_(owner.range_), kind_(owner.kind_),
-      alignment_bits_(owner.alignment_bits_), label_(owner.label_),
-      extras_(std::move(owner.extras_)), allocation_(std::exchange(owner.allocation_, {})),
-      own_work_(std::move(owner.own_work_)) {}
-
-Buffer::Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory)
-    : keeper_(std::move(keeper)), home_(&home), range_(memory.range),
-      work_(&home.device().foreign_work()), kind_(memory.kind), ownership_(memory.ownership),
-      read_only_(memory.read_only) {
-    set_label(memory.label);
-}
-
-Buffer::Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept
-    : keeper_(std::move(keeper)), home_(viewed.home_), range_(part), work_(viewed.work_),
-      kind_(viewed.kind_), ownership_(viewed.ownership_), read_only_(viewed.read_only_),
-      is_slice_(is_slice), is_view_(true), alignment_bits_(viewed.alignment_bits_),
-      label_(viewed.label_) {}
+Buffer::Buffer(AnyRef parent, const Buffer &viewed, Range part, bool is_slice) noexcept
+    : parent_(std::move(parent)), context_memory_(viewed.context_memory_), range_(part),
+      work_(viewed.work_), kind_(viewed.kind_), ownership_(viewed.ownership_),
+      read_only_(viewed.read_only_), is_slice_(is_slice), is_view_(true),
+      alignment_bits_(viewed.alignment_bits_), label_(viewed.label_) {}
 
 Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     // A view of a view holds the owner directly, so that chains of slices stay one link long.
-    AnyRef owner = parent->is_view_ ? parent->keeper_ : static_cast<const AnyRef &>(parent);
+    AnyRef owner = parent->is_view_ ? parent->parent_ : static_cast<const AnyRef &>(parent);
     Ref<Buffer> view = make_ref<Buffer>(std::move(owner), *parent, part, is_slice);
     if (parent->is_view_ && parent->extras_) {
         view->set_label(parent->label_); // The parent's own label may go before the view does.
@@ -78,8 +63,11 @@ std::string Buffer::describe(const char *noun) const {
     return *label_ == '\0' ? noun : text(noun, " \"", label_, "\"");
 }
 
-void Buffer::release_with(std::unique_ptr<ReleaseTask> task) {
-    extras().release = std::move(task);
+void Buffer::set_backing(std::unique_ptr<Backing> backing) {
+    if (ownership_ == Ownership::pool) {
+        hold_context();
+    }
+    extras().backing = std::move(backing);
 }
 
 void Buffer::keep(std::shared_ptr<void> token) {
@@ -105,24 +93,28 @@ void Buffer::release_memory() noexcept {
         return;
     }
     // These go first, since the addresses may be another buffer's as soon as the memory has gone.
-    extras_->listing.reset();
+    extras_->entry.reset();
     extras_->token.reset();
-    if (extras_->release) {
-        Worker &worker = extras_->release->prepare_release(own_work_);
-        ReleaseScope::release(std::move(extras_->release), worker);
-    } else if (extras_->stretch) {
-        Stretch::release(std::move(extras_->stretch), std::move(own_work_));
+    if (Worker *worker = extras_->backing ? extras_->backing->begin_release(own_work_) : nullptr) {
+        ReleaseScope::release(std::move(extras_->backing), *worker);
     }
 }
 
 void Buffer::become_view() {
-    if (!is_view_) {
-        view_instead(make_ref<Buffer>(*this, TakeOver()), range_);
+    if (is_view_) {
+        return;
     }
+    const Ref<Buffer> root = make_ref<Buffer>(
+        *context_memory_, Description{.range = range_, .kind = kind_, .alignment = alignment()});
+    root->label_ = label_;
+    root->extras_ = std::move(extras_);
+    root->allocation_ = std::exchange(allocation_, {});
+    root->own_work_ = std::move(own_work_);
+    view_instead(root, range_);
 }
 
 Buffer &Buffer::root() const noexcept {
-    return *Ref<Buffer>::in(is_view_ ? keeper_.slot() : slot_holding(*this));
+    return *Ref<Buffer>::in(is_view_ ? parent_.slot() : slot_holding(*this));
 }
 
 void Buffer::view_instead(const Ref<Buffer> &root, Range part) noexcept {
@@ -133,30 +125,30 @@ void Buffer::view_instead(const Ref<Buffer> &root, Range part) noexcept {
     work_ = root->work_;
     label_ = root->label_;
     is_view_ = true;
-    keeper_ = root;
+    parent_ = root;
 }
 
-Stretch *Buffer::stretch() const noexcept {
-    return extras_ ? extras_->stretch.get() : nullptr;
+GrowableMapping *Buffer::growable_mapping() const noexcept {
+    return extras_ && extras_->backing ? extras_->backing->growable_mapping() : nullptr;
 }
 
-void Buffer::prepare_listing(Arena &arena) {
-    extras().listing.emplace(arena, label_);
+void Buffer::prepare_statistics_entry(Arena &arena) {
+    extras().entry.emplace(arena, label_);
 }
 
-void Buffer::list_as(Range range) noexcept {
-    if (extras_ && extras_->listing) {
-        extras_->listing->show(range);
-        home_->pool(kind_).arenas().note_growth(extras_->listing->arena());
+void Buffer::count_as(Range range) noexcept {
+    if (extras_ && extras_->entry) {
+        extras_->entry->show(range);
+        context_memory_->pool(kind_).arenas().note_growth(extras_->entry->arena());
     }
 }
 
-void Buffer::prepare_to_hide() {
-    extras().context = home_->pool(kind_).arenas().common().owner();
+void Buffer::hold_context() {
+    extras().context = context_memory_->pool(kind_).arenas().common().owner();
 }
 
 void Buffer::hide() noexcept {
-    extras_->listing.reset();
+    extras_->entry.reset();
     if (allocation_) {
         allocation_.arena->hide(allocation_.block);
     }
@@ -187,15 +179,17 @@ void Buffer::require_peer(const Device &other) const {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is foreign memory of device ",
              device().ordinal(), " and cannot be used on device ", other.ordinal());
     }
-    if (!home_->has_peer(other)) {
+    if (!context_memory_->has_peer(other)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is on device ", device().ordinal(),
              " and cannot be used on device ", other.ordinal(),
              " without gpumem_context_enable_peer");
     }
-    const Buffer &owner = root();
-    const ReleaseTask *holder = owner.extras_ ? owner.extras_->release.get() : nullptr;
-    if (Stretch *own_mappings = holder != nullptr ? holder->stretch() : owner.stretch()) {
-        own_mappings->admit(other);
+    root().admit(other);
+}
+
+void Buffer::admit(const Device &peer) const {
+    if (extras_ && extras_->backing) {
+        extras_->backing->admit(peer);
     }
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/handle_table.h"
-#include "memory/home.h"
-#include "stream/worker.h"
+#include "memory/backing.h"
+#include "memory/context_memory.h"
 
 namespace gpumem {
 
@@ -15,50 +15,33 @@ enum class Ownership : uint8_t {
     registered = GPUMEM_OWNERSHIP_REGISTERED
 };
 
-/// Memory that no pool of ours owns.
-struct ForeignMemory {
-    Range range;
-    MemoryKind kind;
-    Ownership ownership;
-    bool read_only;
-    const char *label;
-};
-
-class Stretch;
-
-/// Gives back memory that is not simply a block of a pool.
-class ReleaseTask : public Task {
-public:
-    /// Called as the buffer goes, with any work that it kept itself. Returns the worker to run it,
-    /// unless a blocking free does.
-    virtual Worker &prepare_release(PendingWork &work) noexcept = 0;
-    /// The mappings that the memory is reached through, if it has its own.
-    virtual Stretch *stretch() const noexcept { return nullptr; }
-};
-
 /// Nothing in it changes once it has a handle, except the pending work, and in a resize, which has
 /// it to itself. Always made by `make_ref`.
 class Buffer {
 public:
     static constexpr HandleType handle_type = HandleType::buffer;
 
-    /// Pool memory, by all means. The request may be for no bytes, and its label null.
-    Buffer(Home &home, Pool &pool, Arena &arena, Request request);
+    struct Description {
+        Range range{};
+        MemoryKind kind = MemoryKind::device;
+        Ownership ownership = Ownership::pool;
+        bool read_only = false;
+        const char *label = nullptr;
+        uint64_t alignment = BlockHeap::granule;
+    };
 
-    /// Part of a stretch's addresses, mapped or not.
-    Buffer(Home &home, std::unique_ptr<Stretch> stretch, Range range, const char *label,
-           uint64_t alignment);
+    /// A buffer that owns no memory until it is given a backing. For foreign memory, `parent` keeps
+    /// the context and that memory alive.
+    Buffer(ContextMemory &context_memory, const Description &description, AnyRef parent = {});
 
-    /// Pool memory that its release task holds.
-    Buffer(Home &home, MemoryKind kind, Range range, const char *label, uint64_t alignment);
-
-    /// For `become_view`: takes all that `owner` owns.
-    struct TakeOver {};
-    Buffer(Buffer &owner, TakeOver /*tag*/) noexcept;
+    /// A block of `pool`, for which the pool may grow or wait. The request may be for no bytes.
+    static Ref<Buffer> allocate(ContextMemory &context_memory, Pool &pool, Arena &arena,
+                                Request request);
 
     /// Device memory from what `arena` has at hand, with its lock held. Unless `is_allocated`, the
     /// buffer is of no use. Call `note_growth` after letting go of the lock.
-    Buffer(Home &home, Arena &arena, uint64_t size) : home_(&home), kind_(MemoryKind::device) {
+    Buffer(ContextMemory &context_memory, Arena &arena, uint64_t size)
+        : context_memory_(&context_memory), kind_(MemoryKind::device) {
         allocation_ = arena.allocate_quickly({size, BlockHeap::granule, label_}, own_work_);
         if (is_allocated()) [[likely]] {
             place(size);
@@ -66,14 +49,11 @@ public:
     }
     bool is_allocated() const noexcept { return static_cast<bool>(allocation_); }
     void note_growth() const noexcept {
-        home_->pool(MemoryKind::device).arenas().note_growth(*allocation_.arena);
+        context_memory_->pool(MemoryKind::device).arenas().note_growth(*allocation_.arena);
     }
 
-    /// `keeper` keeps `home` and the memory alive.
-    Buffer(AnyRef keeper, Home &home, const ForeignMemory &memory);
-
-    /// A view of `part` of `viewed`, which `keeper` owns.
-    Buffer(AnyRef keeper, const Buffer &viewed, Range part, bool is_slice) noexcept;
+    /// A view of `part` of `viewed`, which `parent` owns.
+    Buffer(AnyRef parent, const Buffer &viewed, Range part, bool is_slice) noexcept;
 
     Buffer(const Buffer &) = delete;
     Buffer &operator=(const Buffer &) = delete;
@@ -87,8 +67,8 @@ public:
 
     static Ref<Buffer> view(const Ref<Buffer> &parent, Range part, bool is_slice);
 
-    Home &home() const noexcept { return *home_; }
-    Device &device() const noexcept { return home_->device(); }
+    ContextMemory &context_memory() const noexcept { return *context_memory_; }
+    Device &device() const noexcept { return context_memory_->device(); }
     Range range() const noexcept { return range_; }
     uint64_t size() const noexcept { return range_.size(); }
     /// 0 for an empty buffer.
@@ -112,12 +92,13 @@ public:
         if (read_only_ && access == Access::write) [[unlikely]] {
             refuse_write();
         }
-        return {&device(), work_, part, access, is_view_ ? keeper_.slot() : slot_holding(*this),
+        return {&device(), work_, part, access, is_view_ ? parent_.slot() : slot_holding(*this),
                 label_};
     }
 
     bool is_reachable_from(const Device &other) const {
-        return &other == &device() || (ownership_ == Ownership::pool && home_->has_peer(other));
+        return &other == &device() ||
+               (ownership_ == Ownership::pool && context_memory_->has_peer(other));
     }
 
     /// Checks that work on that device can use the buffer.
@@ -127,12 +108,16 @@ public:
         }
     }
 
+    /// Opens the backing of a root to a peer that its pool has.
+    void admit(const Device &peer) const;
+
     /// Waits for all the work on its bytes, then reports any fault.
     void wait(const Deadline &deadline) const;
 
-    /// `task` runs when the buffer and its slices are gone.
-    void release_with(std::unique_ptr<ReleaseTask> task);
-    /// `token` is dropped then.
+    /// Before it has a handle. If this throws, `backing` is destroyed without being released.
+    void set_backing(std::unique_ptr<Backing> backing);
+
+    /// `token` is dropped when the buffer and its slices are gone.
     void keep(std::shared_ptr<void> token);
 
     /// Whether code that gpumem cannot see has had the address of any of the memory.
@@ -144,19 +129,20 @@ public:
     /// Hands its memory to a new root, unless it is a view already.
     void become_view();
     Buffer &root() const noexcept;
-    bool is_only_view() const noexcept { return keeper_.is_only_reference(); }
+    bool is_only_view() const noexcept { return parent_.is_only_reference(); }
     void set_view(Range part) noexcept { range_ = part; }
     void view_instead(const Ref<Buffer> &root, Range part) noexcept;
 
-    /// Null unless the root's memory is one.
-    Stretch *stretch() const noexcept;
+    /// Null unless this is a root that can grow where it is.
+    GrowableMapping *growable_mapping() const noexcept;
     bool has_fixed_address() const noexcept { return has_fixed_address_; }
     void fix_address() noexcept { has_fixed_address_ = true; }
     /// A root whose memory is hidden stands in the statistics as the range that its view has.
-    void prepare_listing(Arena &arena);
-    void list_as(Range range) noexcept;
-    /// For a root that becomes a piece of a stretch.
-    void prepare_to_hide();
+    void prepare_statistics_entry(Arena &arena);
+    void count_as(Range range) noexcept;
+    /// For a root that becomes a piece of a growable mapping. Only a block that the statistics
+    /// count keeps its context alive, so `hold_context` must come before `hide`, which cannot fail.
+    void hold_context();
     void hide() noexcept;
     /// Changes the size of a root's block where it lies, if there is room. `size` is not 0.
     bool resize_block(uint64_t size);
@@ -177,8 +163,8 @@ private:
     [[noreturn]] void refuse_write() const;
     void require_peer(const Device &other) const;
 
-    AnyRef keeper_;
-    Home *home_;
+    AnyRef parent_;
+    ContextMemory *context_memory_;
     Range range_;
     PendingWork *work_ = &own_work_;
     MemoryKind kind_;

@@ -1,12 +1,13 @@
 #include "memory/detached.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 
 namespace gpumem {
 namespace {
 
 struct Detached {
-    std::mutex mutex;
+    Mutex<LockRank::leaf> mutex;
     std::map<uint64_t, Ref<Buffer>> buffers;
 };
 

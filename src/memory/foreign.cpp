@@ -68,36 +68,37 @@ struct ReadyCallback final : CallbackTask {
     bool is_ready() override { return true; }
 };
 
-class Release final : public ReleaseTask {
+/// Adopted or registered memory.
+class ForeignBacking final : public Backing {
 public:
-    Release(AnyRef context, Home &home, const ForeignRequest &request)
+    ForeignBacking(AnyRef context, ContextMemory &context_memory, const ForeignRequest &request)
         : context_(std::move(context)),
-          home_(home), range_{request.address, request.address + request.size} {
+          context_memory_(context_memory), range_{request.address, request.address + request.size} {
         if (needs_registration(request)) {
-            unregistration_.emplace(home, range_);
+            unregistration_.emplace(context_memory, range_);
         }
         if (request.release != nullptr) {
-            callback_ = std::make_unique<ReadyCallback>(home.shared_device(), request.release,
-                                                        request.user_data);
+            callback_ = std::make_unique<ReadyCallback>(context_memory.shared_device(),
+                                                        request.release, request.user_data);
         }
     }
 
-    Worker &prepare_release(PendingWork & /*work*/) noexcept override {
+    Worker *begin_release(PendingWork & /*work*/) noexcept override {
         if (unregistration_) {
             unregistration_->announce();
         }
-        return unregistration_ ? Worker::releases() : Worker::callbacks();
+        return unregistration_ ? &Worker::releases() : &Worker::callbacks();
     }
 
-    bool is_ready() override {
-        Device &device = home_.device();
-        const MarkSet work =
-            Use{&device, &device.foreign_work(), range_, Access::write}.conflicts();
+    bool find_work(MarkSet &out) override {
+        Device &device = context_memory_.device();
+        Use{&device, &DeviceOrder::of(device).foreign_work(), range_, Access::write}
+            .collect_conflicts(out);
         // After a blocking free the user may free the array, so this cannot be left for later.
         if (unregistration_ && !Worker::releases().is_this_thread()) {
-            work.wait_until_ended();
+            out.wait_until_ended();
         }
-        return work.have_ended();
+        return true;
     }
 
     void run() override {
@@ -113,7 +114,7 @@ public:
 
 private:
     AnyRef context_;
-    Home &home_;
+    ContextMemory &context_memory_;
     Range range_;
     std::optional<Unregistration> unregistration_;
     std::unique_ptr<CallbackTask> callback_;
@@ -121,33 +122,37 @@ private:
 
 } // namespace
 
-Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &request) {
+Ref<Buffer> wrap_foreign(AnyRef context, ContextMemory &context_memory,
+                         const ForeignRequest &request) {
     Registration registration;
     if (needs_registration(request)) {
-        registration =
-            register_host_memory(home.device(), request.address, request.size, request.read_only);
+        registration = register_host_memory(context_memory.device(), request.address, request.size,
+                                            request.read_only);
     }
-    const MemoryKind found = check_memory(home.device(), request.address, request.size);
-    const ForeignMemory memory{{request.address, request.address + request.size},
-                               request.ownership == Ownership::registered ? MemoryKind::pinned
-                                                                          : found,
-                               request.ownership,
-                               request.read_only,
-                               request.label};
-    Ref<Buffer> buffer = make_ref<Buffer>(context, home, memory);
-
-    const std::array produced{
-        Use{&home.device(), &home.device().foreign_work(), memory.range, Access::write}};
+    const MemoryKind found = check_memory(context_memory.device(), request.address, request.size);
+    Ref<Buffer> buffer = make_ref<Buffer>(
+        context_memory,
+        Buffer::Description{.range = {request.address, request.address + request.size},
+                            .kind = request.ownership == Ownership::registered ? MemoryKind::pinned
+                                                                               : found,
+                            .ownership = request.ownership,
+                            .read_only = request.read_only,
+                            .label = request.label},
+        context);
+    const std::array produced{Use{&buffer->device(),
+                                  &DeviceOrder::of(buffer->device()).foreign_work(),
+                                  buffer->range(), Access::write}};
     if (request.producer_stream != nullptr) {
         buffer->require_reachable_from(request.producer_stream->device());
         request.producer_stream->refuse_if_recording("a producer's work");
         request.producer_stream->declare(produced);
     }
     if (request.producer_event != nullptr) {
-        home.streams().declare_event(request.producer_event->driver_event(), produced);
+        context_memory.streams().declare_event(request.producer_event->driver_event(), produced);
     }
     if (request.ownership != Ownership::borrowed) {
-        buffer->release_with(std::make_unique<Release>(std::move(context), home, request));
+        buffer->set_backing(
+            std::make_unique<ForeignBacking>(std::move(context), context_memory, request));
     }
     [[maybe_unused]] const void *now_the_buffers = registration.release();
     return buffer;

@@ -19,6 +19,7 @@ struct ForeignRequest {
 };
 
 /// If it throws, `release` never runs.
-Ref<Buffer> wrap_foreign(AnyRef context, Home &home, const ForeignRequest &request);
+Ref<Buffer> wrap_foreign(AnyRef context, ContextMemory &context_memory,
+                         const ForeignRequest &request);
 
 } // namespace gpumem

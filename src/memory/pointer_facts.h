@@ -1,7 +1,7 @@
 // What the driver knows about an address.
 #pragma once
 
-#include "stream/device.h"
+#include "device/device.h"
 
 namespace gpumem {
 

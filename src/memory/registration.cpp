@@ -1,6 +1,7 @@
 #include "memory/registration.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 #include "base/process.h"
 #include "memory/pointer_facts.h"
 
@@ -29,7 +30,7 @@ public:
     }
 
 private:
-    std::mutex mutex_;
+    Mutex<LockRank::leaf> mutex_;
     Ranges ranges_;
 };
 
@@ -97,12 +98,12 @@ Registration register_host_memory(Device &device, uint64_t address, uint64_t siz
 }
 
 void Unregistration::announce() noexcept {
-    token_ = home_.unmapping_token();
+    token_ = context_memory_.unmapping_token();
     listed_ = unregistering().add(entry_);
 }
 
 void Unregistration::run() noexcept {
-    unregister(home_.device(), listed_->begin);
+    unregister(context_memory_.device(), listed_->begin);
     unregistering().remove(listed_);
     token_.reset();
 }

@@ -1,7 +1,7 @@
 // Pins host memory that other code allocated, and lets go of it again.
 #pragma once
 
-#include "memory/home.h"
+#include "memory/context_memory.h"
 
 #include <list>
 
@@ -21,7 +21,8 @@ Registration register_host_memory(Device &device, uint64_t address, uint64_t siz
 /// The end of a released registration, made in advance so that a free needs no memory.
 class Unregistration {
 public:
-    Unregistration(Home &home, Range range) : home_(home), entry_{range} {}
+    Unregistration(ContextMemory &context_memory, Range range)
+        : context_memory_(context_memory), entry_{range} {}
 
     /// From now until `run`, those who want the range or wait for unmapping are held up.
     void announce() noexcept;
@@ -29,7 +30,7 @@ public:
     void run() noexcept;
 
 private:
-    Home &home_;
+    ContextMemory &context_memory_;
     std::shared_ptr<void> token_;
     std::list<Range> entry_;
     std::list<Range>::iterator listed_;

@@ -25,15 +25,15 @@ struct alignas(64) Block {
     Block *before; // neighbours by address
     Block *after;
     union {
-        Block **link_to_it; // what points at a free block in its size class
-        uint64_t requested; // for the owner of a used block
+        Block **link_to_it; // while free: the pointer to it in the list of its size class
+        uint64_t requested; // while used: the size that the user asked for
     };
-    Block *next_in_list; // likewise; the owner of a used block may link it with this
-    const char *label;   // for the owner of a used block
+    Block *next_in_list; // while free: in its size class; while used: in any list of its owner's
+    const char *label;   // while used: null if the block is left out of snapshots
     State state;
-    uint8_t owner_tag; // likewise
-    uint8_t counts_as; // likewise
-    uint16_t list;     // that a free block is in
+    uint8_t owner_tag; // while used: which of the owner's heaps it lies in
+    uint8_t counts_as; // while used: 1 if the statistics count it, else 0
+    uint16_t list;     // while free: the index of its size class
 
     Range range() const noexcept { return {address, address + size}; }
     bool fills_its_span() const noexcept {

@@ -75,7 +75,7 @@ void PageMap::loosen(Range addresses, uint64_t epoch) noexcept {
     }
 }
 
-void PageMap::settle(Range addresses) noexcept {
+void PageMap::assign_homes(Range addresses) noexcept {
     const SlotIndex first = slot_at(addresses.begin);
     const auto end = static_cast<SlotIndex>(first + addresses.size() / page_size_);
     for (SlotIndex slot = first; slot < end; ++slot) {

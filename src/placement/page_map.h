@@ -74,7 +74,7 @@ public:
     void end_epoch(uint64_t epoch) noexcept { ended_epoch_ = epoch; }
 
     /// Makes these addresses the homes of the loose pages that are mapped there.
-    void settle(Range addresses) noexcept;
+    void assign_homes(Range addresses) noexcept;
 
     PageId page_at(uint64_t address) const noexcept { return slots_[slot_at(address)].page; }
     void set_page_at(uint64_t address, PageId page) noexcept {

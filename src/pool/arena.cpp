@@ -1,6 +1,6 @@
 #include "pool/arena.h"
 
-#include "record/trace_writer.h"
+#include "trace/writer.h"
 
 #include <utility>
 
@@ -18,27 +18,28 @@ void Arena::remove_handle() noexcept {
     }
 }
 
-Allocation Arena::allocate(SizeClass size_class, const Request &request, PendingWork &heir) {
+Allocation Arena::allocate(SizeClass size_class, const Request &request,
+                           PendingWork &inherited_work) {
     const std::lock_guard guard(lock());
     return hand_out(size_class,
                     heap(size_class).allocate_thoroughly(request.block_size(), request.alignment),
-                    request, heir);
+                    request, inherited_work);
 }
 
 Allocation Arena::allocate_in(SizeClass size_class, Block *hole, const Request &request,
-                              PendingWork &heir) {
+                              PendingWork &inherited_work) {
     return hand_out(size_class,
                     heap(size_class).allocate_in(hole, request.block_size(), request.alignment),
-                    request, heir);
+                    request, inherited_work);
 }
 
 Allocation Arena::hand_out(SizeClass size_class, Block *block, const Request &request,
-                           PendingWork &heir) {
+                           PendingWork &inherited_work) {
     if (block == nullptr) {
         return {};
     }
     block->owner_tag = static_cast<uint8_t>(size_class);
-    return make_live(block, request, heir);
+    return make_live(block, request, inherited_work);
 }
 
 bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
@@ -75,24 +76,24 @@ void Arena::hide(Block *block) noexcept {
     }
 }
 
-Arena::Listing::Listing(Arena &arena, const char *label) : arena_(arena) {
+Arena::StatisticsEntry::StatisticsEntry(Arena &arena, const char *label) : arena_(arena) {
     std::list<Block> entry(1);
     entry_ = entry.begin();
     entry_->label = label;
     const std::lock_guard guard(arena.lock());
-    arena.listings_.splice(arena.listings_.end(), entry);
+    arena.entries_.splice(arena.entries_.end(), entry);
 }
 
-Arena::Listing::~Listing() {
+Arena::StatisticsEntry::~StatisticsEntry() {
     show({});
     std::unique_lock guard(arena_.lock());
-    arena_.listings_.erase(entry_);
+    arena_.entries_.erase(entry_);
     if (arena_.handles_ == 0) {
         arena_.let_go_if_unused(guard);
     }
 }
 
-void Arena::Listing::show(Range range) noexcept {
+void Arena::StatisticsEntry::show(Range range) noexcept {
     arena_.trace_free(*entry_);
     std::unique_lock guard(arena_.lock());
     const uint8_t count = range.empty() ? 0 : 1;
@@ -124,14 +125,24 @@ void Arena::trace_free(const Block &block) const noexcept {
     }
 }
 
+/// A broken heap ends the process. The checks are spaced so that each free pays a constant share.
+void Arena::check_heaps() noexcept { // NOLINT(bugprone-exception-escape)
+    if (frees_until_check_-- == 0) {
+        frees_until_check_ = 32 + live_blocks() / 4;
+        for (const BlockHeap &heap : heaps_) {
+            heap.check_invariants();
+        }
+    }
+}
+
 void Arena::hold_owner() noexcept {
-    keeper_ = owner_.lock();
+    held_owner_ = owner_.lock();
 }
 
 /// The arena may be gone when this returns.
-void Arena::let_go_if_unused(std::unique_lock<SpinLock> &guard) noexcept {
+void Arena::let_go_if_unused(std::unique_lock<ArenaLock> &guard) noexcept {
     if (live_blocks() == 0) {
-        const std::shared_ptr<void> keeper = std::move(keeper_);
+        const std::shared_ptr<void> held_owner = std::move(held_owner_);
         guard.unlock();
     }
 }
@@ -204,9 +215,9 @@ Block *Arena::add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins
     return hole;
 }
 
-void Arena::bequeath(Block *block, PendingWork &heir) {
+void Arena::pass_work_on(Block *block, PendingWork &inherited_work) {
     try {
-        pending_.move_to(heir, block->range());
+        pending_.move_to(inherited_work, block->range());
     } catch (...) {
         merge(block);
         throw;
@@ -217,7 +228,7 @@ void Arena::bequeath(Block *block, PendingWork &heir) {
 bool Arena::keep_pending(Block *block, PendingWork &pending) noexcept {
     const bool has_work = pending.move_all_to(pending_);
     if (!spare_work_.has_storage() && pending.has_storage()) {
-        spare_work_.salvage(pending);
+        spare_work_.take_storage_of(pending);
     }
     if (!has_work || reuse_ == Reuse::inheriting) {
         return false;

@@ -23,7 +23,7 @@ struct Request {
     uint64_t alignment; // a power of two, at least BlockHeap::granule
     const char *label;  // not null; outlives the block
     bool wants_small_pages = false;
-    /// Left out of the statistics and snapshots, where a Listing stands for it.
+    /// Left out of the statistics and snapshots, where a StatisticsEntry stands for it.
     bool hidden = false;
     /// For one part of a larger need: the bytes that all the remaining parts take.
     uint64_t whole_size = 0;
@@ -82,7 +82,7 @@ public:
     /// For holding the context without a block.
     std::shared_ptr<void> owner() const noexcept { return owner_.lock(); }
 
-    SpinLock &lock() const noexcept { return *lock_; }
+    ArenaLock &lock() const noexcept { return *lock_; }
 
     SizeClass class_of(const Request &request) const noexcept {
         // Arithmetic, because a branch on the size could not be predicted.
@@ -94,8 +94,8 @@ public:
     void add_handle() noexcept;
     void remove_handle() noexcept;
 
-    /// Empty if nothing fits. `heir` receives the work pending on the block.
-    Allocation allocate(SizeClass size_class, const Request &request, PendingWork &heir);
+    /// Empty if nothing fits. `inherited_work` receives the work pending on the block.
+    Allocation allocate(SizeClass size_class, const Request &request, PendingWork &inherited_work);
 
     /// `pending` is the block's work, by address. Makes no driver call, and needs no memory.
     void free(Block *block, PendingWork &pending) noexcept {
@@ -106,6 +106,9 @@ public:
         add_to_live(-block->requested, -uint64_t{block->counts_as});
         if (!pending.has_storage() || !keep_pending(block, pending)) [[likely]] {
             merge(std::exchange(last_freed_, block));
+        }
+        if constexpr (has_checks) {
+            check_heaps();
         }
         if (handles_ == 0) [[unlikely]] {
             let_go_if_unused(guard);
@@ -119,12 +122,12 @@ public:
     void hide(Block *block) noexcept;
 
     /// A buffer as its user sees it, where that is not one block.
-    class Listing {
+    class StatisticsEntry {
     public:
-        Listing(Arena &arena, const char *label);
-        Listing(const Listing &) = delete;
-        Listing &operator=(const Listing &) = delete;
-        ~Listing();
+        StatisticsEntry(Arena &arena, const char *label);
+        StatisticsEntry(const StatisticsEntry &) = delete;
+        StatisticsEntry &operator=(const StatisticsEntry &) = delete;
+        ~StatisticsEntry();
 
         Arena &arena() const noexcept { return arena_; }
         /// An empty range is not counted.
@@ -154,7 +157,7 @@ public:
     // The functions from here on need the lock.
 
     /// The constant-time form of `allocate`, for the least alignment.
-    Allocation allocate_quickly(const Request &request, PendingWork &heir) {
+    Allocation allocate_quickly(const Request &request, PendingWork &inherited_work) {
         Block *block = std::exchange(last_freed_, nullptr);
         if (block == nullptr || block->size != request.block_size()) {
             merge(block);
@@ -165,19 +168,19 @@ public:
             }
             block->owner_tag = size_class;
         }
-        return make_live(block, request, heir);
+        return make_live(block, request, inherited_work);
     }
 
     BlockHeap &heap(SizeClass size_class) noexcept {
         merge(std::exchange(last_freed_, nullptr));
         return heaps_[static_cast<int>(size_class)];
     }
-    const std::list<Block> &listings() const noexcept { return listings_; }
+    const std::list<Block> &statistics_entries() const noexcept { return entries_; }
     PendingWork &pending() noexcept { return pending_; }
 
     /// Empty if the hole is too small.
     Allocation allocate_in(SizeClass size_class, Block *hole, const Request &request,
-                           PendingWork &heir);
+                           PendingWork &inherited_work);
 
     /// Takes addresses out of a hole, and adds their tracked work to `work`.
     void take_idle(SizeClass size_class, Block *hole, Range range, MarkSet &work);
@@ -202,39 +205,40 @@ private:
             heaps_[freed->owner_tag].free(freed);
         }
     }
-    Allocation make_live(Block *block, const Request &request, PendingWork &heir) {
-        spare_work_.pass_storage_to(heir);
+    Allocation make_live(Block *block, const Request &request, PendingWork &inherited_work) {
+        spare_work_.pass_storage_to(inherited_work);
         if (!pending_.empty()) {
-            bequeath(block, heir);
+            pass_work_on(block, inherited_work);
         }
         block->requested = request.hidden ? 0 : request.size;
         block->label = request.hidden ? nullptr : request.label;
         block->counts_as = request.hidden ? 0 : 1;
         add_to_live(block->requested, block->counts_as);
-        if (!keeper_ && !request.hidden) [[unlikely]] {
+        if (!held_owner_ && !request.hidden) [[unlikely]] {
             hold_owner();
         }
         return {this, block};
     }
     Allocation hand_out(SizeClass size_class, Block *block, const Request &request,
-                        PendingWork &heir);
+                        PendingWork &inherited_work);
     void add_to_live(uint64_t bytes, uint64_t blocks) noexcept {
         // Written under the lock; atomic only so that statistics can be read without it.
         live_bytes_.store(live_bytes() + bytes, std::memory_order_relaxed);
         live_blocks_.store(live_blocks() + blocks, std::memory_order_relaxed);
     }
+    void check_heaps() noexcept;
     void trace_free(const Block &block) const noexcept;
-    void bequeath(Block *block, PendingWork &heir);
+    void pass_work_on(Block *block, PendingWork &inherited_work);
     bool keep_pending(Block *block, PendingWork &pending) noexcept;
     void hold_owner() noexcept;
-    void let_go_if_unused(std::unique_lock<SpinLock> &guard) noexcept;
+    void let_go_if_unused(std::unique_lock<ArenaLock> &guard) noexcept;
 
-    Recycled<SpinLock> lock_;
+    Recycled<ArenaLock> lock_;
     Reuse reuse_;
     uint32_t handles_ = 0;
     std::atomic<uint32_t> stream_number_{0};
     const std::weak_ptr<void> &owner_;
-    std::shared_ptr<void> keeper_;
+    std::shared_ptr<void> held_owner_;
     std::unique_ptr<UntrackedStream> untracked_stream_;
     std::atomic<uint64_t> live_bytes_{0};
     std::atomic<uint64_t> live_blocks_{0};
@@ -242,9 +246,10 @@ private:
     Block *last_freed_ = nullptr;
     PendingWork pending_;
     PendingWork spare_work_; // always empty: only its storage counts
-    std::list<Block> listings_;
+    std::list<Block> entries_;
     std::array<Block *, size_classes.size()> held_back_{};
     std::array<BlockHeap, size_classes.size()> heaps_;
+    uint64_t frees_until_check_ = 0;
 };
 
 } // namespace gpumem

@@ -61,7 +61,7 @@ private:
     Arena::Reuse reuse_;
     std::weak_ptr<void> owner_;
     Node first_;
-    SpinLock lock_;
+    SpinLock<LockRank::leaf> lock_;
     std::vector<std::unique_ptr<Node>> others_;
     std::atomic<uint64_t> peak_{0};
 };

@@ -22,12 +22,13 @@ bool PageStore::reserve(uint64_t wanted, uint64_t least) {
     return true;
 }
 
-PageStore::Harvest::Harvest(PageStore &store) : store_(store) {
+PageStore::IdlePageCollector::IdlePageCollector(PageStore &store) : store_(store) {
     store.open_epochs_.emplace_back();
     ++store.last_epoch_;
 }
 
-void PageStore::Harvest::take(Arena &arena, SizeClass size_class, Block *hole, Range pages) {
+void PageStore::IdlePageCollector::take(Arena &arena, SizeClass size_class, Block *hole,
+                                        Range pages) {
     if (arena.untracked_stream() != nullptr &&
         std::find(untracked_sources_.begin(), untracked_sources_.end(), &arena) ==
             untracked_sources_.end()) {
@@ -38,7 +39,10 @@ void PageStore::Harvest::take(Arena &arena, SizeClass size_class, Block *hole, R
     store_.map_.loosen(pages, store_.last_epoch_);
 }
 
-PageStore::Harvest::~Harvest() {
+PageStore::IdlePageCollector::~IdlePageCollector() {
+    if constexpr (has_checks) {
+        store_.map_.check_invariants(); // A broken map ends the process.
+    }
     // Only now is it sure that a mark on the stream comes after every free of those pages.
     for (Arena *source : untracked_sources_) {
         source->untracked_stream()->mark_or_wait(
@@ -73,7 +77,7 @@ bool PageStore::create_pages(PageMap::Plan &plan) {
             throw;
         }
         handles_[page] = *handle;
-        ledger_.note_reserved(map_.page_size());
+        reserved_bytes_.note_reserved(map_.page_size());
     }
     return true;
 }
@@ -92,7 +96,7 @@ bool PageStore::map_window(const PageMap::Plan &plan) {
             return false;
         }
     }
-    ledger_.note_remapped((mapped_pages - plan.new_pages) * page_size);
+    reserved_bytes_.note_remapped((mapped_pages - plan.new_pages) * page_size);
     return map_run(plan, run);
 }
 
@@ -138,7 +142,7 @@ void PageStore::release_loose(uint64_t bytes) {
     for (const PageMap::PageId page : pages) {
         memory_.release(handles_[page]);
         map_.remove_page(page);
-        ledger_.note_released(map_.page_size());
+        reserved_bytes_.note_released(map_.page_size());
     }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "placement/page_map.h"
-#include "pool/supply.h"
+#include "pool/refill_request.h"
 #include "pool/virtual_memory.h"
 
 #include <list>
@@ -12,8 +12,8 @@ namespace gpumem {
 /// Does in the driver what the PageMap plans. The pool's mutex must be held.
 class PageStore {
 public:
-    PageStore(VirtualMemory &memory, Ledger &ledger, uint64_t page_size) noexcept
-        : memory_(memory), ledger_(ledger), map_(page_size) {}
+    PageStore(VirtualMemory &memory, ReservedBytes &reserved_bytes, uint64_t page_size) noexcept
+        : memory_(memory), reserved_bytes_(reserved_bytes), map_(page_size) {}
     PageStore(const PageStore &) = delete;
     PageStore &operator=(const PageStore &) = delete;
     /// Gives everything back. No work may be pending.
@@ -29,12 +29,12 @@ public:
     bool reserve(uint64_t wanted, uint64_t least);
 
     /// One taking of pages out of arenas. It must outlive their locks.
-    class Harvest {
+    class IdlePageCollector {
     public:
-        explicit Harvest(PageStore &store);
-        Harvest(const Harvest &) = delete;
-        Harvest &operator=(const Harvest &) = delete;
-        ~Harvest();
+        explicit IdlePageCollector(PageStore &store);
+        IdlePageCollector(const IdlePageCollector &) = delete;
+        IdlePageCollector &operator=(const IdlePageCollector &) = delete;
+        ~IdlePageCollector();
 
         void take(Arena &arena, SizeClass size_class, Block *hole, Range pages);
 
@@ -66,14 +66,14 @@ private:
     void unmap(uint64_t address) noexcept;
 
     VirtualMemory &memory_;
-    Ledger &ledger_;
+    ReservedBytes &reserved_bytes_;
     PageMap map_;
     std::vector<Range> reservations_;
     std::vector<VirtualMemory::Page> handles_; // by PageId
 
     MarkSet loose_work_;
     uint64_t last_epoch_ = 0;
-    std::list<MarkSet> open_epochs_; // the work on each harvest's old addresses, oldest first
+    std::list<MarkSet> open_epochs_; // each collection's work on its old addresses, oldest first
 };
 
 } // namespace gpumem

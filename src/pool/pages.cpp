@@ -13,41 +13,40 @@ constexpr uint64_t growth_worth_a_check = 256 * mebibyte;
 } // namespace
 
 std::unique_ptr<Pages> Pages::start(Device &device, MemoryKind kind, ArenaSet &arenas,
-                                    Ledger &ledger) {
+                                    ReservedBytes &reserved_bytes) {
     std::optional<VirtualMemory> memory = VirtualMemory::find(device, kind);
     if (!memory) {
         return nullptr;
     }
-    auto pages = std::make_unique<Pages>(std::move(*memory), arenas, ledger);
+    auto pages = std::make_unique<Pages>(std::move(*memory), arenas, reserved_bytes);
     const DeviceScope scope(device);
     return pages->reserve(SizeClass::small, small_page_size) ? std::move(pages) : nullptr;
 }
 
-Pages::Pages(VirtualMemory memory, ArenaSet &arenas, Ledger &ledger)
-    : memory_(std::move(memory)), arenas_(arenas),
-      ledger_(ledger), stores_{
-                           {{memory_, ledger, std::max(memory_.granularity(), small_page_size)},
-                            {memory_, ledger, std::max(memory_.granularity(), large_page_size)}}} {}
+Pages::Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes)
+    : memory_(std::move(memory)), arenas_(arenas), reserved_bytes_(reserved_bytes),
+      stores_{{{memory_, reserved_bytes, std::max(memory_.granularity(), small_page_size)},
+               {memory_, reserved_bytes, std::max(memory_.granularity(), large_page_size)}}} {}
 
-Pages::Outcome Pages::supply(const Demand &demand) {
-    const Request &request = demand.request;
+Pages::Outcome Pages::supply(const RefillRequest &refill) {
+    const Request &request = refill.request;
     if (request.size > memory_.capacity()) {
         return {};
     }
     const DeviceScope scope(memory_.device());
-    PageStore &store = this->store(demand.size_class);
+    PageStore &store = this->store(refill.size_class);
     const uint64_t page_size = store.map().page_size();
 
     bool may_ask_other_class = true;
     bool driver_is_out = false;
     for (;;) {
-        const uint64_t welcome = driver_is_out ? 0 : ledger_.room_below(demand.budget);
-        const uint64_t allowed = driver_is_out ? 0 : ledger_.room_below(demand.limit);
+        const uint64_t welcome = driver_is_out ? 0 : reserved_bytes_.room_below(refill.budget);
+        const uint64_t allowed = driver_is_out ? 0 : reserved_bytes_.room_below(refill.limit);
 
         store.notice_ended_work();
-        std::optional<PageMap::Plan> plan = plan_and_take(demand, welcome, allowed);
+        std::optional<PageMap::Plan> plan = plan_and_take(refill, welcome, allowed);
         if (!plan) {
-            if (!reserve(demand.size_class, request.padded_size())) {
+            if (!reserve(refill.size_class, request.padded_size())) {
                 return {{}, true};
             }
             continue;
@@ -55,7 +54,7 @@ Pages::Outcome Pages::supply(const Demand &demand) {
 
         const uint64_t growth = plan->new_pages * page_size;
         if (growth > welcome && std::exchange(may_ask_other_class, false) &&
-            release_other_class(demand.size_class, growth - welcome) != 0 && growth > allowed) {
+            release_other_class(refill.size_class, growth - welcome) != 0 && growth > allowed) {
             continue;
         }
         if (growth > allowed) {
@@ -71,39 +70,39 @@ Pages::Outcome Pages::supply(const Demand &demand) {
             return {};
         }
 
-        const std::lock_guard guard(demand.arena.lock());
-        Block *hole = demand.arena.add_idle(demand.size_class, plan->window,
+        const std::lock_guard guard(refill.arena.lock());
+        Block *hole = refill.arena.add_idle(refill.size_class, plan->window,
                                             BlockHeap::Joins::neighbours, store.loose_work());
-        store.map().settle(plan->window);
+        store.map().assign_homes(plan->window);
         // Another thread may have taken a hole that the window was to extend.
         if (Allocation made =
-                demand.arena.allocate_in(demand.size_class, hole, request, demand.heir)) {
+                refill.arena.allocate_in(refill.size_class, hole, request, refill.inherited_work)) {
             return {made};
         }
     }
 }
 
 /// A plan that needs more than `allowed_bytes` takes nothing.
-std::optional<PageMap::Plan> Pages::plan_and_take(const Demand &demand, uint64_t welcome_bytes,
-                                                  uint64_t allowed_bytes) {
-    PageStore &store = this->store(demand.size_class);
+std::optional<PageMap::Plan> Pages::plan_and_take(const RefillRequest &refill,
+                                                  uint64_t welcome_bytes, uint64_t allowed_bytes) {
+    PageStore &store = this->store(refill.size_class);
     const uint64_t page_size = store.map().page_size();
-    const PageMap::Need need{demand.request.block_size(), demand.request.alignment,
+    const PageMap::Need need{refill.request.block_size(), refill.request.alignment,
                              welcome_bytes / page_size};
     // Another stream's pages bring its work with them, and it will want them back.
-    const bool can_grow = welcome_bytes >= align_up(demand.request.padded_size(), page_size);
+    const bool can_grow = welcome_bytes >= align_up(refill.request.padded_size(), page_size);
     const LockedArenas::List arenas = LockedArenas::choose(arenas_, [&](const Arena &arena) {
-        return &arena == &demand.arena || !can_grow || !arena.claimed;
+        return &arena == &refill.arena || !can_grow || !arena.claimed;
     });
 
-    PageStore::Harvest harvest(store);
+    PageStore::IdlePageCollector collector(store);
     const LockedArenas locked(arenas);
-    const Holes holes = find_holes(demand.size_class, arenas, &demand.arena);
+    const Holes holes = find_holes(refill.size_class, arenas, &refill.arena);
     std::optional<PageMap::Plan> plan = store.map().plan(holes.list, need);
     if (plan && plan->new_pages * page_size <= allowed_bytes) {
         for (const PageMap::Plan::Take &take : plan->takes) {
             const Site &site = holes.sites[take.hole];
-            harvest.take(*site.arena, site.size_class, site.hole, take.range);
+            collector.take(*site.arena, site.size_class, site.hole, take.range);
         }
     }
     return plan;
@@ -158,7 +157,7 @@ uint64_t Pages::loosen(SizeClass size_class, uint64_t bytes, bool ended_only) {
     }
     const LockedArenas::List arenas =
         LockedArenas::choose(arenas_, [](const Arena &) { return true; });
-    PageStore::Harvest harvest(store);
+    PageStore::IdlePageCollector collector(store);
     const LockedArenas locked(arenas);
     for (const Site &site : find_holes(size_class, arenas, nullptr).sites) {
         Range pages = whole_pages(site.hole->range(), page_size);
@@ -166,7 +165,7 @@ uint64_t Pages::loosen(SizeClass size_class, uint64_t bytes, bool ended_only) {
             (!ended_only || site.arena->pending().is_known_done(pages))) {
             const uint64_t wanted = std::min(pages.size(), bytes - store.loose_bytes());
             pages.begin = pages.end - align_up(wanted, page_size);
-            harvest.take(*site.arena, site.size_class, site.hole, pages);
+            collector.take(*site.arena, site.size_class, site.hole, pages);
         }
     }
     return store.loose_bytes();
@@ -196,9 +195,10 @@ bool Pages::reserve(SizeClass size_class, uint64_t needed) {
     return store(size_class).reserve(wanted, align_up(needed, page_size) + 2 * page_size);
 }
 
-bool Pages::is_quiet() const noexcept {
-    return std::all_of(stores_.begin(), stores_.end(),
-                       [](const PageStore &store) { return store.loose_work().have_ended(); });
+void Pages::collect_loose_work(MarkSet &out) const {
+    for (const PageStore &store : stores_) {
+        out.add(store.loose_work());
+    }
 }
 
 void Pages::add_peer(CUdevice peer) {

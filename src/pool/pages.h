@@ -10,9 +10,9 @@ class Pages {
 public:
     /// Null if the device cannot map that kind of memory, or the driver grants no addresses.
     static std::unique_ptr<Pages> start(Device &device, MemoryKind kind, ArenaSet &arenas,
-                                        Ledger &ledger);
+                                        ReservedBytes &reserved_bytes);
 
-    Pages(VirtualMemory memory, ArenaSet &arenas, Ledger &ledger);
+    Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes);
 
     const VirtualMemory &memory() const noexcept { return memory_; }
     uint64_t page_size(SizeClass size_class) noexcept {
@@ -25,7 +25,7 @@ public:
     };
 
     /// Lines up idle and new pages into a hole, and allocates from it. Never waits for the GPU.
-    Outcome supply(const Demand &demand);
+    Outcome supply(const RefillRequest &refill);
 
     /// Takes up to `bytes` of idle pages out of the arenas, for `release_loose`, and adds the work
     /// that must end first to `work`. Until then they can still be supplied.
@@ -33,8 +33,7 @@ public:
     bool loosen(uint64_t bytes, MarkSet &work);
     void release_loose(uint64_t bytes);
 
-    /// Whether the work on the loose pages has ended.
-    bool is_quiet() const noexcept;
+    void collect_loose_work(MarkSet &out) const;
 
     void add_peer(CUdevice peer);
 
@@ -57,7 +56,7 @@ private:
         return stores_[size_class == SizeClass::large ? 1 : 0];
     }
     Holes find_holes(SizeClass size_class, const LockedArenas::List &arenas, const Arena *own);
-    std::optional<PageMap::Plan> plan_and_take(const Demand &demand, uint64_t welcome_bytes,
+    std::optional<PageMap::Plan> plan_and_take(const RefillRequest &refill, uint64_t welcome_bytes,
                                                uint64_t allowed_bytes);
     uint64_t loosen(SizeClass size_class, uint64_t bytes, bool ended_only);
     uint64_t release_other_class(SizeClass size_class, uint64_t bytes);
@@ -65,7 +64,7 @@ private:
 
     VirtualMemory memory_;
     ArenaSet &arenas_;
-    Ledger &ledger_;
+    ReservedBytes &reserved_bytes_;
     std::array<PageStore, 2> stores_; // small pages, large pages
 };
 

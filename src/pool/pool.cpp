@@ -27,23 +27,23 @@ Pool::Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelie
       relief_(relief),
       arenas_(kind == MemoryKind::device ? settings.reuse : Arena::Reuse::when_idle,
               settings.is_main && diagnostics.traces),
-      ledger_(settings.is_main && diagnostics.traces),
-      slabs_(device, kind, arenas_, ledger_, settings.is_main && diagnostics.sanitizer) {}
+      reserved_bytes_(settings.is_main && diagnostics.traces),
+      slabs_(device, kind, arenas_, reserved_bytes_, settings.is_main && diagnostics.sanitizer) {}
 
-Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &heir) {
+Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &inherited_work) {
     if (request.size >= Request::size_limit) {
         fail_for_memory(request);
     }
-    if (ledger_.reserved() > limit_) [[unlikely]] {
+    if (reserved_bytes_.reserved() > limit_) [[unlikely]] {
         trim(limit_);
     }
-    Allocation allocation = arena.allocate(arena.class_of(request), request, heir);
+    Allocation allocation = arena.allocate(arena.class_of(request), request, inherited_work);
     if (!allocation) {
-        shed_excess();
-        allocation = try_all_means(arena, request, heir);
+        trim_idle_managed();
+        allocation = allocate_with_relief(arena, request, inherited_work);
     }
     if (!allocation && !request.is_optional && relief_.ask_user(kind_, request.size_needed())) {
-        allocation = try_all_means(arena, request, heir);
+        allocation = allocate_with_relief(arena, request, inherited_work);
     }
     if (!allocation) {
         fail_for_memory(request);
@@ -53,26 +53,27 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &hei
     return allocation;
 }
 
-Allocation Pool::try_all_means(Arena &arena, const Request &request, PendingWork &heir) {
+Allocation Pool::allocate_with_relief(Arena &arena, const Request &request,
+                                      PendingWork &inherited_work) {
     if (request.size_needed() > std::min<uint64_t>(limit_, kind_ == MemoryKind::device
                                                                ? device_.total_bytes()
                                                                : UINT64_MAX)) {
         return {};
     }
-    Allocation allocation = find_or_make(arena, request, heir);
+    Allocation allocation = find_or_make(arena, request, inherited_work);
     if (!allocation) {
         relief_.release_retired();
         reclaim_held_back();
-        allocation = find_or_make(arena, request, heir);
+        allocation = find_or_make(arena, request, inherited_work);
     }
     if (!allocation) {
         trim(0);
-        allocation = find_or_make(arena, request, heir);
+        allocation = find_or_make(arena, request, inherited_work);
     }
     // This can wait for the whole device, and is no help against the pool's own limit.
-    if (!allocation && request.size <= ledger_.room_below(limit_)) {
+    if (!allocation && request.size <= reserved_bytes_.room_below(limit_)) {
         relief_.release_elsewhere(*this);
-        allocation = find_or_make(arena, request, heir);
+        allocation = find_or_make(arena, request, inherited_work);
     }
     if (!allocation) {
         trim(0); // the pages that a failed attempt has created
@@ -88,7 +89,7 @@ void Pool::reclaim_held_back() {
 }
 
 /// Never waits for the GPU.
-Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &heir) {
+Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work) {
     Allocation allocation;
     const auto look_in = [&](SizeClass size_class, auto &&is_wanted) {
         arenas_.for_each([&](Arena &other) {
@@ -96,7 +97,7 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
             const bool compatible = &other == &arena || (other.untracked_stream() == nullptr &&
                                                          arena.untracked_stream() == nullptr);
             if (!allocation && compatible && is_wanted(other)) {
-                allocation = other.allocate(size_class, request, heir);
+                allocation = other.allocate(size_class, request, inherited_work);
             }
         });
         return static_cast<bool>(allocation);
@@ -119,7 +120,7 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
 
     const std::lock_guard lock(mutex_);
     start();
-    allocation = supply(arena, size_class, request, heir);
+    allocation = supply(arena, size_class, request, inherited_work);
     // Near a limit, any hole beats a failure, and small pages may fit where a large one does not.
     for (const SizeClass other : size_classes) {
         if (!allocation && (other != SizeClass::large || !request.wants_small_pages)) {
@@ -127,7 +128,7 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
         }
     }
     if (!allocation && size_class == SizeClass::large && pages_) {
-        allocation = supply(arena, SizeClass::medium, request, heir);
+        allocation = supply(arena, SizeClass::medium, request, inherited_work);
     }
     return allocation;
 }
@@ -138,28 +139,29 @@ bool Pool::affords_large_pages() const noexcept {
 
 void Pool::start() {
     if (!started_) {
-        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, arenas_, ledger_);
+        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, arenas_, reserved_bytes_);
         flags_ = pages_ ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS};
         started_ = true;
     }
 }
 
 Allocation Pool::supply(Arena &arena, SizeClass size_class, const Request &request,
-                        PendingWork &heir) {
+                        PendingWork &inherited_work) {
     arena.has_asked = true;
-    const uint64_t reserved_before = ledger_.reserved();
+    const uint64_t reserved_before = reserved_bytes_.reserved();
     const uint64_t limit = limit_;
-    const Demand demand{arena, size_class, request, heir, std::min(limit, budget_with(request)),
-                        limit};
+    const RefillRequest refill{
+        arena, size_class, request, inherited_work, std::min(limit, budget_with(request)), limit};
     Pages::Outcome outcome{{}, true};
     if (pages_) {
-        outcome = pages_->supply(demand);
+        outcome = pages_->supply(refill);
     }
     if (outcome.lacked_addresses) {
-        outcome.allocation = slabs_.supply(demand);
+        outcome.allocation = slabs_.supply(refill);
     }
-    if (outcome.allocation && ledger_.reserved() > std::max(demand.budget, reserved_before)) {
-        forced_peak_ = std::max(forced_peak_, ledger_.reserved());
+    if (outcome.allocation &&
+        reserved_bytes_.reserved() > std::max(refill.budget, reserved_before)) {
+        forced_peak_ = std::max(forced_peak_, reserved_bytes_.reserved());
     }
     return outcome.allocation;
 }
@@ -186,7 +188,7 @@ void Pool::set_limit(uint64_t limit) {
 
 void Pool::trim(uint64_t keep_bytes) {
     const auto excess = [&] {
-        return ledger_.reserved() - std::min(ledger_.reserved(), keep_bytes);
+        return reserved_bytes_.reserved() - std::min(reserved_bytes_.reserved(), keep_bytes);
     };
     if (excess() == 0) {
         return;
@@ -209,7 +211,7 @@ void Pool::trim(uint64_t keep_bytes) {
     slabs_.release_idle(keep_bytes, lock);
 }
 
-void Pool::shed_excess() {
+void Pool::trim_idle_managed() {
     if (kind_ == MemoryKind::managed) {
         arenas_.common().reclaim();
         std::unique_lock lock(mutex_);
@@ -217,11 +219,13 @@ void Pool::shed_excess() {
     }
 }
 
-bool Pool::is_quiet() {
-    bool quiet = true;
-    arenas_.for_each([&](Arena &arena) { quiet = quiet && arena.pending_marks().have_ended(); });
+void Pool::collect_pending_work(MarkSet &out) {
+    // Under the mutex, since work moves from the arenas to the loose pages and back.
     const std::lock_guard lock(mutex_);
-    return quiet && (!pages_ || pages_->is_quiet());
+    arenas_.for_each([&](Arena &arena) { out.add(arena.pending_marks()); });
+    if (pages_) {
+        pages_->collect_loose_work(out);
+    }
 }
 
 bool Pool::visit_page_at(uint64_t address, const PageVisitor &visit) {
@@ -239,10 +243,10 @@ gpumem_pool_stats_t Pool::statistics() {
     arenas_.for_each([&](const Arena &arena) { stats.live_blocks += arena.live_blocks(); });
     stats.live_bytes = arenas_.live_bytes();
     stats.peak_live_bytes = std::max(arenas_.peak_live_bytes(), stats.live_bytes);
-    stats.reserved_bytes = ledger_.reserved();
-    stats.peak_reserved_bytes = std::max(ledger_.peak(), stats.reserved_bytes);
+    stats.reserved_bytes = reserved_bytes_.reserved();
+    stats.peak_reserved_bytes = std::max(reserved_bytes_.peak(), stats.reserved_bytes);
     stats.limit_bytes = limit_;
-    stats.remapped_bytes = ledger_.remapped();
+    stats.remapped_bytes = reserved_bytes_.remapped();
     stats.failed_allocations = failures_;
     return stats;
 }
@@ -250,7 +254,7 @@ gpumem_pool_stats_t Pool::statistics() {
 void Pool::reset_peaks() {
     const std::lock_guard lock(mutex_);
     arenas_.reset_peak();
-    ledger_.reset_peak();
+    reserved_bytes_.reset_peak();
     forced_peak_ = 0;
 }
 

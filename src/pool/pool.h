@@ -44,24 +44,24 @@ public:
     uint64_t limit() const noexcept { return limit_; }
     bool is_slabs_only() const noexcept { return slabs_only_; }
     /// Not while it is over a limit that was lowered, nor when the diagnostics must see each block.
-    bool allows_quick_path() const noexcept { return ledger_.reserved() <= quick_limit_; }
+    bool allows_quick_path() const noexcept { return reserved_bytes_.reserved() <= quick_limit_; }
     bool affords_large_pages() const noexcept;
     void set_limit(uint64_t limit);
 
-    /// `heir` receives the work pending on the block. Free it with Arena::free.
-    Allocation allocate(Arena &arena, const Request &request, PendingWork &heir);
+    /// `inherited_work` receives the work pending on the block. Free it with Arena::free.
+    Allocation allocate(Arena &arena, const Request &request, PendingWork &inherited_work);
 
     /// Waits for the work on freed memory, and releases it down to `keep_bytes`.
     void trim(uint64_t keep_bytes);
 
     /// Returns once no other thread is in the middle of taking idle memory from an arena.
-    void pass_through() { const std::lock_guard lock(mutex_); }
+    void wait_for_refills() { const std::lock_guard lock(mutex_); }
 
     /// Bounds the idle memory of a pool that should not keep much. Can wait for the device.
-    void shed_excess();
+    void trim_idle_managed();
 
-    /// Whether the tracked work on all its freed memory has ended.
-    bool is_quiet();
+    /// Adds the tracked work on all its freed memory.
+    void collect_pending_work(MarkSet &out);
 
     /// Runs `visit(Pages *)` with the pool's mutex held. Null means that the pool has only slabs.
     template <typename Visitor>
@@ -81,10 +81,11 @@ public:
 private:
     void start();
     void reclaim_held_back();
-    Allocation try_all_means(Arena &arena, const Request &request, PendingWork &heir);
-    Allocation find_or_make(Arena &arena, const Request &request, PendingWork &heir);
+    Allocation allocate_with_relief(Arena &arena, const Request &request,
+                                    PendingWork &inherited_work);
+    Allocation find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work);
     Allocation supply(Arena &arena, SizeClass size_class, const Request &request,
-                      PendingWork &heir);
+                      PendingWork &inherited_work);
 
     uint64_t budget_with(const Request &request);
     [[noreturn]] void fail_for_memory(const Request &request);
@@ -96,11 +97,11 @@ private:
     bool slabs_only_;
     PressureRelief &relief_;
     ArenaSet arenas_;
-    Ledger ledger_;
+    ReservedBytes reserved_bytes_;
     std::atomic<uint64_t> failures_{0};
     std::atomic<uint32_t> flags_{0};
 
-    std::mutex mutex_; // for growing and shrinking; a free never takes it
+    PoolMutex mutex_;
     bool started_ = false;
     uint64_t forced_peak_ = 0; // the most that it has had to hold with no idle page to move
     std::unique_ptr<Pages> pages_;

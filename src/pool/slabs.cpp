@@ -1,7 +1,7 @@
 #include "pool/slabs.h"
 
 #include "driver/device_query.h"
-#include "pool/announcer.h"
+#include "pool/sanitizer_annotations.h"
 
 namespace gpumem {
 namespace {
@@ -18,21 +18,21 @@ Slabs::~Slabs() {
     }
 }
 
-Allocation Slabs::supply(const Demand &demand) {
-    const Request &request = demand.request;
+Allocation Slabs::supply(const RefillRequest &refill) {
+    const Request &request = refill.request;
     const uint64_t needed = align_up(request.padded_size(), slab_granule);
     const uint64_t usual =
-        demand.size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
+        refill.size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
 
     MarkSet work;
     std::optional<Slab> slab;
-    if (usual > ledger_.room_below(demand.budget)) {
+    if (usual > reserved_bytes_.room_below(refill.budget)) {
         // A small block would pin a large slab.
         slab = take_idle_slab(request.padded_size(),
-                              demand.size_class != SizeClass::small ? UINT64_MAX : needed, work);
+                              refill.size_class != SizeClass::small ? UINT64_MAX : needed, work);
     }
     for (const uint64_t size : {usual, needed}) {
-        if (!slab && size <= ledger_.room_below(demand.limit)) {
+        if (!slab && size <= reserved_bytes_.room_below(refill.limit)) {
             slab = allocate_slab(size);
         }
     }
@@ -40,23 +40,23 @@ Allocation Slabs::supply(const Demand &demand) {
         return {};
     }
 
-    std::unique_lock guard(demand.arena.lock());
+    std::unique_lock guard(refill.arena.lock());
     Block *hole = nullptr;
     try {
         slabs_.emplace(slab->span().begin, *slab);
         hole =
-            demand.arena.add_idle(demand.size_class, slab->span(), BlockHeap::Joins::never, work);
+            refill.arena.add_idle(refill.size_class, slab->span(), BlockHeap::Joins::never, work);
     } catch (...) {
         guard.unlock();
         slabs_.erase(slab->span().begin);
         wait_and_free(*slab, work);
         throw;
     }
-    return demand.arena.allocate_in(demand.size_class, hole, request, demand.heir);
+    return refill.arena.allocate_in(refill.size_class, hole, request, refill.inherited_work);
 }
 
-void Slabs::release_idle(uint64_t keep_bytes, std::unique_lock<std::mutex> &pool_lock) {
-    while (ledger_.reserved() > keep_bytes && !device_.is_dead()) {
+void Slabs::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock) {
+    while (reserved_bytes_.reserved() > keep_bytes && !device_.is_dead()) {
         MarkSet work;
         const std::optional<Slab> slab = take_idle_slab(0, UINT64_MAX, work);
         if (!slab) {
@@ -135,9 +135,9 @@ std::optional<Slabs::Slab> Slabs::allocate_slab(uint64_t size) {
         return std::nullopt;
     }
     device_.check(result, action);
-    ledger_.note_reserved(size);
+    reserved_bytes_.note_reserved(size);
     if (is_announced_) {
-        deferring_errors([&] { announcer::add_slab({address, address + size}); });
+        deferring_errors([&] { sanitizer_annotations::add_slab({address, address + size}); });
     }
     return Slab{{address, address + size}};
 }
@@ -149,13 +149,13 @@ void Slabs::wait_and_free(Slab slab, const MarkSet &work) noexcept {
 
 void Slabs::free_slab(Slab slab) noexcept {
     if (is_announced_) {
-        announcer::remove_slab(slab.raw);
+        sanitizer_annotations::remove_slab(slab.raw);
     }
     const bool pinned = kind_ == MemoryKind::pinned;
     device_.release(pinned ? "cuMemFreeHost" : "cuMemFree", [&](const Driver &driver) {
         const CUresult result = pinned ? driver.cuMemFreeHost(to_pointer(slab.raw.begin))
                                        : driver.cuMemFree(slab.raw.begin);
-        ledger_.note_released(result == CUDA_SUCCESS ? slab.raw.size() : 0);
+        reserved_bytes_.note_released(result == CUDA_SUCCESS ? slab.raw.size() : 0);
         return result;
     });
 }

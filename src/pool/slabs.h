@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pool/memory_kind.h"
-#include "pool/supply.h"
+#include "pool/refill_request.h"
 
 #include <optional>
 
@@ -13,20 +13,20 @@ namespace gpumem {
 /// not go back until the primary context ends. The pool's mutex must be held.
 class Slabs {
 public:
-    Slabs(Device &device, MemoryKind kind, ArenaSet &arenas, Ledger &ledger,
+    Slabs(Device &device, MemoryKind kind, ArenaSet &arenas, ReservedBytes &reserved_bytes,
           bool is_announced) noexcept
         : device_(device), kind_(kind), is_announced_(is_announced), arenas_(arenas),
-          ledger_(ledger) {}
+          reserved_bytes_(reserved_bytes) {}
     Slabs(const Slabs &) = delete;
     Slabs &operator=(const Slabs &) = delete;
     ~Slabs();
 
     /// Allocates from an idle slab of any arena, or from a new one.
-    Allocation supply(const Demand &demand);
+    Allocation supply(const RefillRequest &refill);
 
     /// Waits for the work on idle slabs and frees them, down to `keep_bytes` reserved. `pool_lock`
     /// is let go of meanwhile.
-    void release_idle(uint64_t keep_bytes, std::unique_lock<std::mutex> &pool_lock);
+    void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock);
 
 private:
     struct Slab {
@@ -43,7 +43,7 @@ private:
     MemoryKind kind_;
     bool is_announced_;
     ArenaSet &arenas_;
-    Ledger &ledger_;
+    ReservedBytes &reserved_bytes_;
     std::map<uint64_t, Slab> slabs_; // by the start of their spans
 };
 

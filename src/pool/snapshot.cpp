@@ -9,9 +9,9 @@ template <typename Visitor>
 void for_each_live(ArenaSet &arenas, Visitor &&visit) {
     arenas.for_each([&](Arena &arena) {
         const std::lock_guard guard(arena.lock());
-        for (const Block &listing : arena.listings()) {
-            if (listing.counts_as != 0) {
-                visit(listing);
+        for (const Block &entry : arena.statistics_entries()) {
+            if (entry.counts_as != 0) {
+                visit(entry);
             }
         }
         for (const SizeClass size_class : size_classes) {

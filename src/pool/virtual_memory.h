@@ -3,8 +3,8 @@
 
 #include "base/descriptor.h"
 #include "base/range.h"
+#include "device/device.h"
 #include "pool/memory_kind.h"
-#include "stream/device.h"
 
 #include <functional>
 #include <optional>

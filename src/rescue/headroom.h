@@ -2,6 +2,7 @@
 // left alone, since other libraries would use it.
 #pragma once
 
+#include "base/lock_order.h"
 #include "pool/virtual_memory.h"
 
 namespace gpumem::rescue {
@@ -19,7 +20,7 @@ public:
 
 private:
     Device &device_;
-    std::mutex mutex_;
+    Mutex<LockRank::registry> mutex_;
     std::optional<VirtualMemory> memory_;
     std::vector<VirtualMemory::Page> pages_;
     uint64_t bytes_ = 0;

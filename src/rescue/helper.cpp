@@ -144,14 +144,14 @@ Helper::Helper(const Device &device, uint64_t timeout_ns)
         socket_ = Descriptor(ends[0]);
         process_.emplace(tool_, device.driver(), Descriptor(ends[1]));
     }
-    const Descriptor tray = Tray::create();
-    tray_.emplace(tray);
+    const Descriptor shared_area = SharedArea::create();
+    shared_area_.emplace(shared_area);
 
     Request request;
     request.kind = Request::start;
     std::memcpy(request.device_uuid.data(), describe_device(device.driver(), device.raw()).uuid,
                 request.device_uuid.size());
-    send(request, {&tray, 1});
+    send(request, {&shared_area, 1});
     await();
 }
 

@@ -1,8 +1,8 @@
 // The helper process, as a rescue sees it.
 #pragma once
 
+#include "device/device.h"
 #include "rescue/protocol.h"
-#include "stream/device.h"
 
 #include <sys/types.h>
 
@@ -27,7 +27,7 @@ public:
     /// Waits for the answer to the oldest request, and throws it if it is an error.
     void await();
 
-    const char *tray() const noexcept { return tray_->bytes(); }
+    const char *shared_area() const noexcept { return shared_area_->bytes(); }
 
 private:
     class Process {
@@ -50,7 +50,7 @@ private:
     uint64_t timeout_ns_;
     std::optional<Process> process_;
     Descriptor socket_;
-    std::optional<Tray> tray_;
+    std::optional<SharedArea> shared_area_;
 };
 
 } // namespace gpumem::rescue

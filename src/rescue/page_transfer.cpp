@@ -22,7 +22,7 @@ public:
     PageTransfer(Helper &helper, std::span<Source> sources) : helper_(helper), sources_(sources) {}
 
     void run() {
-        std::array<Batch, tray_bytes / batch_bytes> batches;
+        std::array<Batch, area_bytes / batch_bytes> batches;
         size_t sent = 0;
         for (size_t delivered = 0;; ++delivered) {
             for (; sent < delivered + batches.size() && !sources_.empty(); ++sent) {
@@ -44,14 +44,14 @@ public:
     }
 
 private:
-    void plan(Batch &batch, uint64_t tray_offset) {
+    void plan(Batch &batch, uint64_t area_offset) {
         batch = {};
         batch.pages.reserve(most_pages);
         batch.files.reserve(most_pages);
         batch.deliveries.reserve(most_pieces);
-        const uint64_t tray_end = tray_offset + batch_bytes;
+        const uint64_t area_end = area_offset + batch_bytes;
         while (!sources_.empty() && batch.deliveries.size() < most_pieces &&
-               tray_offset < tray_end) {
+               area_offset < area_end) {
             Source &source = sources_.front();
             const Range rest{source.item->range.begin + planned_, source.item->range.end};
             const std::optional<uint32_t> page =
@@ -59,12 +59,12 @@ private:
             if (page) {
                 const Range range = batch.pages[*page];
                 const uint64_t size =
-                    std::min(std::min(rest.end, range.end) - rest.begin, tray_end - tray_offset);
+                    std::min(std::min(rest.end, range.end) - rest.begin, area_end - area_offset);
                 batch.request.pieces[batch.request.piece_count++] = {
                     *page, static_cast<uint32_t>(rest.begin - range.begin),
-                    static_cast<uint32_t>(size), static_cast<uint32_t>(tray_offset)};
+                    static_cast<uint32_t>(size), static_cast<uint32_t>(area_offset)};
                 batch.deliveries.push_back({&source, size == rest.size()});
-                tray_offset += size;
+                area_offset += size;
                 planned_ += size;
             } else if (!source.item->has_failed()) {
                 return;
@@ -91,7 +91,7 @@ private:
                 batch.files.push_back(memory.export_page(page.page));
                 batch.pages.push_back(page.range);
             };
-            if (!source.home->visit_page_at(address, add)) {
+            if (!source.context_memory->visit_page_at(address, add)) {
                 refuse_address(address);
             }
         } catch (const Error &error) {
@@ -117,7 +117,7 @@ private:
                     target_.emplace(item.destination, item.path);
                 }
                 const Piece &piece = batch.request.pieces[index];
-                target_->append(helper_.tray() + piece.tray_offset, piece.size);
+                target_->append(helper_.shared_area() + piece.area_offset, piece.size);
                 if (is_last) {
                     target_->finish();
                     target_.reset();

@@ -8,7 +8,7 @@ namespace gpumem::rescue {
 
 struct Source {
     Item *item; // not empty
-    Home *home;
+    ContextMemory *context_memory;
     bool is_finished = false;
 };
 

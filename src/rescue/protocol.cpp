@@ -1,7 +1,7 @@
 #include "rescue/protocol.h"
 
 #include "base/error.h"
-#include "record/whole_file.h"
+#include "base/whole_file.h"
 
 #include <chrono>
 #include <cstring>
@@ -124,21 +124,21 @@ bool hangs_up(int socket, int timeout_ms) noexcept {
     return ready > 0;
 }
 
-Descriptor Tray::create() {
+Descriptor SharedArea::create() {
     Descriptor file(memfd_create("gpumem-rescue", MFD_CLOEXEC));
-    if (!file || !may_write_file_of(tray_bytes) || ftruncate(file.get(), tray_bytes) != 0) {
+    if (!file || !may_write_file_of(area_bytes) || ftruncate(file.get(), area_bytes) != 0) {
         fail(GPUMEM_ERROR_IO, "cannot make the rescue's shared memory: ", system_error_text());
     }
     return file;
 }
 
-Tray::Tray(const Descriptor &file) {
+SharedArea::SharedArea(const Descriptor &file) {
     struct stat facts {};
-    if (fstat(file.get(), &facts) != 0 || facts.st_size != tray_bytes) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the rescue's shared memory does not have ", tray_bytes,
+    if (fstat(file.get(), &facts) != 0 || facts.st_size != area_bytes) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the rescue's shared memory does not have ", area_bytes,
              " bytes");
     }
-    void *mapped = mmap(nullptr, tray_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    void *mapped = mmap(nullptr, area_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
     if (mapped == MAP_FAILED) {
         fail(GPUMEM_ERROR_OUT_OF_HOST_MEMORY,
              "cannot map the rescue's shared memory: ", system_error_text());
@@ -146,8 +146,8 @@ Tray::Tray(const Descriptor &file) {
     bytes_ = static_cast<char *>(mapped);
 }
 
-Tray::~Tray() {
-    munmap(bytes_, tray_bytes);
+SharedArea::~SharedArea() {
+    munmap(bytes_, area_bytes);
 }
 
 } // namespace gpumem::rescue

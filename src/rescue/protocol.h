@@ -1,5 +1,5 @@
 // What a rescue and its helper say to each other, over a socket that keeps messages whole. Each
-// request has one answer. The bytes themselves come back through shared memory, the tray.
+// request has one answer. The bytes themselves come back through an area of shared memory.
 #pragma once
 
 #include "base/descriptor.h"
@@ -21,9 +21,9 @@ inline constexpr uint32_t protocol_version = 1;
 inline constexpr uint32_t most_pages = 16;
 inline constexpr uint32_t most_pieces = 512;
 inline constexpr uint64_t largest_page = 64 * mebibyte;
-/// The helper fills one part of the tray while the other is emptied.
+/// The helper fills one part of the shared area while the other is emptied.
 inline constexpr uint64_t batch_bytes = 32 * mebibyte;
-inline constexpr uint64_t tray_bytes = 2 * batch_bytes;
+inline constexpr uint64_t area_bytes = 2 * batch_bytes;
 
 /// An idle helper holds some 530 MiB of the device, and takes half a second to start again.
 inline constexpr uint64_t longest_rest_ns = 5'000'000'000;
@@ -32,12 +32,12 @@ struct Piece {
     uint32_t page;
     uint32_t offset;
     uint32_t size;
-    uint32_t tray_offset;
+    uint32_t area_offset;
 };
 
 struct Request {
     enum Kind : uint32_t {
-        start = 1, // with the tray's descriptor
+        start = 1, // with the shared area's descriptor
         copy,      // with a descriptor for each page
         rest,      // the helper may end if no request follows soon
         resume
@@ -75,15 +75,15 @@ void check_answer(Answer answer, size_t size, const std::string &tool);
 /// Whether the other end has gone, or goes in that time; -1 is no limit. Takes no message.
 bool hangs_up(int socket, int timeout_ms) noexcept;
 
-class Tray {
+class SharedArea {
 public:
     /// Makes the shared memory.
     static Descriptor create();
 
-    explicit Tray(const Descriptor &file);
-    Tray(const Tray &) = delete;
-    Tray &operator=(const Tray &) = delete;
-    ~Tray();
+    explicit SharedArea(const Descriptor &file);
+    SharedArea(const SharedArea &) = delete;
+    SharedArea &operator=(const SharedArea &) = delete;
+    ~SharedArea();
 
     char *bytes() const noexcept { return bytes_; }
 

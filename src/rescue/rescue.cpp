@@ -1,6 +1,7 @@
 #include "rescue/rescue.h"
 
 #include "base/immortal.h"
+#include "base/lock_order.h"
 #include "base/thread.h"
 #include "rescue/page_transfer.h"
 #include "rescue/target.h"
@@ -9,7 +10,7 @@ namespace gpumem::rescue {
 namespace {
 
 struct Helpers {
-    std::mutex mutex; // held throughout a rescue
+    Mutex<LockRank::whole_operation> mutex; // held throughout a rescue
     std::map<int, std::unique_ptr<Helper>> by_ordinal;
 };
 
@@ -18,8 +19,8 @@ Helpers &all_helpers() noexcept {
     return *helpers;
 }
 
-/// A helper ends by itself when idle, and would stay a zombie with its tray and socket. If this
-/// fails, the next rescue collects it.
+/// A helper ends by itself when idle, and would stay a zombie with its shared area and socket. If
+/// this fails, the next rescue collects it.
 void collect_at_its_end(const Helper &helper, int ordinal) noexcept {
     try {
         const auto socket = std::make_shared<Descriptor>(helper.copy_of_socket());
@@ -56,15 +57,15 @@ uint32_t state_of(const Item &item) {
     if (item.buffer->is_exposed()) {
         return GPUMEM_RESCUED_UNKNOWN;
     }
-    const bool is_clean =
-        reading.conflicts().empty() && !reading.device->was_interrupted_writing(item.range);
+    const bool is_clean = reading.conflicts().empty() &&
+                          !DeviceOrder::of(*reading.device).was_interrupted_writing(item.range);
     return is_clean ? GPUMEM_RESCUED_CLEAN : GPUMEM_RESCUED_BEING_WRITTEN;
 }
 
-Home &home_of(const Item &item, const Surroundings &surroundings) {
-    for (Home *home : surroundings.homes) {
-        if (home->visit_page_at(item.range.begin, [](const auto &, const auto &) {})) {
-            return *home;
+ContextMemory &memory_holding(const Item &item, const Contexts &reachable) {
+    for (ContextMemory *context_memory : reachable.memories) {
+        if (context_memory->visit_page_at(item.range.begin, [](const auto &, const auto &) {})) {
+            return *context_memory;
         }
     }
     if (!item.buffer) {
@@ -78,10 +79,10 @@ Home &home_of(const Item &item, const Surroundings &surroundings) {
 }
 
 /// Null if it needs no helper, and is done.
-Home *begin(Item &item, const Surroundings &surroundings) {
+ContextMemory *begin(Item &item, const Contexts &reachable) {
     item.state = state_of(item);
     if (!item.range.empty() && (!item.buffer || item.buffer->kind() != MemoryKind::pinned)) {
-        return &home_of(item, surroundings);
+        return &memory_holding(item, reachable);
     }
     Target target(item.destination, item.path);
     target.append(static_cast<const char *>(to_pointer(item.range.begin)), item.range.size());
@@ -89,8 +90,8 @@ Home *begin(Item &item, const Surroundings &surroundings) {
     return nullptr;
 }
 
-void read_through_helper(Device &device, std::span<Source> sources,
-                         const Surroundings &surroundings, uint64_t timeout_ns) {
+void read_through_helper(Device &device, std::span<Source> sources, const Contexts &reachable,
+                         uint64_t timeout_ns) {
     const std::lock_guard lock(all_helpers().mutex);
     std::unique_ptr<Helper> &kept = all_helpers().by_ordinal[device.ordinal()];
     std::unique_ptr<Helper> helper = std::move(kept);
@@ -98,7 +99,7 @@ void read_through_helper(Device &device, std::span<Source> sources,
     if (needs_new) {
         helper.reset();
         ignoring_the_fault([&] { device.check_health(); });
-        surroundings.make_room(device);
+        reachable.make_room(device);
         helper = std::make_unique<Helper>(device, timeout_ns);
     }
     transfer_pages(*helper, sources);
@@ -110,12 +111,13 @@ void read_through_helper(Device &device, std::span<Source> sources,
 
 } // namespace
 
-void run(std::span<Item> items, const Surroundings &surroundings, uint64_t timeout_ns) {
+void run(std::span<Item> items, const Contexts &reachable, uint64_t timeout_ns) {
     std::map<Device *, std::vector<Source>> by_device;
     for (Item &item : items) {
         try {
-            if (Home *home = item.has_failed() ? nullptr : begin(item, surroundings)) {
-                by_device[&home->device()].push_back({&item, home});
+            if (ContextMemory *context_memory =
+                    item.has_failed() ? nullptr : begin(item, reachable)) {
+                by_device[&context_memory->device()].push_back({&item, context_memory});
             }
         } catch (...) {
             item.error = Error::current();
@@ -126,7 +128,7 @@ void run(std::span<Item> items, const Surroundings &surroundings, uint64_t timeo
             continue;
         }
         try {
-            read_through_helper(*device, sources, surroundings, timeout_ns);
+            read_through_helper(*device, sources, reachable, timeout_ns);
         } catch (...) {
             const Error error = Error::current();
             for (const Source &source : sources) {

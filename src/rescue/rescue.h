@@ -21,12 +21,12 @@ struct Item {
 };
 
 /// All the process's contexts, kept alive.
-struct Surroundings {
-    std::vector<Home *> homes;
+struct Contexts {
+    std::vector<ContextMemory *> memories;
     /// Gives back what can be spared on a device, before a helper starts there.
     std::function<void(const Device &)> make_room;
 };
 
-void run(std::span<Item> items, const Surroundings &surroundings, uint64_t timeout_ns);
+void run(std::span<Item> items, const Contexts &reachable, uint64_t timeout_ns);
 
 } // namespace gpumem::rescue

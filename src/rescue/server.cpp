@@ -1,6 +1,7 @@
 #include "rescue/server.h"
 
 #include "driver/device_query.h"
+#include "order/device_order.h"
 #include "pool/virtual_memory.h"
 #include "rescue/protocol.h"
 
@@ -42,36 +43,36 @@ void check_copy(const Request &request, size_t file_count) {
         require_at_most(uint64_t{piece.page} + 1, request.page_count, "a piece's page, from 1,");
         require_at_most(uint64_t{piece.offset} + piece.size, request.page_sizes[piece.page],
                         "a piece's end in its page");
-        require_at_most(uint64_t{piece.tray_offset} + piece.size, tray_bytes,
+        require_at_most(uint64_t{piece.area_offset} + piece.size, area_bytes,
                         "a piece's end in the shared memory");
     }
 }
 
 class PageReader {
 public:
-    PageReader(const Request &start, const Descriptor &tray)
-        : device_(Device::acquire(ordinal_with(start.device_uuid))),
-          memory_(VirtualMemory::find(*device_, MemoryKind::device)), tray_(tray) {
+    PageReader(const Request &start, const Descriptor &shared_area)
+        : device_(DeviceOrder::acquire_device(ordinal_with(start.device_uuid))),
+          memory_(VirtualMemory::find(*device_, MemoryKind::device)), shared_area_(shared_area) {
         const DeviceScope scope(*device_);
         constexpr uint64_t size = most_pages * largest_page;
-        window_ = memory_ ? memory_->reserve_up_to(size, size, largest_page) : Range{};
-        if (window_.empty()) {
+        addresses_ = memory_ ? memory_->reserve_up_to(size, size, largest_page) : Range{};
+        if (addresses_.empty()) {
             fail(GPUMEM_ERROR_UNSUPPORTED, "it cannot map device memory");
         }
         // Without this the copies still work, more slowly.
         const Driver &driver = device_->driver();
-        is_registered_ = driver.cuMemHostRegister != nullptr &&
-                         driver.cuMemHostUnregister != nullptr &&
-                         driver.cuMemHostRegister(tray_.bytes(), tray_bytes, 0) == CUDA_SUCCESS;
+        is_registered_ =
+            driver.cuMemHostRegister != nullptr && driver.cuMemHostUnregister != nullptr &&
+            driver.cuMemHostRegister(shared_area_.bytes(), area_bytes, 0) == CUDA_SUCCESS;
     }
     PageReader(const PageReader &) = delete;
     PageReader &operator=(const PageReader &) = delete;
     ~PageReader() {
         drop_pages();
-        memory_->unreserve(window_);
+        memory_->unreserve(addresses_);
         if (is_registered_) {
             device_->release("cuMemHostUnregister", [this](const Driver &driver) {
-                return driver.cuMemHostUnregister(tray_.bytes());
+                return driver.cuMemHostUnregister(shared_area_.bytes());
             });
         }
     }
@@ -82,7 +83,7 @@ public:
         const Driver &driver = device_->driver();
         mapped_.reserve(most_pages);
         for (const Descriptor &file : files) {
-            const uint64_t begin = window_.begin + mapped_.size() * largest_page;
+            const uint64_t begin = addresses_.begin + mapped_.size() * largest_page;
             const Range range{begin, begin + request.page_sizes[mapped_.size()]};
             mapped_.push_back({{}, memory_->import_page(file)});
             const bool is_mapped = memory_->map(range, mapped_.back().page);
@@ -93,10 +94,11 @@ public:
             }
         }
         for (const Piece &piece : std::span(request.pieces).first(request.piece_count)) {
-            device_->check(driver.cuMemcpyAsync(to_address(tray_.bytes() + piece.tray_offset),
-                                                mapped_[piece.page].range.begin + piece.offset,
-                                                piece.size, CU_STREAM_LEGACY),
-                           "cuMemcpyAsync");
+            device_->check(
+                driver.cuMemcpyAsync(to_address(shared_area_.bytes() + piece.area_offset),
+                                     mapped_[piece.page].range.begin + piece.offset, piece.size,
+                                     CU_STREAM_LEGACY),
+                "cuMemcpyAsync");
         }
         device_->check(driver.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
     }
@@ -120,8 +122,8 @@ public:
 private:
     std::shared_ptr<Device> device_;
     std::optional<VirtualMemory> memory_;
-    Tray tray_;
-    Range window_;
+    SharedArea shared_area_;
+    Range addresses_;
     std::vector<MappedPage> mapped_;
     bool is_registered_ = false;
 };

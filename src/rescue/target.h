@@ -1,7 +1,7 @@
 // Where rescued bytes go: memory, or a file that appears whole or not at all.
 #pragma once
 
-#include "record/whole_file.h"
+#include "base/whole_file.h"
 
 #include <cstdint>
 #include <optional>

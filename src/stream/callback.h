@@ -1,8 +1,8 @@
 // The user's completion and release callbacks.
 #pragma once
 
+#include "base/worker.h"
 #include "stream/stream.h"
-#include "stream/worker.h"
 
 #include <functional>
 

@@ -17,7 +17,7 @@ Stream::Stream(TimelineSet &timelines, Settings settings)
         device_.driver().cuStreamCreateWithPriority(&raw_, settings.flags, settings.priority),
         "cuStreamCreate");
     try {
-        introduce();
+        start_log();
     } catch (...) {
         device_.driver().cuStreamDestroy(raw_);
         throw;
@@ -39,10 +39,10 @@ Stream::Stream(TimelineSet &timelines, CUstream borrowed)
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the stream belongs to another CUDA context than the ",
              "primary context of device ", device_.ordinal());
     }
-    introduce();
+    start_log();
 }
 
-void Stream::introduce() {
+void Stream::start_log() {
     const bool has_label = !name_.empty();
     if (!has_label) {
         name_ = raw_ == CU_STREAM_LEGACY ? "legacy" : text(Hex{to_address(raw_)});
@@ -64,9 +64,9 @@ void Stream::log(Mark mark, const Operation &operation, std::span<const Use> use
 Stream::~Stream() {
     drop_capture();
     if (const std::lock_guard lock(timeline().submit_mutex()); timeline().has_deferred()) {
-        deferring_errors([this] { timeline().settle_from_outside(); });
+        deferring_errors([this] { timeline().record_deferred_event_in_context(); });
         if (timeline().has_deferred()) {
-            deferring_errors([this] { timeline().settle(); });
+            deferring_errors([this] { timeline().record_deferred_event(); });
         }
     }
     if (owned_) {
@@ -108,7 +108,8 @@ void Stream::follow_marks(const MarkSet &marks) {
 }
 
 Mark Stream::declare(std::span<const Use> uses) {
-    const auto turn = uses.empty() ? std::unique_lock<std::recursive_mutex>() : take_turn();
+    const auto turn =
+        uses.empty() ? std::unique_lock<DeviceOrder::SerialMutex>() : lock_if_serial();
     const Submission submission(*this);
     if (recorder_) {
         recorder_->note(uses);
@@ -160,13 +161,13 @@ void Stream::wait(const Deadline &deadline) {
     refuse_if_captured_by_others();
     const Driver &driver = device_.driver();
     const Mark queued = tail();
-    deadline.poll_until([&] { return timeline().try_settle(queued.sequence); });
+    deadline.poll_until([&] { return timeline().try_record_event(queued.sequence); });
     if (deadline.is_never()) {
         device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
     } else {
         deadline.poll_until([&] {
             // A capture can begin between two queries, and the second would ruin it.
-            const std::lock_guard lock(query_mutex_);
+            const std::lock_guard lock(capture_mutex_);
             refuse_if_recording("a wait");
             refuse_if_captured_by_others();
             return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
@@ -179,7 +180,7 @@ Stream::Submission::Submission(Stream &stream, bool keeps_run_open)
     : scope_(stream.device_), lock_(stream.timeline().submit_mutex()) {
     stream.refuse_if_captured_by_others();
     if (!keeps_run_open) {
-        stream.timeline().settle();
+        stream.timeline().record_deferred_event();
     }
 }
 

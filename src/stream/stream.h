@@ -2,9 +2,10 @@
 #pragma once
 
 #include "base/diagnostics.h"
-#include "stream/backlog.h"
-#include "stream/timeline_set.h"
-#include "stream/use.h"
+#include "order/backlog.h"
+#include "order/timeline_set.h"
+#include "order/use.h"
+#include "stream/captures.h"
 
 namespace gpumem {
 
@@ -56,7 +57,7 @@ public:
     /// ends or somebody needs it, which saves the dearest part of ordering a launch.
     template <typename Enqueue>
     void submit(const Operation &operation, std::span<const Use> uses, Enqueue &&enqueue) {
-        const auto turn = take_turn();
+        const auto turn = lock_if_serial();
         const Submission submission(*this, Submission::may_join_a_run);
         if (recorder_) [[unlikely]] {
             recorder_->note(uses);
@@ -69,7 +70,7 @@ public:
             enqueue(raw_);
             return;
         }
-        timeline().settle();
+        timeline().record_deferred_event();
         begin_operation(operation, uses);
         try {
             enqueue(raw_);
@@ -103,15 +104,22 @@ public:
         }
     }
 
-    void begin_capture(std::shared_ptr<Recorder> recorder);
-    CapturedGraph end_capture();
+    void begin_capture(Captures &captures, std::shared_ptr<Recorder> recorder);
+    struct EndedCapture {
+        std::shared_ptr<Recorder> recorder;
+        CapturedGraph graph;
+    };
+    EndedCapture end_capture();
     void drop_capture() noexcept;
     /// Whether gpumem is capturing it.
     bool is_recording() const noexcept { return recording_.load(std::memory_order_relaxed); }
     /// For an `enqueue` to call. Null unless it is recording.
     Recorder *recorder() const noexcept { return recorder_.get(); }
+    /// As `recorder`, for a caller that is not queueing an operation.
+    std::shared_ptr<Recorder> shared_recorder();
+
     void refuse_if_recording(const char *what) const;
-    /// Whether anyone is. Asks the driver.
+    /// Whether gpumem or other code is capturing it. Asks the driver.
     bool is_captured() const;
     /// Whether other code may have got hold of it.
     bool is_exposed() const noexcept { return exposed_; }
@@ -131,7 +139,7 @@ private:
 
     private:
         EnqueueScope scope_;
-        std::lock_guard<std::mutex> lock_;
+        std::lock_guard<Timeline::SubmitMutex> lock_;
     };
 
     Timeline &timeline() const noexcept { return *entry_->timeline; }
@@ -139,11 +147,11 @@ private:
     void refuse_if_captured_by_others() const;
     bool driver_says_capturing() const;
     /// Locked only with GPUMEM_DEBUG=serial.
-    std::unique_lock<std::recursive_mutex> take_turn() const {
-        return diagnostics.serial ? std::unique_lock(device_.serial_mutex())
-                                  : std::unique_lock<std::recursive_mutex>();
+    std::unique_lock<DeviceOrder::SerialMutex> lock_if_serial() const {
+        return diagnostics.serial ? std::unique_lock(DeviceOrder::of(device_).serial_mutex())
+                                  : std::unique_lock<DeviceOrder::SerialMutex>();
     }
-    void introduce();
+    void start_log();
     void log(Mark mark, const Operation &operation, std::span<const Use> uses);
     void begin_operation(const Operation &operation, std::span<const Use> uses);
     void follow(const MarkSet &marks);
@@ -164,12 +172,14 @@ private:
     std::string name_;
     Backlog upload_backlog_;
 
-    std::atomic<bool> recording_{false};
-    std::mutex query_mutex_; // no capture begins while it is held
+    // The open capture. It changes under both this mutex and the timeline's submit lock.
+    Mutex<LockRank::within_submission> capture_mutex_;
+    std::shared_ptr<Recorder> recorder_;
+    Captures::Ticket capture_ticket_;
+    std::atomic<bool> recording_{false}; // whether there is one, for callers that hold no lock
 
     // These are under the timeline's submit lock.
     uint64_t last_fingerprint_ = 0;
-    std::shared_ptr<Recorder> recorder_;
     MarkSet waited_for_; // other streams' marks that this one already follows
 };
 

@@ -2,46 +2,41 @@
 #include "stream/stream.h"
 
 namespace gpumem {
-namespace {
-
-struct CountOut {
-    void operator()(Device *device) const noexcept { --device->captures; }
-};
-
-} // namespace
 
 void DestroyGraph::operator()(CUgraph graph) const noexcept {
     device->release("cuGraphDestroy",
                     [graph](const Driver &driver) { return driver.cuGraphDestroy(graph); });
 }
 
-void Stream::begin_capture(std::shared_ptr<Recorder> recorder) {
-    ++device_.captures;
-    std::unique_ptr<Device, CountOut> unless_begun(&device_);
-    device_.yield_to_waits();
+void Stream::begin_capture(Captures &captures, std::shared_ptr<Recorder> recorder) {
+    Captures::Ticket ticket = captures.open();
     const Submission submission(*this);
     if (recorder_ || raw_ == CU_STREAM_LEGACY) {
         fail(GPUMEM_ERROR_INVALID_STATE, recorder_ ? "the stream is already being captured"
                                                    : "the legacy stream cannot be captured");
     }
-    const std::lock_guard no_queries(query_mutex_);
+    const std::lock_guard no_queries(capture_mutex_);
     // Relaxed, so that it is tied to no thread and forbids no other call.
     device_.check(device_.driver().cuStreamBeginCapture(raw_, CU_STREAM_CAPTURE_MODE_RELAXED),
                   "cuStreamBeginCapture");
     recorder_ = std::move(recorder);
     recording_ = true;
-    [[maybe_unused]] const Device *counted_until_its_end = unless_begun.release();
+    capture_ticket_ = std::move(ticket);
 }
 
-CapturedGraph Stream::end_capture() {
+Stream::EndedCapture Stream::end_capture() {
     std::shared_ptr<Recorder> recorder; // lets go of its buffers after the lock
     const std::lock_guard lock(timeline().submit_mutex());
-    recorder.swap(recorder_);
-    recording_ = false;
+    const Captures::Ticket until_the_end = std::move(capture_ticket_);
+    {
+        const std::lock_guard changing(capture_mutex_);
+        recorder.swap(recorder_);
+        recording_ = false;
+    }
     if (!recorder) {
         fail(GPUMEM_ERROR_INVALID_STATE, "the stream is not being captured");
     }
-    const std::unique_ptr<Device, CountOut> until_the_end(&device_);
+
     const LastChanceScope scope(device_);
     CUgraph graph = nullptr;
     const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
@@ -57,7 +52,12 @@ CapturedGraph Stream::end_capture() {
                     result);
     }
     device_.check(result, "cuStreamEndCapture");
-    return {graph, {&device_}};
+    return {std::move(recorder), {graph, {&device_}}};
+}
+
+std::shared_ptr<Recorder> Stream::shared_recorder() {
+    const std::lock_guard lock(capture_mutex_);
+    return recorder_;
 }
 
 void Stream::drop_capture() noexcept {

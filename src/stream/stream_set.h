@@ -1,6 +1,7 @@
 // The streams that a context keeps for itself.
 #pragma once
 
+#include "base/lock_order.h"
 #include "stream/stream.h"
 
 namespace gpumem {
@@ -10,6 +11,7 @@ public:
     explicit StreamSet(std::shared_ptr<Device> device);
 
     TimelineSet &timelines() noexcept { return timelines_; }
+    Captures &captures() noexcept { return captures_; }
     Stream &default_stream() noexcept { return default_stream_; }
 
     /// For short work that depends on nothing, and so never holds up what follows it.
@@ -36,12 +38,13 @@ public:
 
 private:
     TimelineSet timelines_;
+    Captures captures_{timelines_.device()};
     Stream default_stream_;
 
     // Made on first need: the driver maps streams onto a few hardware queues, where they collide.
-    std::mutex mutex_;
+    Mutex<LockRank::resources> mutex_;
     std::unique_ptr<Stream> unblocked_stream_;
-    SpinLock lease_lock_; // every blocking copy takes it twice
+    SpinLock<LockRank::leaf> lease_lock_; // every blocking copy takes it twice
     std::list<Stream> unleased_;
     std::list<Stream> event_followers_; // the least recently used first
 };

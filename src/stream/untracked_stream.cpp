@@ -1,18 +1,13 @@
 #include "stream/untracked_stream.h"
 
 namespace gpumem {
-namespace {
-
-thread_local int capturers = 0;
-
-} // namespace
 
 bool UntrackedStream::try_serve(CUstream raw) {
     const std::lock_guard lock(mutex_);
     if (stream_ || (last_work_ && !last_work_->has_ended())) {
         return false;
     }
-    stream_.emplace(timelines_, raw);
+    stream_.emplace(streams_.timelines(), raw);
     raw_.store(raw, std::memory_order_release);
     return true;
 }
@@ -32,17 +27,7 @@ bool UntrackedStream::is_captured() {
 }
 
 bool UntrackedStream::may_be_captured() {
-    return (timelines_.foreign_captures != 0 && capturers == 0 &&
-            !timelines_.device()->is_dead()) ||
-           is_captured();
-}
-
-UntrackedStream::Capturer::Capturer() noexcept {
-    ++capturers;
-}
-
-UntrackedStream::Capturer::~Capturer() {
-    --capturers;
+    return streams_.captures().may_streams_join() || is_captured();
 }
 
 void UntrackedStream::mark(MarkSet &out) {

@@ -1,8 +1,8 @@
 // Another library's stream, whose work gpumem never sees.
 #pragma once
 
-#include "stream/stream.h"
-
+#include "base/lock_order.h"
+#include "stream/stream_set.h"
 #include <optional>
 
 namespace gpumem {
@@ -11,7 +11,7 @@ namespace gpumem {
 /// CUstream after another, and may be asked about a stream that has been destroyed.
 class UntrackedStream {
 public:
-    explicit UntrackedStream(TimelineSet &timelines) noexcept : timelines_(timelines) {}
+    explicit UntrackedStream(StreamSet &streams) noexcept : streams_(streams) {}
 
     /// NULL is the legacy stream, which has a second name.
     static CUstream canonical(CUstream raw) noexcept {
@@ -28,17 +28,8 @@ public:
 
     /// Whether `mark` would be refused, because other code is capturing the stream.
     bool is_captured();
-    /// The same, or it might be by the time of the `mark`.
+    /// Whether it is being captured, or might be by the time of a `mark`.
     bool may_be_captured();
-
-    /// While one lives, its thread is the one that captures, so no stream joins a capture.
-    class Capturer {
-    public:
-        Capturer() noexcept;
-        Capturer(const Capturer &) = delete;
-        Capturer &operator=(const Capturer &) = delete;
-        ~Capturer();
-    };
 
     /// Adds a mark for everything that has been queued.
     void mark(MarkSet &out);
@@ -50,9 +41,9 @@ public:
     void follow(const MarkSet &marks);
 
 private:
-    TimelineSet &timelines_;
+    StreamSet &streams_;
     std::atomic<CUstream> raw_{nullptr};
-    std::mutex mutex_;
+    Mutex<LockRank::untracked_stream> mutex_;
     std::optional<Stream> stream_;
     std::optional<Mark> last_work_; // of a forgotten stream
 };

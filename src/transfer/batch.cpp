@@ -1,6 +1,6 @@
 #include "transfer/batch.h"
 
-#include "transfer/crew.h"
+#include "transfer/copy_threads.h"
 #include "transfer/staging.h"
 
 #include <cstring>
@@ -138,7 +138,8 @@ private:
 class CopyGroup {
 public:
     /// With a null stream, it blocks.
-    CopyGroup(Home &home, Stream *stream) noexcept : home_(home), stream_(stream) {}
+    CopyGroup(ContextMemory &context_memory, Stream *stream) noexcept
+        : context_memory_(context_memory), stream_(stream) {}
 
     /// Runs what it has first, if that leaves no room.
     void add(const CheckedCopy &copy) {
@@ -159,9 +160,10 @@ public:
         if (staged_ == 0) {
             run(nullptr);
         } else if (stream_ == nullptr) {
-            run(&*scratch(home_, MemoryKind::pinned, staged_));
+            run(&*scratch(context_memory_, MemoryKind::pinned, staged_));
         } else {
-            stage_upload(home_, *stream_, staged_, [&](const Buffer &staging) { run(&staging); });
+            stage_upload(context_memory_, *stream_, staged_,
+                         [&](const Buffer &staging) { run(&staging); });
         }
         copies_.clear();
         staged_ = 0;
@@ -226,13 +228,14 @@ private:
     }
 
     void run(const Buffer *staging) const {
-        const Ref<Buffer> detour =
-            detoured_ == 0 ? Ref<Buffer>() : scratch(home_, MemoryKind::device, detoured_);
+        const Ref<Buffer> detour = detoured_ == 0
+                                       ? Ref<Buffer>()
+                                       : scratch(context_memory_, MemoryKind::device, detoured_);
         Plan plan =
             make_plan(staging != nullptr ? staging->address() : 0, detour ? detour->address() : 0);
         plan.packing.run_on_host();
         if (stream_ == nullptr) {
-            run_now(home_, plan.uses, [&](const Stream &leased) {
+            run_now(context_memory_, plan.uses, [&](const Stream &leased) {
                 plan.by_driver.enqueue(leased);
                 plan.by_processor.run_on_host();
             });
@@ -251,7 +254,7 @@ private:
         });
     }
 
-    Home &home_;
+    ContextMemory &context_memory_;
     Stream *stream_;
     std::vector<const CheckedCopy *> copies_;
     uint64_t staged_ = 0;

@@ -20,7 +20,7 @@ void copy_between_devices(const Part &destination, const Part &source, Stream *s
     if (stream != nullptr) {
         stream->refuse_if_recording("a copy between devices with no peer access");
     }
-    run_on(stream, destination.buffer.home(), {"a copy"},
+    run_on(stream, destination.buffer.context_memory(), {"a copy"},
            std::array{destination.use(Access::write), source.use(Access::read)}, [&](CUstream raw) {
                runner.check(runner.driver().cuMemcpyPeerAsync(
                                 destination.range.begin, to.raw_context(), source.range.begin,
@@ -34,8 +34,9 @@ void copy_between_devices(const Part &destination, const Part &source, Stream *s
 void copy_through_device(const Part &destination, const Part &source, Stream &stream) {
     constexpr uint64_t largest_piece = mebibyte;
     const uint64_t size = source.range.size();
-    Home &home = destination.buffer.home();
-    const Ref<Buffer> held = scratch(home, MemoryKind::device, std::min(size, largest_piece));
+    ContextMemory &context_memory = destination.buffer.context_memory();
+    const Ref<Buffer> held =
+        scratch(context_memory, MemoryKind::device, std::min(size, largest_piece));
     const Buffer &stop = *held;
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop.use(Access::write)};
@@ -76,8 +77,8 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
     // A blocking copy runs on the device whose own memory is in it.
     const bool from_device = source.buffer.kind() == MemoryKind::device &&
                              destination.buffer.kind() != MemoryKind::device;
-    Home &home = (from_device ? source : destination).buffer.home();
-    Device &device = stream != nullptr ? stream->device() : home.device();
+    ContextMemory &context_memory = (from_device ? source : destination).buffer.context_memory();
+    Device &device = stream != nullptr ? stream->device() : context_memory.device();
     if (size != 0) {
         source.buffer.require_reachable_from(device);
         destination.buffer.require_reachable_from(device);
@@ -94,7 +95,7 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
         copy_through_device(destination, source, *stream);
         return;
     }
-    run_on(stream, home, {"a copy"}, uses, [&](CUstream raw) {
+    run_on(stream, context_memory, {"a copy"}, uses, [&](CUstream raw) {
         enqueue_copy(device, destination.range.begin, source.range.begin, size, raw);
     });
 }

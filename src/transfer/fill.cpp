@@ -91,7 +91,7 @@ void fill(const Part &part, const void *pattern, size_t pattern_size, Stream *st
     }
     const Pattern shortest(pattern, pattern_size);
     const MemoryKind kind = part.buffer.kind();
-    run_on(stream, part.buffer.home(), {"a fill"}, uses, [&](CUstream raw) {
+    run_on(stream, part.buffer.context_memory(), {"a fill"}, uses, [&](CUstream raw) {
         for (Range piece{part.range.begin, part.range.begin}; piece.end != part.range.end;) {
             const uint64_t page_end = align_up(piece.end + 1, smallest_host_page);
             piece = {piece.end, kind == MemoryKind::pinned ? std::min(page_end, part.range.end)
@@ -117,7 +117,7 @@ void zero_new_buffer(const Buffer &buffer, Stream *stream) {
 }
 
 Stream &stream_to_prepare(const Buffer &buffer) {
-    StreamSet &streams = buffer.home().streams();
+    StreamSet &streams = buffer.context_memory().streams();
     return buffer.use(Access::write).conflicts().empty() ? streams.unblocked_stream()
                                                          : streams.default_stream();
 }

@@ -1,7 +1,7 @@
 #include "transfer/host_copy.h"
 
 #include "base/range.h"
-#include "transfer/crew.h"
+#include "transfer/copy_threads.h"
 
 #include <algorithm>
 #include <cstring>

@@ -3,19 +3,19 @@
 #include "memory/pointer_facts.h"
 #include "transfer/copy.h"
 #include "transfer/host_copy.h"
-#include "transfer/relay.h"
+#include "transfer/staged_copy.h"
 
 namespace gpumem {
 namespace {
 
-/// Below this, the driver's own staging is as quick as waking the crew.
+/// Below this, the driver's own staging is as quick as waking the copy threads.
 constexpr uint64_t least_relayed = mebibyte;
 
-void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
-    const bool up = direction == Relay::Direction::up;
+void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t host) {
+    const bool up = direction == StagedCopy::Direction::up;
     const std::array uses{part.use(up ? Access::write : Access::read)};
-    Home &home = part.buffer.home();
-    Device &device = home.device();
+    ContextMemory &context_memory = part.buffer.context_memory();
+    Device &device = context_memory.device();
     const uint64_t size = part.range.size();
     const uint64_t destination = up ? part.range.begin : host;
     const uint64_t source = up ? host : part.range.begin;
@@ -29,13 +29,14 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
         return;
     }
 
-    std::optional<Relay> relay; // outlives the wait for the stream
-    run_now(home, uses, [&](Stream &stream) {
+    std::optional<StagedCopy> staged_copy; // outlives the wait for the stream
+    run_now(context_memory, uses, [&](Stream &stream) {
         const auto start_relay = [&](bool is_optional) {
-            relay.emplace(home, direction, part.range.begin, host, size, is_optional);
+            staged_copy.emplace(context_memory, direction, part.range.begin, host, size,
+                                is_optional);
         };
         // Memory that the driver knows needs no staging.
-        if (size >= least_relayed && Crew::get().threads() > 1 &&
+        if (size >= least_relayed && CopyThreads::get().threads() > 1 &&
             !query_pointer(device, host).is_known()) {
             try {
                 start_relay(true);
@@ -46,7 +47,7 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
                 }
             }
         }
-        if (!relay) {
+        if (!staged_copy) {
             const CUresult result =
                 device.driver().cuMemcpyAsync(destination, source, size, stream.raw());
             // The driver refuses host memory of which only the start is registered.
@@ -56,7 +57,7 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
             }
             start_relay(false);
         }
-        relay->run(stream);
+        staged_copy->run(stream);
     });
 }
 
@@ -65,7 +66,7 @@ void transfer_now(const Part &part, Relay::Direction direction, uint64_t host) {
 void write(const Part &destination, const void *source, Stream *stream) {
     const uint64_t size = destination.range.size();
     if (stream == nullptr || size == 0) {
-        transfer_now(destination, Relay::Direction::up, to_address(source));
+        transfer_now(destination, StagedCopy::Direction::up, to_address(source));
         return;
     }
     const Buffer &buffer = destination.buffer;
@@ -75,7 +76,7 @@ void write(const Part &destination, const void *source, Stream *stream) {
     const uint64_t start = destination.range.begin - buffer.range().begin;
     for (uint64_t offset = 0; offset < size; offset += largest_upload_step) {
         const uint64_t step = std::min(largest_upload_step, size - offset);
-        stage_upload(buffer.home(), *stream, step, [&](const Buffer &staging) {
+        stage_upload(buffer.context_memory(), *stream, step, [&](const Buffer &staging) {
             copy_on_host(to_pointer(staging.address()), to_pointer(to_address(source) + offset),
                          step);
             copy({buffer, start + offset, step}, staging, stream);
@@ -84,7 +85,7 @@ void write(const Part &destination, const void *source, Stream *stream) {
 }
 
 void read(const Part &source, void *destination) {
-    transfer_now(source, Relay::Direction::down, to_address(destination));
+    transfer_now(source, StagedCopy::Direction::down, to_address(destination));
 }
 
 } // namespace gpumem

@@ -10,7 +10,7 @@ CUdevice migrating_device(const Driver &driver, int ordinal) {
     if (driver.cuMemPrefetchAsync == nullptr || driver.cuMemAdvise == nullptr ||
         device_attribute(driver, device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) == 0) {
         fail(GPUMEM_ERROR_UNSUPPORTED, "device ", ordinal,
-             " or its driver cannot migrate pages on demand (cuMemPrefetchAsync, cuMemAdvise)");
+             " or its driver cannot migrate pages on refill (cuMemPrefetchAsync, cuMemAdvise)");
     }
     return device;
 }
@@ -43,8 +43,8 @@ void withdraw_advice(const Buffer &buffer) {
     give_advice(buffer, CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, CU_DEVICE_CPU);
     give_advice(buffer, CU_MEM_ADVISE_UNSET_ACCESSED_BY, CU_DEVICE_CPU);
     // Naming a device could start it, so only those that were named before are.
-    const uint64_t named = buffer.home().advised_devices | uint64_t{1}
-                                                               << buffer.device().ordinal() % 64;
+    const uint64_t named =
+        buffer.context_memory().advised_devices | uint64_t{1} << buffer.device().ordinal() % 64;
     for (int ordinal = 0; ordinal < device_count(buffer.device().driver()); ++ordinal) {
         if ((named >> ordinal % 64 & 1) != 0) {
             give_advice(buffer, CU_MEM_ADVISE_UNSET_ACCESSED_BY, place_of(buffer, ordinal));
@@ -81,7 +81,7 @@ void advise(const Buffer &buffer, uint32_t advice, int location) {
     const bool has_place = advice != GPUMEM_ADVICE_READ_MOSTLY;
     const CUdevice place = has_place ? place_of(buffer, location) : CU_DEVICE_CPU;
     const int named = place == CU_DEVICE_CPU ? buffer.device().ordinal() : location;
-    buffer.home().advised_devices |= uint64_t{1} << named % 64;
+    buffer.context_memory().advised_devices |= uint64_t{1} << named % 64;
     give_advice(buffer,
                 !has_place                                   ? CU_MEM_ADVISE_SET_READ_MOSTLY
                 : advice == GPUMEM_ADVICE_PREFERRED_LOCATION ? CU_MEM_ADVISE_SET_PREFERRED_LOCATION
@@ -90,7 +90,7 @@ void advise(const Buffer &buffer, uint32_t advice, int location) {
 }
 
 void forget_advice(const Buffer &buffer) {
-    if (buffer.kind() == MemoryKind::managed && buffer.home().advised_devices != 0) {
+    if (buffer.kind() == MemoryKind::managed && buffer.context_memory().advised_devices != 0) {
         withdraw_advice(buffer);
     }
 }

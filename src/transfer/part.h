@@ -37,7 +37,8 @@ inline void wait_until_idle(Device &device, CUstream stream) {
 inline void note_interrupted(std::span<const Use> uses) noexcept {
     for (const Use &use : uses) {
         if (use.access == Access::write && use.device->is_dead()) {
-            deferring_errors([&] { use.device->note_interrupted_write(use.range); });
+            deferring_errors(
+                [&] { DeviceOrder::of(*use.device).note_interrupted_write(use.range); });
         }
     }
 }
@@ -45,14 +46,14 @@ inline void note_interrupted(std::span<const Use> uses) noexcept {
 /// Runs `enqueue(Stream &)` to its end. It starts only when it has nothing left to wait for, and on
 /// a stream of its own, so it needs no event and waits for nothing unrelated.
 template <typename Enqueue>
-void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
+void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &&enqueue) {
     for (const Use &use : uses) {
         if (const MarkSet conflicts = use.conflicts(); !conflicts.empty()) {
             conflicts.wait(Deadline::never());
         }
     }
-    Device &device = home.device();
-    StreamSet::Lease lease(home.streams());
+    Device &device = context_memory.device();
+    StreamSet::Lease lease(context_memory.streams());
     const DeviceScope scope(device);
     const auto finish = [&] { wait_until_idle(device, lease.stream().raw()); };
     try {
@@ -71,10 +72,10 @@ void run_now(Home &home, std::span<const Use> uses, Enqueue &&enqueue) {
 
 /// Queues `enqueue(CUstream)` on a stream, or with none runs it now.
 template <typename Enqueue>
-void run_on(Stream *stream, Home &home, const Operation &operation, std::span<const Use> uses,
-            Enqueue &&enqueue) {
+void run_on(Stream *stream, ContextMemory &context_memory, const Operation &operation,
+            std::span<const Use> uses, Enqueue &&enqueue) {
     if (stream == nullptr) {
-        run_now(home, uses, [&](Stream &leased) { enqueue(leased.raw()); });
+        run_now(context_memory, uses, [&](Stream &leased) { enqueue(leased.raw()); });
     } else {
         stream->submit(operation, uses, enqueue);
     }

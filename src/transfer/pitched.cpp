@@ -1,7 +1,7 @@
 #include "transfer/pitched.h"
 
 #include "driver/device_query.h"
-#include "transfer/crew.h"
+#include "transfer/copy_threads.h"
 #include "transfer/host_copy.h"
 #include "transfer/staging.h"
 
@@ -120,20 +120,20 @@ void enqueue_box(Device &device, const BoxCopy &given, CUstream stream) {
 }
 
 /// Between two buffers. If both are on the host, it goes through the device to stay asynchronous.
-void run_box(Home &home, const CopyEnd &destination, const CopyEnd &source, const BoxCopy &box,
-             Stream *stream) {
-    Device &device = stream != nullptr ? stream->device() : home.device();
+void run_box(ContextMemory &context_memory, const CopyEnd &destination, const CopyEnd &source,
+             const BoxCopy &box, Stream *stream) {
+    Device &device = stream != nullptr ? stream->device() : context_memory.device();
     if (!destination.is_on_host() || !source.is_on_host()) {
-        run_on(stream, home, {"a pitched copy"},
+        run_on(stream, context_memory, {"a pitched copy"},
                std::array{destination.use(Access::write), source.use(Access::read)},
                [&](CUstream raw) { enqueue_box(device, box, raw); });
         return;
     }
     const Bands bands(box, mebibyte);
-    const Ref<Buffer> stop = scratch(home, MemoryKind::device, bands.largest());
+    const Ref<Buffer> stop = scratch(context_memory, MemoryKind::device, bands.largest());
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop->use(Access::write)};
-    run_on(stream, home, {"a pitched copy"}, uses, [&](CUstream raw) {
+    run_on(stream, context_memory, {"a pitched copy"}, uses, [&](CUstream raw) {
         for (uint64_t index = 0; index < bands.count(); ++index) {
             enqueue_box(device, bands[index].packing(stop->address()), raw);
             enqueue_box(device, bands[index].unpacking(stop->address()), raw);
@@ -141,38 +141,42 @@ void run_box(Home &home, const CopyEnd &destination, const CopyEnd &source, cons
     });
 }
 
-void queue_box_upload(Home &home, const CopyEnd &destination, const BoxCopy &box, Stream &stream) {
+void queue_box_upload(ContextMemory &context_memory, const CopyEnd &destination, const BoxCopy &box,
+                      Stream &stream) {
     const Bands bands(box, largest_upload_step);
     for (uint64_t index = 0; index < bands.count(); ++index) {
         const BoxCopy band = bands[index];
-        stage_upload(home, stream, band.shape.bytes(), [&](const Buffer &staging) {
+        stage_upload(context_memory, stream, band.shape.bytes(), [&](const Buffer &staging) {
             copy_box_on_host(band.packing(staging.address()));
-            run_box(home, destination, staging, band.unpacking(staging.address()), &stream);
+            run_box(context_memory, destination, staging, band.unpacking(staging.address()),
+                    &stream);
         });
     }
 }
 
-/// A blocking copy between the caller's memory and a buffer that is not on the host. The crew works
-/// on one band of a ring while the link carries the others.
-void relay_box(Home &home, const CopyEnd &destination, const CopyEnd &source, const BoxCopy &box) {
+/// A blocking copy between the caller's memory and a buffer that is not on the host. The copy
+/// threads work on one band of a ring while the link carries the others.
+void relay_box(ContextMemory &context_memory, const CopyEnd &destination, const CopyEnd &source,
+               const BoxCopy &box) {
     constexpr uint64_t most_slots = 4;
     // Enough bands that the first and the last, which overlap with nothing, count for little.
     const Bands bands(box, std::clamp(box.shape.bytes() / 8, 512 * kibibyte, 4 * mebibyte));
     const uint64_t slots = std::min(bands.count(), most_slots);
     const uint64_t slot_size = align_up(bands.largest(), BlockHeap::granule);
-    const Ref<Buffer> ring = scratch(home, MemoryKind::pinned, slots * slot_size);
+    const Ref<Buffer> ring = scratch(context_memory, MemoryKind::pinned, slots * slot_size);
     const auto slot = [&](uint64_t index) { return ring->address() + index % slots * slot_size; };
     std::array<Mark, most_slots> landed{};
 
     if (source.is_callers()) {
-        run_now(home, std::array{destination.use(Access::write)}, [&](Stream &stream) {
+        run_now(context_memory, std::array{destination.use(Access::write)}, [&](Stream &stream) {
             for (uint64_t index = 0; index < bands.count(); ++index) {
                 if (index >= slots) {
                     // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every band has a slot
                     landed[index % slots].wait(Deadline::never());
                 }
                 copy_box_on_host(bands[index].packing(slot(index)));
-                enqueue_box(home.device(), bands[index].unpacking(slot(index)), stream.raw());
+                enqueue_box(context_memory.device(), bands[index].unpacking(slot(index)),
+                            stream.raw());
                 if (index + slots < bands.count()) {
                     landed[index % slots] = stream.declare({});
                 }
@@ -180,10 +184,10 @@ void relay_box(Home &home, const CopyEnd &destination, const CopyEnd &source, co
         });
         return;
     }
-    run_now(home, std::array{source.use(Access::read)}, [&](Stream &stream) {
+    run_now(context_memory, std::array{source.use(Access::read)}, [&](Stream &stream) {
         for (uint64_t index = 0, sent = 0; index < bands.count(); ++index) {
             for (; sent < std::min(index + slots, bands.count()); ++sent) {
-                enqueue_box(home.device(), bands[sent].packing(slot(sent)), stream.raw());
+                enqueue_box(context_memory.device(), bands[sent].packing(slot(sent)), stream.raw());
                 landed[sent % slots] = stream.declare({});
             }
             landed[index % slots].wait(Deadline::never());
@@ -205,7 +209,7 @@ void copy_pitched(const PitchedPlace &destination, const PitchedPlace &source, B
         (stream != nullptr ? stream->device() : buffers[0]->device()).require_alive();
         return;
     }
-    Home &home = require_common_device(buffers, stream);
+    ContextMemory &context_memory = require_common_device(buffers, stream);
     const BoxCopy box = simplified({to_grid, from_grid, shape});
     if (to.range.overlaps(from.range) && shares_bytes(box)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the source and the destination overlap");
@@ -218,11 +222,11 @@ void copy_pitched(const PitchedPlace &destination, const PitchedPlace &source, B
         from.wait(Access::read);
         copy_box_on_host(box);
     } else if (!to.is_callers() && !from.is_callers()) {
-        run_box(home, to, from, box, stream);
+        run_box(context_memory, to, from, box, stream);
     } else if (stream != nullptr) {
-        queue_box_upload(home, to, box, *stream);
+        queue_box_upload(context_memory, to, box, *stream);
     } else {
-        relay_box(home, to, from, box);
+        relay_box(context_memory, to, from, box);
     }
 }
 

@@ -96,14 +96,16 @@ inline const Buffer &best_connected(std::span<const Buffer *const> buffers) {
     return *buffers.front();
 }
 
-/// Checks that one device can use all the buffers, of which there is at least one. Returns the home
-/// that lends scratch memory, and with a null stream runs the copy too.
-inline Home &require_common_device(std::span<const Buffer *const> buffers, const Stream *stream) {
-    Home &home = best_connected(buffers).home();
+/// Checks that one device can use all the buffers, of which there is at least one. Returns the
+/// context that lends scratch memory, and with a null stream runs the copy too.
+inline ContextMemory &require_common_device(std::span<const Buffer *const> buffers,
+                                            const Stream *stream) {
+    ContextMemory &context_memory = best_connected(buffers).context_memory();
     for (const Buffer *buffer : buffers) {
-        buffer->require_reachable_from(stream != nullptr ? stream->device() : home.device());
+        buffer->require_reachable_from(stream != nullptr ? stream->device()
+                                                         : context_memory.device());
     }
-    return home;
+    return context_memory;
 }
 
 } // namespace gpumem

@@ -6,11 +6,12 @@
 namespace gpumem {
 
 /// Device or pinned memory for one operation. It is reused only once that has ended.
-inline Ref<Buffer> scratch(Home &home, MemoryKind kind, uint64_t size, bool is_optional = false) {
-    Pool &pool = home.scratch_pool(kind);
+inline Ref<Buffer> scratch(ContextMemory &context_memory, MemoryKind kind, uint64_t size,
+                           bool is_optional = false) {
+    Pool &pool = context_memory.scratch_pool(kind);
     Request request{size, BlockHeap::granule, nullptr};
     request.is_optional = is_optional;
-    return make_ref<Buffer>(home, pool, pool.arenas().common(), request);
+    return Buffer::allocate(context_memory, pool, pool.arenas().common(), request);
 }
 
 /// The most that one operation of an asynchronous upload stages.
@@ -19,14 +20,14 @@ inline constexpr uint64_t largest_upload_step = 4 * mebibyte;
 /// One step of an asynchronous upload: `send(staging)` fills `size` bytes of pinned memory and
 /// queues their copy on `stream`. It first waits if the stream already holds too many such bytes.
 template <typename Send>
-void stage_upload(Home &home, Stream &stream, uint64_t size, Send &&send) {
+void stage_upload(ContextMemory &context_memory, Stream &stream, uint64_t size, Send &&send) {
     constexpr uint64_t most_staged = 64 * mebibyte;
     // A graph keeps its bytes for good, and its capture cannot be waited for.
     const bool is_bounded = !stream.is_recording();
     if (is_bounded) {
         stream.upload_backlog().shrink_to(most_staged - std::min(size, most_staged));
     }
-    send(*scratch(home, MemoryKind::pinned, size));
+    send(*scratch(context_memory, MemoryKind::pinned, size));
     if (is_bounded) {
         stream.upload_backlog().add(stream.tail(), size);
     }

@@ -1,5 +1,5 @@
 // What a capture takes and refuses, and how it gets on with threads and other code.
-#include "api/studio.h"
+#include "api/graph_rig.h"
 #include "support/callback_log.h"
 #include "support/raw_driver.h"
 
@@ -8,7 +8,7 @@
 namespace gpumem::testing::graphs {
 
 TEST_CASE("what a capture cannot hold is refused, and leaves it intact") {
-    const Studio work;
+    const GraphRig work;
     const Buffer buffer = work.filled(0);
     const Buffer spare = work.filled(0);
     const Buffer managed = work.filled(0, GPUMEM_MEMORY_MANAGED);
@@ -44,7 +44,7 @@ TEST_CASE("what a capture cannot hold is refused, and leaves it intact") {
 }
 
 TEST_CASE("default streams cannot be captured, and no capture cannot be ended") {
-    const Studio work;
+    const GraphRig work;
     Stream usual;
     Stream legacy;
     REQUIRE_OK(gpumem_context_get_default_stream(work.context, usual.out()));
@@ -57,7 +57,7 @@ TEST_CASE("default streams cannot be captured, and no capture cannot be ended") 
 }
 
 TEST_CASE("other streams, blocking calls and trims work as usual during a capture") {
-    const Studio work;
+    const GraphRig work;
     const Buffer buffer = work.filled(0);
     work.slow_down(work.stream);
     work.set_words(work.stream, buffer, 1);
@@ -76,7 +76,7 @@ TEST_CASE("other streams, blocking calls and trims work as usual during a captur
 }
 
 TEST_CASE("a capture can be begun, filled, ended and replayed on different threads") {
-    const Studio work;
+    const GraphRig work;
     const Buffer buffer = work.filled(0);
     Graph graph;
     std::thread([&] { CHECK_OK(gpumem_stream_begin_capture(work.stream)); }).join();
@@ -88,7 +88,7 @@ TEST_CASE("a capture can be begun, filled, ended and replayed on different threa
 }
 
 TEST_CASE("declared outside work is captured, ordered and kept alive like any other") {
-    const Studio work;
+    const GraphRig work;
     const PrimaryContext library;
     Buffer input = work.filled(0);
     const Buffer output = work.filled(0);
@@ -114,7 +114,7 @@ TEST_CASE("declared outside work is captured, ordered and kept alive like any ot
 }
 
 TEST_CASE("a capture that other code ruins gives no graph, and holds nothing afterwards") {
-    const Studio work;
+    const GraphRig work;
     const PrimaryContext library;
     const Buffer buffer = work.filled(0);
     REQUIRE_OK(gpumem_stream_begin_capture(work.stream));
@@ -130,7 +130,7 @@ TEST_CASE("a capture that other code ruins gives no graph, and holds nothing aft
 }
 
 TEST_CASE("graphs are made, replayed and freed without ruining another library's capture") {
-    const Studio work;
+    const GraphRig work;
     const PrimaryContext library;
     const RawStream theirs = make_raw_stream();
     Stream borrowed;

@@ -1,11 +1,11 @@
 // The memory that a graph holds, and that which its capture allocates and frees.
-#include "api/studio.h"
+#include "api/graph_rig.h"
 #include "support/callback_log.h"
 
 namespace gpumem::testing::graphs {
 
 TEST_CASE("a graph's memory and code outlive their handles, pressure and trims") {
-    Studio work(256 * MiB);
+    GraphRig work(256 * MiB);
     constexpr std::size_t size = 12 * MiB;
     const Buffer result = work.filled(0);
     std::vector<Buffer> neighbours;
@@ -45,7 +45,7 @@ TEST_CASE("a graph's memory and code outlive their handles, pressure and trims")
 }
 
 TEST_CASE("a buffer that a graph holds cannot be resized until the graph is freed") {
-    const Studio work;
+    const GraphRig work;
     const Buffer buffer = work.filled(1);
     Graph graph = work.incrementing(buffer);
     CHECK_ERROR(gpumem_buffer_resize(buffer, 8 * MiB, nullptr), wrong_time, "graph");
@@ -56,7 +56,7 @@ TEST_CASE("a buffer that a graph holds cannot be resized until the graph is free
 }
 
 TEST_CASE("adopted memory is released only after the graph that uses it") {
-    const Studio work;
+    const GraphRig work;
     const Buffer owner = work.filled(1);
     CallbackLog release;
     Buffer adopted;
@@ -73,7 +73,7 @@ TEST_CASE("adopted memory is released only after the graph that uses it") {
 }
 
 TEST_CASE("temporaries that are freed in a capture share memory, which nothing else gets") {
-    const Studio work;
+    const GraphRig work;
     constexpr std::size_t size = 16 * MiB;
     constexpr std::size_t used = Workspace::default_size;
     constexpr std::uint32_t steps = 32;
@@ -110,7 +110,7 @@ TEST_CASE("temporaries that are freed in a capture share memory, which nothing e
 }
 
 TEST_CASE("a temporary gets its alignment, though freed ones of its size lie elsewhere") {
-    const Studio work;
+    const GraphRig work;
     auto options = sized<gpumem_buffer_options_t>();
     options.flags = GPUMEM_BUFFER_TEMPORARY;
     options.stream = work.stream;
@@ -132,7 +132,7 @@ TEST_CASE("a temporary gets its alignment, though freed ones of its size lie els
 }
 
 TEST_CASE("bytes that come from outside a capture survive their buffer's free inside it") {
-    const Studio work;
+    const GraphRig work;
     const Buffer result = work.filled(0);
     for (const std::string way : {"before the capture", "blocking write", "other stream"}) {
         CAPTURE(way);
@@ -164,7 +164,7 @@ TEST_CASE("bytes that come from outside a capture survive their buffer's free in
 }
 
 TEST_CASE("bytes that come from outside a capture survive its earlier temporaries") {
-    const Studio work;
+    const GraphRig work;
     const Buffer result = work.filled(0);
     const Words sevens(Workspace::default_size / sizeof(std::uint32_t), 7);
     auto options = sized<gpumem_buffer_options_t>();
@@ -193,7 +193,7 @@ TEST_CASE("bytes that come from outside a capture survive its earlier temporarie
 }
 
 TEST_CASE("a buffer that took a temporary's memory is an ordinary one once the graph is freed") {
-    const Studio work;
+    const GraphRig work;
     auto options = sized<gpumem_buffer_options_t>();
     options.stream = work.stream;
     options.flags = GPUMEM_BUFFER_TEMPORARY;
@@ -212,7 +212,7 @@ TEST_CASE("a buffer that took a temporary's memory is an ordinary one once the g
 }
 
 TEST_CASE("buffers of every kind can be allocated in a capture, and each replay zeroes them") {
-    const Studio work;
+    const GraphRig work;
     work.scribble();
     std::array<Buffer, memory_kinds.size()> buffers;
     const Graph graph = capture(work.stream, [&] {
@@ -234,7 +234,7 @@ TEST_CASE("buffers of every kind can be allocated in a capture, and each replay 
 }
 
 TEST_CASE("a replay waits for the last user of memory that its capture allocated") {
-    const Studio work;
+    const GraphRig work;
     const Buffer seen = work.filled(0);
     Buffer old = work.temporary();
     set_all(old, 1);

@@ -1,5 +1,5 @@
 // Replaying a graph: what runs, in what order, and how it ends.
-#include "api/studio.h"
+#include "api/graph_rig.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -7,7 +7,7 @@
 namespace gpumem::testing::graphs {
 
 TEST_CASE("captured work does not run, and every replay runs all of it") {
-    const Studio work;
+    const GraphRig work;
     for (const std::uint32_t kind : memory_kinds) {
         CAPTURE(kind);
         const Buffer count = work.filled(0, kind);
@@ -30,7 +30,7 @@ TEST_CASE("captured work does not run, and every replay runs all of it") {
 }
 
 TEST_CASE("a captured write keeps the bytes of its capture, and a copy's staging stays its own") {
-    const Studio work;
+    const GraphRig work;
     constexpr std::size_t size = Workspace::default_size;
     const Buffer device = work.filled(0);
     const Buffer pinned = work.filled(0, GPUMEM_MEMORY_PINNED);
@@ -55,7 +55,7 @@ TEST_CASE("a captured write keeps the bytes of its capture, and a copy's staging
 }
 
 TEST_CASE("a replay is ordered after and before conflicting work on other streams") {
-    const Studio work;
+    const GraphRig work;
     const Buffer input = work.filled(0);
     const Buffer output = work.filled(0);
     const Buffer seen = work.filled(0);
@@ -94,7 +94,7 @@ TEST_CASE("a replay is ordered after and before conflicting work on other stream
 }
 
 TEST_CASE("a replay does not wait for other readers, or for other slices") {
-    const Studio work;
+    const GraphRig work;
     const Buffer input = work.filled(1);
     const Buffer whole = work.filled(0, GPUMEM_MEMORY_DEVICE, 2 * Workspace::default_size);
     const Buffer low = make_slice(whole, 0, Workspace::default_size);
@@ -108,7 +108,7 @@ TEST_CASE("a replay does not wait for other readers, or for other slices") {
 }
 
 TEST_CASE("a replay that reads one slice of a buffer and writes the next is ordered on both") {
-    const Studio work;
+    const GraphRig work;
     constexpr std::size_t half = Workspace::default_size;
     for (const std::size_t input_offset : {std::size_t{0}, half}) {
         CAPTURE(input_offset);
@@ -132,7 +132,7 @@ TEST_CASE("a replay that reads one slice of a buffer and writes the next is orde
 }
 
 TEST_CASE("a replay is ordered with a module's global, even one that is asked for later") {
-    const Studio work;
+    const GraphRig work;
     const Workspace brake; // its launches do not use this module's globals
     const Graph graph = capture(
         work.stream, [&] { REQUIRE_OK(launch(work.kernel("advance_counter"), work.stream, {})); });
@@ -149,7 +149,7 @@ TEST_CASE("a replay is ordered with a module's global, even one that is asked fo
 }
 
 TEST_CASE("a graph's free waits for its replays, and after an asynchronous one they still run") {
-    const Studio work;
+    const GraphRig work;
     const Buffer result = work.filled(0);
     Graph graph = work.incrementing(result);
     work.slow_down(work.other);
@@ -175,7 +175,7 @@ TEST_CASE("a graph's free waits for its replays, and after an asynchronous one t
 TEST_CASE("a fault in a replay is reported by the free of the graph or of its buffer") {
     for (const bool graph_first : {true, false}) {
         isolated([&] {
-            const Studio work;
+            const GraphRig work;
             Buffer buffer = work.filled(0);
             Graph graph = capture(work.stream, [&] { work.fault(work.stream, buffer); });
             CHECK_OK(gpumem_context_wait(work.context, GPUMEM_WAIT_FOREVER));
@@ -197,7 +197,7 @@ TEST_CASE("a graph can be the last handle, and nothing leaks however a capture e
             CAPTURE(failing);
             Graph graph;
             {
-                const Studio work;
+                const GraphRig work;
                 CHECK_OK(work.incrementing(work.filled(0)).free());
                 CHECK_OK(gpumem_context_wait(work.context, GPUMEM_WAIT_FOREVER));
                 CHECK(simulator().counts().graphs == 0);

@@ -1,4 +1,5 @@
-// What the tests of heaps share: the kernels of kernels/heap_test_kernels.cu, and checks of blocks.
+// What the tests of heaps share: the kernels of tests/support/heap_test_kernels.cu, and checks of
+// blocks.
 #pragma once
 
 #include "support/catch.h"

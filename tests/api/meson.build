@@ -33,7 +33,7 @@ api_test_files = [
 ]
 foreach format, command : {'ptx': ptx_command, 'cubin': cubin_command, 'fatbin': fatbin_command}
   api_test_files += custom_target(
-    input: '../../kernels/test_kernels.cu',
+    input: '../support/test_kernels.cu',
     output: f'test_kernels.@format@',
     depfile: f'test_kernels.@format@.d',
     command: command,
@@ -64,7 +64,7 @@ if get_option('b_sanitize') == 'none'
     'heap_other_version.ptx': ptx_command + other_heap_version,
   }
     heap_gpu_files += custom_target(
-      input: '../../kernels/heap_test_kernels.cu',
+      input: '../support/heap_test_kernels.cu',
       output: file,
       depfile: f'@file@.d',
       command: command,

@@ -1,11 +1,11 @@
 // Idle pages move to where they are needed, and live blocks and running kernels do not notice.
-#include "record/trace_reader.h"
 #include "support/catch.h"
 #include "support/marks.h"
 #include "support/pools.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
+#include "trace/reader.h"
 
 #include <algorithm>
 #include <random>

@@ -85,9 +85,9 @@ TEST_CASE("the helper refuses malformed requests, and goes on serving") {
     CHECK_STATUS(served.ask({.kind = Request::copy}), invalid);
     CHECK_STATUS(served.ask(start_request()), invalid);
     CHECK_STATUS(served.ask(start_request(), 1), invalid);
-    CHECK_STATUS(served.ask({.kind = Request::start}, rescue::tray_bytes), GPUMEM_ERROR_NO_DEVICE);
-    CHECK_OK(served.ask(start_request(), rescue::tray_bytes));
-    CHECK_STATUS(served.ask(start_request(), rescue::tray_bytes), invalid);
+    CHECK_STATUS(served.ask({.kind = Request::start}, rescue::area_bytes), GPUMEM_ERROR_NO_DEVICE);
+    CHECK_OK(served.ask(start_request(), rescue::area_bytes));
+    CHECK_STATUS(served.ask(start_request(), rescue::area_bytes), invalid);
 
     constexpr std::uint32_t page = 2 * MiB;
     const auto copy = [](rescue::Piece piece, std::uint32_t page_size = 2 * MiB) {
@@ -100,7 +100,7 @@ TEST_CASE("the helper refuses malformed requests, and goes on serving") {
     CHECK_STATUS(served.ask(copy({0, 0, 1, 0})), invalid); // with no page
     for (const Request &request :
          {copy({1, 0, 1, 0}), copy({0, page, 1, 0}), copy({0, UINT32_MAX, 2, 0}),
-          copy({0, 0, 1, rescue::tray_bytes}), copy({0, 0, 2, UINT32_MAX}),
+          copy({0, 0, 1, rescue::area_bytes}), copy({0, 0, 2, UINT32_MAX}),
           copy({0, 0, 1, 0}, rescue::largest_page + page),
           Request{.kind = Request::copy, .page_count = UINT32_MAX},
           Request{.kind = Request::copy, .page_count = 1, .piece_count = UINT32_MAX}}) {

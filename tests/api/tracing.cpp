@@ -1,9 +1,9 @@
 // What GPUMEM_TRACE records. The strict reader also checks that each trace is well formed.
-#include "record/trace_reader.h"
 #include "support/catch.h"
 #include "support/pools.h"
 #include "support/process.h"
 #include "support/workspace.h"
+#include "trace/reader.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 bench_kernels = []
 foreach name : ['bench_kernels', 'heap_bench_kernels']
   bench_kernels += custom_target(
-    input: f'../../kernels/@name@.cu',
+    input: f'@name@.cu',
     output: f'@name@.ptx',
     depfile: f'@name@.d',
     command: ptx_command,

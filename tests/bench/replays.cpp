@@ -1,7 +1,7 @@
 // Real programs' allocation traces: the time of the second pass, and the memory held.
 #include "allocators.h"
 #include "benchmarks.h"
-#include "record/trace_reader.h"
+#include "trace/reader.h"
 
 #include <algorithm>
 #include <cstdio>

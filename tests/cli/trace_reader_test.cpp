@@ -1,6 +1,6 @@
 // What the reader gives to C++ callers. test_trace_format.py covers the format, through the tool.
-#include "record/trace_reader.h"
 #include "support/catch.h"
+#include "trace/reader.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

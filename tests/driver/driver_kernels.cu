@@ -1,5 +1,5 @@
 // The common test kernels, and those that probe what the simulator makes of CUDA source.
-#include "test_kernels.cu"
+#include "../support/test_kernels.cu"
 
 // Each thread counts itself in the word that its position names.
 extern "C" __global__ void count_positions(unsigned *counts) {

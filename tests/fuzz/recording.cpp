@@ -1,8 +1,8 @@
 // Whatever the library records must read back. The input is a text, for labels and a message. If it
 // starts with a number, it is repeated that often.
 #include "fuzz/target.h"
-#include "record/trace_reader.h"
-#include "record/trace_writer.h"
+#include "trace/reader.h"
+#include "trace/writer.h"
 
 #include <algorithm>
 #include <cstdlib>

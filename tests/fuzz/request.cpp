@@ -1,9 +1,11 @@
 // Requests to the rescue's helper, which serves them on the simulator. Each line is a message:
-//   SIZE VERSION KIND FILES PAGES PIECES PAGE_SIZE, then PAGE OFFSET SIZE TRAY_OFFSET for 4 pieces
-// A SIZE of 0 is the right one. A start's files are the tray, and those of others are real pages.
+//   SIZE VERSION KIND FILES PAGES PIECES PAGE_SIZE, then PAGE OFFSET SIZE AREA_OFFSET for 4 pieces
+// A SIZE of 0 is the right one. A start's files are the shared area, and those of others are real
+// pages.
 #include "base/immortal.h"
 #include "driver/device_query.h"
 #include "fuzz/conversation.h"
+#include "order/device_order.h"
 #include "pool/virtual_memory.h"
 #include "rescue/protocol.h"
 #include "rescue/server.h"
@@ -21,7 +23,7 @@ constexpr uint32_t page_bytes = 2 * mebibyte;
 constexpr size_t most_messages = 6;
 constexpr size_t pieces_given = 4;
 
-// Never 0, which is what the tray starts with.
+// Never 0, which is what the shared area starts with.
 char byte_in_page(uint32_t page, uint64_t offset) {
     return static_cast<char>(1 + (page % 2 * 100 + offset) % 251);
 }
@@ -31,7 +33,7 @@ class Exporter {
 public:
     Exporter() {
         setenv("GPUMEM_DRIVER", GPUMEM_SIMULATOR, 1);
-        device_ = Device::acquire(0);
+        device_ = DeviceOrder::acquire_device(0);
         const DeviceScope scope(*device_);
         const VirtualMemory memory = VirtualMemory::find(*device_, MemoryKind::device).value();
         for (uint32_t index = 0; index < files_.size(); ++index) {
@@ -87,14 +89,14 @@ Message parse_message(std::string line) {
 }
 
 void send_request(const Descriptor &socket, Message message, const Exporter &exporter,
-                  const Descriptor &tray) {
+                  const Descriptor &shared_area) {
     message.request.device_uuid = exporter.uuid;
     std::vector<std::byte> bytes(message.size);
     std::memcpy(bytes.data(), &message.request, std::min(message.size, sizeof(Request)));
     std::vector<Descriptor> files;
     while (files.size() < message.file_count) {
         const bool is_start = message.request.kind == Request::start;
-        files.emplace_back(dup((is_start ? tray : exporter.page(files.size())).get()));
+        files.emplace_back(dup((is_start ? shared_area : exporter.page(files.size())).get()));
     }
     EXPECT(rescue::send_message(socket.get(), bytes, files));
 }
@@ -122,15 +124,15 @@ public:
     }
 
     // Looks at the bytes on both sides of each end of each piece.
-    void check_tray(const Descriptor &tray) const {
+    void check_area(const Descriptor &shared_area) const {
         for (const rescue::Piece &piece : copied_) {
-            const uint64_t start = piece.tray_offset;
+            const uint64_t start = piece.area_offset;
             for (const uint64_t place :
                  {start - 1, start, start + piece.size - 1, start + piece.size}) {
                 char found = 0;
-                EXPECT(place >= rescue::tray_bytes ||
-                       (pread(tray.get(), &found, 1, static_cast<off_t>(place)) == 1 &&
-                        found == byte_in_tray(place)));
+                EXPECT(place >= rescue::area_bytes ||
+                       (pread(shared_area.get(), &found, 1, static_cast<off_t>(place)) == 1 &&
+                        found == byte_in_area(place)));
             }
         }
     }
@@ -151,7 +153,7 @@ private:
         const auto fits = [&](const rescue::Piece &piece) {
             return piece.page < request.page_count && piece.size <= page_size &&
                    piece.offset <= page_size - piece.size &&
-                   piece.tray_offset <= 64 * mebibyte - piece.size;
+                   piece.area_offset <= 64 * mebibyte - piece.size;
         };
         return has_started_ && request.page_count == message.file_count &&
                page_size <= 64 * mebibyte && request.piece_count <= 512 &&
@@ -159,11 +161,11 @@ private:
                            fits);
     }
 
-    char byte_in_tray(uint64_t place) const {
+    char byte_in_area(uint64_t place) const {
         char byte = 0;
         for (const rescue::Piece &piece : copied_) {
-            if (place - piece.tray_offset < piece.size) {
-                byte = byte_in_page(piece.page, piece.offset + place - piece.tray_offset);
+            if (place - piece.area_offset < piece.size) {
+                byte = byte_in_page(piece.page, piece.offset + place - piece.area_offset);
             }
         }
         return byte;
@@ -175,12 +177,13 @@ private:
 
 bool converse(std::string_view input, const Exporter &exporter) {
     const SocketPair sockets;
-    const Descriptor tray = rescue::Tray::create();
+    const Descriptor shared_area = rescue::SharedArea::create();
     std::vector<Message> messages;
     while (!input.empty() && messages.size() < most_messages) {
         const std::string line(input.substr(0, input.find('\n')));
         input.remove_prefix(std::min(line.size() + 1, input.size()));
-        send_request(sockets.library, messages.emplace_back(parse_message(line)), exporter, tray);
+        send_request(sockets.library, messages.emplace_back(parse_message(line)), exporter,
+                     shared_area);
     }
     // The socket holds all the requests and all the answers, so one thread will do.
     EXPECT(shutdown(sockets.library.get(), SHUT_WR) == 0);
@@ -199,7 +202,7 @@ bool converse(std::string_view input, const Exporter &exporter) {
         are_all_accepted &= answer.status == GPUMEM_SUCCESS;
     }
     EXPECT(receive() < 0);
-    model.check_tray(tray);
+    model.check_area(shared_area);
     return are_all_accepted;
 }
 

@@ -102,7 +102,7 @@ void check_ranking(const cli::Ranking &ranking, const LiveAllocations &blocks, b
 }
 
 // The plain way to a report's figures: copy every live block at each new peak.
-struct Ledger {
+struct ReservedBytes {
     LiveAllocations live;
     LiveAllocations at_peak;
     uint64_t live_bytes = 0;
@@ -169,13 +169,13 @@ void check_page(const cli::Summary &summary, std::string_view name) {
 }
 
 void check_report(std::string_view input, const Reading &reading) {
-    Ledger ledger;
+    ReservedBytes reserved_bytes;
     uint64_t time = 0;
     for (const trace::Record &record : reading.records) {
         EXPECT(record.time >= std::exchange(time, record.time));
         check_stays_text(record.text);
         if (record.kind == trace::Record::Kind::block) {
-            ledger.enter(record);
+            reserved_bytes.enter(record);
         }
     }
     const Descriptor file = file_holding(input);
@@ -184,20 +184,21 @@ void check_report(std::string_view input, const Reading &reading) {
     try {
         summary = cli::summarize(reader);
     } catch (const trace::Error &error) {
-        EXPECT(ledger.overflows && contains(error.what(), ": line "));
+        EXPECT(reserved_bytes.overflows && contains(error.what(), ": line "));
         return;
     }
-    EXPECT(!ledger.overflows);
-    EXPECT(summary->peak.bytes == ledger.peak_bytes && summary->live.bytes == ledger.live_bytes);
+    EXPECT(!reserved_bytes.overflows);
+    EXPECT(summary->peak.bytes == reserved_bytes.peak_bytes &&
+           summary->live.bytes == reserved_bytes.live_bytes);
     for (const cli::Tally *tally : {&summary->labels, &summary->streams, &summary->sizes}) {
-        check_ranking(tally->rank_at_peak(), ledger.at_peak, tally == &summary->labels);
-        check_ranking(tally->rank_now(), ledger.live, tally == &summary->labels);
+        check_ranking(tally->rank_at_peak(), reserved_bytes.at_peak, tally == &summary->labels);
+        check_ranking(tally->rank_now(), reserved_bytes.live, tally == &summary->labels);
     }
     uint64_t highest = 0;
     for (const cli::History::Interval &interval : summary->history.intervals()) {
         highest = std::max(highest, interval.highest_live);
     }
-    EXPECT(highest == ledger.peak_bytes);
+    EXPECT(highest == reserved_bytes.peak_bytes);
     check_page(*summary, input.substr(0, 40));
 }
 

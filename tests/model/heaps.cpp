@@ -50,7 +50,7 @@ void allocate_blocks(Actor &actor) {
     for (std::uint32_t tag = 0; tag < count; ++tag) {
         Bytes marks(wanted.emplace_back(actor.size_up_to(actor.one_in(16) ? 5000 : 300)));
         for (std::uint32_t offset = 0; offset < marks.size(); ++offset) {
-            // As in kernels/heap_test_kernels.cu.
+            // As in tests/support/heap_test_kernels.cu.
             marks[offset] = ((tag + 1) * 0x9E3779B1U + offset * 0x85EBCA6BU) >> 24;
         }
         blocks.push_back(new_span(nullptr, GPUMEM_MEMORY_DEVICE, marks.size()));

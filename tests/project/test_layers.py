@@ -10,12 +10,16 @@ LAYERS = [
     "base",
     "driver",
     "placement",
-    "record",
+    "trace",
+    "device",
+    "order",
     "stream",
     "pool",
     "memory",
     "launch",
     "transfer",
+    "allocate",
+    "pointer",
     "heap",
     "rescue",
     "context",
@@ -24,7 +28,8 @@ LAYERS = [
 ]
 ALLOWED = {name: set(LAYERS[: index + 1]) for index, name in enumerate(LAYERS)}
 ALLOWED["placement"] -= {"driver"}  # pure data structures, tested with no device
-ALLOWED["cli"] = {"cli", "record"}  # it sees the library as a user does
+ALLOWED["cli"] = {"cli", "trace"}  # it sees the library as a user does
+TOOL_PLUMBING = {"base/whole_file.h"}  # knows nothing of the library
 ALLOWED["sim"] = {"sim"}  # a second implementation must not share the first one's mistakes
 
 
@@ -37,7 +42,8 @@ def included_folders(file, text):
         for base in (file.parent, SOURCE):
             target = (base / name).resolve()
             if target.is_file() and target.is_relative_to(SOURCE):
-                yield folder_of(target)
+                if folder_of(file) != "cli" or name not in TOOL_PLUMBING:
+                    yield folder_of(target)
                 break
 
 

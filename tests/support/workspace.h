@@ -1,4 +1,4 @@
-// A context with the kernels of kernels/test_kernels.cu, and ways to hold work back.
+// A context with the kernels of tests/support/test_kernels.cu, and ways to hold work back.
 //
 // To test that B waits for A: call slow_down on A's stream, queue A and B, then wait for B's stream
 // FIRST. A GPU is then still busy before A, and the simulator has had no reason to run A.

@@ -8,6 +8,7 @@ test(
     'heap.cpp',
     'host.cpp',
     'input_limits.cpp',
+    'lock_order.cpp',
     'page_map.cpp',
     'pending_work.cpp',
     dependencies: [gpumem_core_dep, catch_main_dep],

@@ -234,7 +234,7 @@ private:
             slots_[slot++].id = id;
             loose_.erase(id);
         }
-        map_.settle(plan.window);
+        map_.assign_homes(plan.window);
         paint(plan.window, Grain::own_hole);
     }
 
@@ -343,7 +343,7 @@ TEST_CASE("a page map that contradicts itself fails its own check") {
         map.remove_page(id);
     }
     SECTION("a page is not mapped at its home") {
-        map.settle(plan->window);
+        map.assign_homes(plan->window);
         map.set_page_at(plan->window.begin, PageMap::no_page);
     }
     CHECK_THROWS_AS(map.check_invariants(), Error);

@@ -1,6 +1,6 @@
-#include "stream/pending_work.h"
+#include "order/pending_work.h"
 
-#include "stream/timeline.h"
+#include "order/timeline.h"
 #include "support/catch.h"
 
 #include <bitset>
@@ -39,14 +39,14 @@ TEST_CASE("work moves with exactly the bytes that change hands") {
     Timeline stream;
     PendingWork freed;
     freed.declare({0, 300}, Access::write, {&stream, 1});
-    PendingWork heir;
-    freed.move_to(heir, {100, 200});
-    CHECK_FALSE(heir.is_known_done({199, 200}));
-    CHECK((heir.is_known_done({0, 100}) && heir.is_known_done({200, 300})));
+    PendingWork recipient;
+    freed.move_to(recipient, {100, 200});
+    CHECK_FALSE(recipient.is_known_done({199, 200}));
+    CHECK((recipient.is_known_done({0, 100}) && recipient.is_known_done({200, 300})));
     CHECK(freed.is_known_done({100, 200}));
     CHECK_FALSE((freed.is_known_done({99, 100}) || freed.is_known_done({200, 201})));
 
-    CHECK(heir.move_all_to(freed));
+    CHECK(recipient.move_all_to(freed));
     CHECK_FALSE(freed.is_known_done({150, 151}));
     stream.note_done(1);
     CHECK(freed.is_known_done({0, 300}));

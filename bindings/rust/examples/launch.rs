@@ -1,4 +1,4 @@
-//! Launches a kernel. The argument is a module with the `add` of kernels/test_kernels.cu.
+//! Launches a kernel. The argument is a module with the `add` of tests/support/test_kernels.cu.
 
 use gpumem::{launch, Context, DeviceBuffer, Module, PinnedBuffer, Result, Stream};
 use std::path::Path;

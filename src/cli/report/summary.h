@@ -3,7 +3,7 @@
 
 #include "cli/report/history.h"
 #include "cli/report/tally.h"
-#include "record/trace_reader.h"
+#include "trace/reader.h"
 
 namespace gpumem::cli {
 

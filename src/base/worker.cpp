@@ -1,0 +1,201 @@
+#include "base/worker.h"
+
+#include "base/error_store.h"
+#include "base/immortal.h"
+#include "base/process.h"
+#include "base/small_vector.h"
+#include "base/thread.h"
+
+#include <cxxabi.h>
+#include <utility>
+
+namespace gpumem {
+namespace {
+
+constexpr auto shortest_poll = std::chrono::microseconds(20);
+constexpr auto longest_poll = std::chrono::microseconds(1000);
+
+thread_local ReleaseScope *innermost_scope = nullptr;
+thread_local const Worker *this_threads_worker = nullptr;
+
+bool is_ready(Task &task) noexcept {
+    bool ready = false;
+    deferring_errors([&] { ready = task.is_ready(); });
+    return ready;
+}
+
+void run(std::unique_ptr<Task> task) {
+    try {
+        task->run();
+    } catch (const abi::__forced_unwind &) {
+        throw; // Python ends a thread that calls into it while it shuts down.
+    } catch (...) {
+        queue_error(Error::current());
+    }
+}
+
+} // namespace
+
+/// One by one, as a chain of destructors could overflow the stack.
+TaskQueue::~TaskQueue() {
+    while (!empty()) {
+        pop();
+    }
+}
+
+void TaskQueue::push(std::unique_ptr<Task> task) noexcept {
+    std::unique_ptr<Task> &place = empty() ? first_ : last_->next_;
+    last_ = task.get();
+    place = std::move(task);
+}
+
+std::unique_ptr<Task> TaskQueue::pop() noexcept {
+    std::unique_ptr<Task> task = std::move(first_);
+    first_ = std::move(task->next_);
+    return task;
+}
+
+void TaskQueue::append(TaskQueue &other) noexcept {
+    while (!other.empty()) {
+        push(other.pop());
+    }
+}
+
+void TaskQueue::move_ready_to(TaskQueue &ready) {
+    TaskQueue unasked;
+    unasked.append(*this);
+    try {
+        while (!unasked.empty()) {
+            TaskQueue &destination = unasked.first_->is_ready() ? ready : *this;
+            destination.push(unasked.pop());
+        }
+    } catch (...) {
+        append(ready);
+        append(unasked);
+        throw;
+    }
+}
+
+bool TaskQueue::are_all_ready() {
+    Task *task = first_.get();
+    while (task != nullptr && task->is_ready()) {
+        task = task->next_.get();
+    }
+    return task == nullptr;
+}
+
+Worker &Worker::callbacks() noexcept {
+    static Immortal<Worker> worker("gpumem-callback");
+    return *worker;
+}
+
+Worker &Worker::releases() noexcept {
+    static Immortal<Worker> worker("gpumem-release");
+    return *worker;
+}
+
+void Worker::start() {
+    const std::lock_guard lock(mutex_);
+    if (!started_) {
+        start_thread(name_, [this] { serve(); });
+        started_ = true;
+    }
+}
+
+void Worker::post(std::unique_ptr<Task> task) noexcept {
+    {
+        const std::lock_guard lock(mutex_);
+        incoming_.push(std::move(task));
+    }
+    posted_.notify_one();
+    deferring_errors([this] { start(); });
+}
+
+bool Worker::is_this_thread() const noexcept {
+    return this_threads_worker == this;
+}
+
+void Worker::serve() {
+    this_threads_worker = this;
+    auto pause = shortest_poll;
+    while (process::is_running()) {
+        {
+            std::unique_lock<std::mutex> lock(mutex_);
+            const auto has_news = [this] { return !incoming_.empty(); };
+            if (waiting_.empty()) {
+                posted_.wait(lock, has_news);
+            } else {
+                posted_.wait_for(lock, pause, has_news);
+            }
+            while (has_news()) {
+                waiting_.push(incoming_.pop());
+            }
+        }
+        pause = run_ready_tasks() ? shortest_poll : std::min(pause * 5 / 4, longest_poll);
+    }
+}
+
+bool Worker::run_ready_tasks() {
+    bool any_ran = false;
+    TaskQueue unready;
+    SmallVector<const void *, 64> held_keys;
+    bool holding_all_keys = false;
+    while (!waiting_.empty()) {
+        const process::BackgroundWork work;
+        std::unique_ptr<Task> task = waiting_.pop();
+        const void *key = task->order_key();
+        const bool held = key != nullptr &&
+                          (holding_all_keys ||
+                           std::find(held_keys.begin(), held_keys.end(), key) != held_keys.end());
+        if (!held && process::is_running() && is_ready(*task)) {
+            run(std::move(task));
+            any_ran = true;
+            continue;
+        }
+        unready.push(std::move(task));
+        if (key != nullptr && !held) {
+            try {
+                held_keys.push_back(key);
+            } catch (const std::bad_alloc &) {
+                holding_all_keys = true;
+            }
+        }
+    }
+    waiting_.append(unready);
+    return any_ran;
+}
+
+ReleaseScope::ReleaseScope() noexcept : outer_(std::exchange(innermost_scope, this)) {}
+
+ReleaseScope::~ReleaseScope() {
+    innermost_scope = outer_;
+    while (!tasks_.empty()) {
+        std::unique_ptr<Task> task = tasks_.pop();
+        Worker &worker = *task->fallback_;
+        worker.post(std::move(task));
+    }
+}
+
+void ReleaseScope::finish() {
+    // One release can set off the next: an adopted buffer may be its context's last child.
+    while (!tasks_.empty()) {
+        std::unique_ptr<Task> task = tasks_.pop();
+        if (is_ready(*task)) {
+            run(std::move(task));
+        } else {
+            Worker &worker = *task->fallback_;
+            worker.post(std::move(task));
+        }
+    }
+}
+
+void ReleaseScope::release(std::unique_ptr<Task> task, Worker &worker) noexcept {
+    if (innermost_scope == nullptr) {
+        worker.post(std::move(task));
+    } else {
+        task->fallback_ = &worker;
+        innermost_scope->tasks_.push(std::move(task));
+    }
+}
+
+} // namespace gpumem

@@ -1,0 +1,157 @@
+#include "memory/context_memory.h"
+
+#include "base/diagnostics.h"
+#include "base/process.h"
+#include "device/per_device.h"
+#include "driver/device_query.h"
+#include "memory/growable_mapping.h"
+
+namespace gpumem {
+namespace {
+
+thread_local bool in_pressure_callback = false;
+
+PoolSettings unlimited(PoolSettings settings) noexcept {
+    settings.limit = PoolSettings::no_limit;
+    settings.reuse = Arena::Reuse::when_idle;
+    settings.is_main = false;
+    return settings;
+}
+
+/// Mapped host pages are open only to the devices that they were granted to, and any other would
+/// fault on their address. A slab is open to all.
+PoolSettings reachable_from_all_devices(PoolSettings settings, const Device &device) {
+    settings.slabs_only = settings.slabs_only || device_count(device.driver()) > 1;
+    return settings;
+}
+
+} // namespace
+
+ContextMemory::ContextMemory(std::shared_ptr<Device> device, PoolSettings settings,
+                             std::function<void()> release_other,
+                             std::function<void()> release_retired)
+    : device_(std::move(device)),
+      quarantine_(diagnostics.debug ? shared_on<Quarantine>(device_, device_->driver()) : nullptr),
+      streams_(device_), pools_{{{*device_, MemoryKind::device, settings, *this},
+                                 {*device_, MemoryKind::pinned,
+                                  reachable_from_all_devices(unlimited(settings), *device_), *this},
+                                 {*device_, MemoryKind::managed, unlimited(settings), *this},
+                                 {*device_, MemoryKind::device, unlimited(settings), *this},
+                                 {*device_, MemoryKind::pinned, unlimited(settings), *this}}},
+      release_other_(std::move(release_other)), release_retired_(std::move(release_retired)) {}
+
+void ContextMemory::set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data) {
+    const std::lock_guard lock(mutex_);
+    pressure_callback_ = callback;
+    pressure_data_ = user_data;
+}
+
+void ContextMemory::release_elsewhere(const Pool &needy) {
+    const auto is_on_host = [](const Pool &pool) { return pool.kind() == MemoryKind::pinned; };
+    for (Pool &pool : pools_) {
+        if (&pool != &needy && is_on_host(pool) == is_on_host(needy)) {
+            pool.trim(0);
+        }
+    }
+    if (!is_on_host(needy)) {
+        release_other_();
+    }
+}
+
+bool ContextMemory::ask_user(MemoryKind kind, uint64_t size) {
+    std::unique_lock lock(mutex_);
+    const gpumem_pressure_callback_t callback = pressure_callback_;
+    void *user_data = pressure_data_;
+    lock.unlock();
+    if (callback == nullptr || in_pressure_callback) {
+        return false;
+    }
+    in_pressure_callback = true;
+    deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
+    in_pressure_callback = false;
+    if (diagnostics.guards()) { // What it freed is held until its margins are checked.
+        wait_for_unmapping(Deadline::never());
+    }
+    return true;
+}
+
+std::shared_ptr<void> ContextMemory::unmapping_token() {
+    const std::lock_guard lock(mutex_);
+    return unmapping_token_;
+}
+
+void ContextMemory::wait_for_unmapping(const Deadline &deadline) {
+    std::unique_lock lock(mutex_);
+    if (unmapping_token_.use_count() == 1) {
+        return;
+    }
+    const std::weak_ptr<Token> awaited = unmapping_token_;
+    unmapping_token_->later = std::make_shared<Token>();
+    unmapping_token_ = std::shared_ptr(unmapping_token_->later);
+    lock.unlock();
+    deadline.poll_until([&] { return awaited.expired() || !process::is_running(); });
+}
+
+void ContextMemory::add_mapping(GrowableMapping &mapping) {
+    const std::lock_guard lock(mappings_mutex_);
+    mappings_[mapping.addresses().begin] = &mapping;
+}
+
+void ContextMemory::remove_mapping(uint64_t begin) noexcept {
+    const std::lock_guard lock(mappings_mutex_);
+    mappings_.erase(begin);
+}
+
+bool ContextMemory::visit_page_at(uint64_t address, const PageVisitor &visit) {
+    if (pool(MemoryKind::device).visit_page_at(address, visit)) {
+        return true;
+    }
+    const std::lock_guard lock(mappings_mutex_);
+    const auto next = mappings_.upper_bound(address);
+    return next != mappings_.begin() && std::prev(next)->second->visit_page_at(address, visit);
+}
+
+void ContextMemory::enable_peer(int ordinal) {
+    const Driver &driver = device_->driver();
+    const CUdevice raw_peer = device_at(driver, ordinal);
+    device_->probe();
+    if (ordinal == device_->ordinal()) {
+        return;
+    }
+    int has_path = 0;
+    driver.check(driver.cuDeviceCanAccessPeer(&has_path, raw_peer, device_->raw()),
+                 "cuDeviceCanAccessPeer");
+    if (has_path == 0) {
+        fail(GPUMEM_ERROR_UNSUPPORTED, "device ", ordinal, " has no peer path to device ",
+             device_->ordinal(), "; copies between the two still work");
+    }
+    std::shared_ptr<Device> peer = DeviceOrder::acquire_device(ordinal);
+    if (has_peer(*peer)) {
+        return;
+    }
+
+    // Slabs are opened context to context, and pages one by one.
+    {
+        const DeviceScope scope(*peer);
+        const CUresult result = driver.cuCtxEnablePeerAccess(device_->raw_context(), 0);
+        peer->check(result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result,
+                    "cuCtxEnablePeerAccess");
+    }
+    for (Pool &pool : pools_) {
+        pool.with_pages([raw_peer](Pages *pages) {
+            if (pages != nullptr) {
+                pages->add_peer(raw_peer);
+            }
+        });
+    }
+    const std::lock_guard lock(mutex_);
+    peers_.push_back(std::move(peer));
+}
+
+bool ContextMemory::has_peer(const Device &other) {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(peers_.begin(), peers_.end(),
+                       [&](const auto &peer) { return peer.get() == &other; });
+}
+
+} // namespace gpumem

@@ -1,0 +1,75 @@
+// What a buffer needs of its context.
+#pragma once
+
+#include "base/lock_order.h"
+#include "pool/pool.h"
+#include "pool/quarantine.h"
+#include "stream/stream_set.h"
+
+namespace gpumem {
+
+class GrowableMapping;
+
+class ContextMemory final : PressureRelief {
+public:
+    /// `release_other` frees device memory that is cached outside these pools.
+    ContextMemory(std::shared_ptr<Device> device, PoolSettings settings,
+                  std::function<void()> release_other, std::function<void()> release_retired);
+
+    Device &device() const noexcept { return *device_; }
+    const std::shared_ptr<Device> &shared_device() const noexcept { return device_; }
+    StreamSet &streams() noexcept { return streams_; }
+    Pool &pool(MemoryKind kind) noexcept { return pools_[static_cast<int>(kind)]; }
+    /// Device or pinned memory for the library's own use. It is outside the limit and the
+    /// statistics, and brings no work with it.
+    Pool &scratch_pool(MemoryKind kind) noexcept { return pools_[3 + static_cast<int>(kind)]; }
+    std::span<Pool> pools() noexcept { return pools_; }
+
+    void set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data);
+
+    void enable_peer(int ordinal);
+    bool has_peer(const Device &other);
+
+    /// Where the addresses of freed mappings go in debug mode. Otherwise null.
+    const std::shared_ptr<Quarantine> &quarantine() const noexcept { return quarantine_; }
+
+    /// Lists the growable mappings of device memory, so that `visit_page_at` finds their pages.
+    void add_mapping(GrowableMapping &mapping);
+    void remove_mapping(uint64_t begin) noexcept;
+    /// Visits the device page that is mapped at `address`, by the pool or by a growable mapping.
+    bool visit_page_at(uint64_t address, const PageVisitor &visit);
+
+    /// Held by whatever still has freed memory mapped or registered.
+    std::shared_ptr<void> unmapping_token();
+    /// Waits for the tokens that have been given out so far.
+    void wait_for_unmapping(const Deadline &deadline);
+
+    /// A bit for each device that advice has named. A new buffer must not inherit advice.
+    std::atomic<uint64_t> advised_devices{0};
+
+private:
+    void release_elsewhere(const Pool &needy) override;
+    void release_retired() override { release_retired_(); }
+    bool ask_user(MemoryKind kind, uint64_t size) override;
+
+    std::shared_ptr<Device> device_;
+    std::vector<std::shared_ptr<Device>> peers_;
+    std::shared_ptr<Quarantine> quarantine_;
+    StreamSet streams_;
+    std::array<Pool, 5> pools_;
+    std::function<void()> release_other_;
+    std::function<void()> release_retired_;
+    struct Token {
+        std::shared_ptr<Token> later; // so that tokens expire in order
+    };
+    std::shared_ptr<Token> unmapping_token_ = std::make_shared<Token>();
+
+    Mutex<LockRank::registry> mappings_mutex_;
+    std::map<uint64_t, GrowableMapping *> mappings_;
+
+    Mutex<LockRank::leaf> mutex_; // for `peers_`, the token and the callback
+    gpumem_pressure_callback_t pressure_callback_ = nullptr;
+    void *pressure_data_ = nullptr;
+};
+
+} // namespace gpumem

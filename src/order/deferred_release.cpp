@@ -1,0 +1,45 @@
+#include "order/deferred_release.h"
+
+namespace gpumem {
+
+bool DeferredRelease::is_ready() {
+    MarkSet work;
+    return find_work(work) && work.have_ended();
+}
+
+void ReleaseQueue::add(std::unique_ptr<DeferredRelease> release) noexcept {
+    const std::lock_guard lock(mutex_);
+    releases_.push(std::move(release));
+}
+
+bool ReleaseQueue::empty() {
+    const std::lock_guard lock(mutex_);
+    return releases_.empty();
+}
+
+bool ReleaseQueue::are_all_ready() {
+    const std::lock_guard lock(mutex_);
+    return releases_.are_all_ready();
+}
+
+void ReleaseQueue::run_ready() {
+    TaskQueue ready;
+    {
+        const std::lock_guard lock(mutex_);
+        releases_.move_ready_to(ready);
+    }
+    run(ready);
+}
+
+void ReleaseQueue::move(TaskQueue &from, TaskQueue &to) noexcept {
+    const std::lock_guard lock(mutex_);
+    to.append(from);
+}
+
+void ReleaseQueue::run(TaskQueue &releases) {
+    while (!releases.empty()) {
+        releases.pop()->run();
+    }
+}
+
+} // namespace gpumem

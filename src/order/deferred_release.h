@@ -1,0 +1,56 @@
+// The one way to give something back once the work on it has ended.
+#pragma once
+
+#include "base/worker.h"
+#include "order/mark.h"
+
+namespace gpumem {
+
+/// A subclass says what it waits for, and releases in `run` or in its destructor. Where it is
+/// handed decides who runs it: a Worker, a blocking free through ReleaseScope, or a ReleaseQueue.
+class DeferredRelease : public Task {
+public:
+    bool is_ready() final;
+    void run() override {}
+
+private:
+    /// Adds the work that must end first. False if that cannot be told yet.
+    virtual bool find_work(MarkSet &out) = 0;
+};
+
+/// Releases in which the driver waits for the whole device. Even on a background thread that would
+/// stall the program, so they are held until a call that waits anyway.
+class ReleaseQueue {
+public:
+    /// Needs no memory.
+    void add(std::unique_ptr<DeferredRelease> release) noexcept;
+
+    bool empty();
+    bool are_all_ready();
+    void run_ready();
+
+    /// Runs all that it holds now, if `wait_for_all_work()` then returns true.
+    template <typename Wait>
+    void run_all_after(Wait &&wait_for_all_work) {
+        TaskQueue taken;
+        move(releases_, taken);
+        try {
+            if (!taken.empty() && wait_for_all_work()) {
+                run(taken);
+            }
+        } catch (...) {
+            move(taken, releases_);
+            throw;
+        }
+        move(taken, releases_);
+    }
+
+private:
+    void move(TaskQueue &from, TaskQueue &to) noexcept;
+    static void run(TaskQueue &releases);
+
+    Mutex<LockRank::resources> mutex_;
+    TaskQueue releases_;
+};
+
+} // namespace gpumem

@@ -1,0 +1,138 @@
+#include "pointer/private_pool.h"
+
+#include "pool/sanitizer_annotations.h"
+
+namespace gpumem {
+namespace {
+
+/// Small blocks share a chunk, and a large one has its own.
+uint64_t chunk_size_for(uint64_t size) noexcept {
+    return size >= Request::size_limit
+               ? size
+               : align_up(size,
+                          size < 8 * mebibyte && size >= mebibyte ? 16 * mebibyte : 2 * mebibyte);
+}
+
+struct Chunk final : DeferredRelease {
+    /// Only the whole device's being idle shows that no work is left on it.
+    bool find_work(MarkSet & /*out*/) override { return false; }
+
+    void run() override {
+        if (diagnostics.sanitizer) {
+            sanitizer_annotations::remove_block(allocation.block->range());
+        }
+        PendingWork none;
+        allocation.arena->free(allocation.block, none);
+    }
+
+    Allocation allocation;
+};
+
+} // namespace
+
+struct PrivatePool::Live {
+    explicit Live(std::shared_ptr<PrivatePool> owner)
+        : owner(std::move(owner)), entry(this->owner->pool_.arenas().common(), "") {}
+    Live(const Live &) = delete;
+    Live &operator=(const Live &) = delete;
+    ~Live() {
+        entry.show({});
+        if (block != nullptr) {
+            owner->free(*heap, block);
+        }
+    }
+
+    std::shared_ptr<PrivatePool> owner;
+    Arena::StatisticsEntry entry;
+    BlockHeap *heap = nullptr;
+    Block *block = nullptr;
+};
+
+PrivatePool::PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired)
+    : context_(context_memory.pool(MemoryKind::device).arenas().common().owner()),
+      pool_(context_memory.pool(MemoryKind::device)), retired_(retired) {}
+
+PrivatePool::Taken PrivatePool::allocate(uint64_t size, CUstream stream) {
+    const auto live = std::make_shared<Live>(shared_from_this());
+    {
+        const std::lock_guard lock(mutex_);
+        live->heap = &heaps_[stream];
+        if (size < Request::size_limit) {
+            live->block = live->heap->allocate_thoroughly(align_up(size, BlockHeap::granule),
+                                                          BlockHeap::granule);
+        }
+    }
+    if (live->block == nullptr) {
+        live->block = add_chunk(*live->heap, size);
+    }
+    const uint64_t address = live->block->address;
+    live->entry.show({address, address + size});
+    pool_.arenas().note_growth(live->entry.arena());
+    return {address, live};
+}
+
+Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
+    auto chunk = std::make_unique<Chunk>();
+    PendingWork inherited;
+    {
+        const Captures::CapturingThread capturing;
+        chunk->allocation =
+            pool_.allocate(pool_.arenas().common(),
+                           {chunk_size_for(size), BlockHeap::granule, "", false, true}, inherited);
+    }
+    const Range range = chunk->allocation.block->range();
+    std::unique_lock lock(mutex_, std::defer_lock);
+    Block *hole = nullptr;
+    try {
+        // On the host, since no stream can be made to wait on behalf of a graph's replays.
+        MarkSet marks;
+        inherited.collect(range, Access::write, marks);
+        marks.wait(Deadline::never());
+        lock.lock();
+        chunks_.try_emplace(range.begin);
+        hole = heap.add_span(range, BlockHeap::Joins::never);
+    } catch (...) {
+        chunk->allocation.arena->free(chunk->allocation.block, inherited);
+        throw;
+    }
+    if (diagnostics.sanitizer) {
+        sanitizer_annotations::add_block(range, "");
+    }
+    chunks_.at(range.begin) = std::move(chunk);
+    return heap.allocate_in(hole, align_up(size, BlockHeap::granule), BlockHeap::granule);
+}
+
+void PrivatePool::free(BlockHeap &heap, Block *block) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (Block *hole = heap.free(block); is_closed_ && hole->fills_its_span()) {
+        retire(heap, hole);
+    }
+}
+
+void PrivatePool::close() noexcept {
+    const std::lock_guard lock(mutex_);
+    is_closed_ = true;
+    for (auto &[stream, heap] : heaps_) {
+        deferring_errors([&, &heap = heap] {
+            std::vector<Block *> idle;
+            heap.for_each_hole_at_an_edge([&](Block *hole) {
+                if (hole->fills_its_span()) {
+                    idle.push_back(hole);
+                }
+            });
+            for (Block *hole : idle) {
+                retire(heap, hole);
+            }
+        });
+    }
+}
+
+void PrivatePool::retire(BlockHeap &heap, Block *hole) noexcept {
+    const uint64_t address = hole->address;
+    deferring_errors([&] {
+        heap.remove(hole, hole->range());
+        retired_.add(std::move(chunks_.extract(address).mapped()));
+    });
+}
+
+} // namespace gpumem

@@ -1,0 +1,42 @@
+// Memory for work that is never seen to end, such as the replays of another library's graph.
+#pragma once
+
+#include "base/lock_order.h"
+#include "memory/context_memory.h"
+#include "order/deferred_release.h"
+
+namespace gpumem {
+
+/// Cuts blocks from chunks of the device pool. Those stay live, and so never move.
+class PrivatePool : public std::enable_shared_from_this<PrivatePool> {
+public:
+    /// The chunks that it has finished with go to `retired`.
+    PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired);
+
+    struct Taken {
+        uint64_t address;
+        std::shared_ptr<void> block; // frees it, and keeps this pool and its context alive
+    };
+    Taken allocate(uint64_t size, CUstream stream);
+
+    /// From now on, each chunk retires once it has no live block.
+    void close() noexcept;
+
+private:
+    struct Live;
+
+    Block *add_chunk(BlockHeap &heap, uint64_t size);
+    void free(BlockHeap &heap, Block *block) noexcept;
+    void retire(BlockHeap &heap, Block *hole) noexcept;
+
+    std::shared_ptr<void> context_;
+    Pool &pool_;
+    ReleaseQueue &retired_;
+
+    Mutex<LockRank::registry> mutex_;
+    std::map<CUstream, BlockHeap> heaps_; // a block is reused only in its own stream's order
+    std::map<uint64_t, std::unique_ptr<DeferredRelease>> chunks_; // by address
+    bool is_closed_ = false;
+};
+
+} // namespace gpumem

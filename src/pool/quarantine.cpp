@@ -1,0 +1,37 @@
+#include "pool/quarantine.h"
+
+#include "base/error_store.h"
+#include "base/process.h"
+#include "device/buffer_registry.h"
+
+namespace gpumem {
+
+void Quarantine::add(Range addresses) {
+    constexpr uint64_t most_bytes = uint64_t{1} << 40; // The pools need addresses too.
+    const std::lock_guard lock(mutex_);
+    ranges_.push_back(addresses);
+    bytes_ += addresses.size();
+    while (ranges_.size() > buffer_registry::remembered_frees || bytes_ > most_bytes) {
+        free_oldest();
+    }
+}
+
+Quarantine::~Quarantine() {
+    while (!ranges_.empty()) {
+        free_oldest();
+    }
+}
+
+void Quarantine::free_oldest() noexcept {
+    const Range oldest = ranges_.front();
+    ranges_.pop_front();
+    bytes_ -= oldest.size();
+    if (process::is_running()) {
+        deferring_errors([&] {
+            driver_.check(driver_.cuMemAddressFree(oldest.begin, oldest.size()),
+                          "cuMemAddressFree");
+        });
+    }
+}
+
+} // namespace gpumem

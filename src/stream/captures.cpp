@@ -1,0 +1,81 @@
+#include "stream/captures.h"
+
+#include "base/deadline.h"
+#include "device/per_device.h"
+
+#include <chrono>
+
+namespace gpumem {
+
+namespace {
+
+thread_local int capturing_scopes = 0;
+
+} // namespace
+
+Captures::Captures(const std::shared_ptr<Device> &device)
+    : device_(*device), on_device_(shared_on<OnDevice>(device)) {}
+
+Captures::Ticket Captures::open() {
+    Ticket ticket = count_in(on_device_->open);
+    yield_to_device_waits();
+    return ticket;
+}
+
+void Captures::begin_announced() {
+    {
+        const std::lock_guard lock(announcing_mutex_);
+        ++announced_;
+        ++on_device_->open;
+    }
+    yield_to_device_waits();
+}
+
+void Captures::end_announced() {
+    const std::lock_guard lock(announcing_mutex_);
+    if (announced_ == 0) {
+        fail(GPUMEM_ERROR_INVALID_STATE, "no gpumem_context_begin_foreign_capture is open");
+    }
+    --announced_;
+    --on_device_->open;
+}
+
+bool Captures::may_streams_join() const noexcept {
+    return announced_ != 0 && capturing_scopes == 0 && !device_.is_dead();
+}
+
+bool Captures::wait_for_device() {
+    const Ticket waiting = count_in(on_device_->device_waits);
+    if (is_any_open()) {
+        return false;
+    }
+    const DeviceScope scope(device_);
+    device_.check(device_.driver().cuCtxSynchronize(), "cuCtxSynchronize");
+    return true;
+}
+
+Captures::Ticket Captures::count_in(std::atomic<uint32_t> &count) noexcept {
+    ++count;
+    return Ticket(&count);
+}
+
+/// Another thread may have seen no capture open, and be about to wait for the device. This pause is
+/// bounded, as that wait may be for a kernel that waits for this thread. The driver looks for
+/// captures when a wait begins, so an old wait does no harm.
+void Captures::yield_to_device_waits() const noexcept {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    for (Backoff backoff;
+         on_device_->device_waits != 0 && std::chrono::steady_clock::now() < end;) {
+        backoff.pause();
+    }
+}
+
+Captures::CapturingThread::CapturingThread() noexcept {
+    ++capturing_scopes;
+}
+
+Captures::CapturingThread::~CapturingThread() {
+    --capturing_scopes;
+}
+
+} // namespace gpumem

@@ -33,6 +33,7 @@
     X(cuCtxGetDevice, 2000, 13000)                                                                 \
     X(cuCtxGetStreamPriorityRange, 5050, 0)                                                        \
     X(cuCtxSynchronize, 2000, 13000)                                                               \
+    X(cuCtxRecordEvent, 12050, 0)                                                                  \
     X(cuCtxEnablePeerAccess, 4000, 0)                                                              \
     X(cuStreamCreate, 2000, 0)                                                                     \
     X(cuStreamCreateWithPriority, 5050, 0)                                                         \

@@ -71,6 +71,19 @@ CUresult api::cuEventRecord(CUevent handle, CUstream stream_handle) {
     return pace(marker);
 }
 
+CUresult api::cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
+    const Context context =
+        context_handle != nullptr ? context_for(context_handle) : current_context();
+    Event &event = event_for(handle);
+    require(event.context.id == context.id, CUDA_ERROR_INVALID_HANDLE);
+    forbid_during_any_capture(context);
+
+    const OperationRef marker = mark_context(context);
+    event.marker = marker;
+    event.captured = {};
+    return pace(marker);
+}
+
 CUresult api::cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
     Stream &stream = stream_for(stream_handle);
     const Event &event = event_for(handle);

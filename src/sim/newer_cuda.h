@@ -5,6 +5,10 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#if CUDA_VERSION < 12050
+using PFN_cuCtxRecordEvent_v12050 = CUresult (*)(CUcontext, CUevent);
+#endif
+
 #if CUDA_VERSION < 12080
 enum CUmemcpyFlags { CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE = 1 };
 

@@ -42,6 +42,7 @@ struct Queue {
     std::uint64_t id = next_serial();
     Context context;
     bool blocking = false; // whether it synchronises with the legacy stream
+    bool is_stream = true; // false if it only holds a marker of the whole context
     std::deque<OperationRef> operations;
     std::size_t demanded = 0; // this many, from the front
     std::size_t weight = 0;

@@ -243,6 +243,22 @@ OperationRef append(const std::shared_ptr<Queue> &queue, WorkRef work,
     return operation;
 }
 
+OperationRef mark_context(const Context &context) {
+    const auto queue = std::make_shared<Queue>();
+    queue->context = context;
+    queue->is_stream = false;
+
+    // Earlier markers of this kind are left out, as they add no work to wait for.
+    std::vector<OperationRef> pending = last_operations(*context.device, &context);
+    std::erase_if(pending, [](const OperationRef &last) { return !last->queue->is_stream; });
+    const bool is_idle = pending.empty();
+    OperationRef marker = append(queue, nullptr, std::move(pending));
+    if (is_idle) {
+        start(marker);
+    }
+    return marker;
+}
+
 CUresult pace(const OperationRef &operation) {
     if (!operation) {
         return CUDA_SUCCESS;

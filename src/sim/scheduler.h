@@ -10,6 +10,10 @@ namespace gpumem::sim {
 OperationRef append(const std::shared_ptr<Queue> &queue, WorkRef work,
                     std::vector<OperationRef> dependencies);
 
+// A marker that follows all the work queued so far in a context, and that no stream follows. It is
+// done at once if nothing is pending.
+OperationRef mark_context(const Context &context);
+
 // Waits while the operation's queue is over its bound. With a seed, may release any work.
 // Here and below, a null operation is one that is done.
 CUresult pace(const OperationRef &operation);

@@ -69,7 +69,8 @@ inline void await_signal(std::condition_variable &signal, Clock::duration limit)
     lock.release();
 }
 
-// Numbers are never given twice, even across resets, so a stale handle is always recognised.
+// Numbers are never given twice, even across resets, so a stale handle is recognised. Only a
+// destroyed stream's handle is used again.
 inline std::uint64_t next_serial() {
     static std::uint64_t last = 0;
     return ++last;

@@ -15,10 +15,22 @@ struct Streams {
     std::unordered_map<CUstream, Stream> created;
     // By context and thread. The legacy stream is that of `any_thread`.
     std::map<std::pair<std::uint64_t, std::uint64_t>, Stream> built_in;
+    std::vector<CUstream> destroyed; // the addresses that no stream has now, latest last
 };
 
 Streams &streams() {
     return immortal<Streams>();
+}
+
+// The driver gives a new stream the address of the last one destroyed, even if that has work left.
+CUstream take_address() {
+    std::vector<CUstream> &destroyed = streams().destroyed;
+    if (destroyed.empty()) {
+        return make_handle<CUstream>();
+    }
+    CUstream address = destroyed.back();
+    destroyed.pop_back();
+    return address;
 }
 
 Stream &built_in_stream(const Context &context, std::uint64_t thread) {
@@ -117,7 +129,7 @@ CUresult api::cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int p
     Stream stream(context, flags == CU_STREAM_DEFAULT);
     stream.priority = std::clamp(priority, greatest_priority, least_priority);
     stream.counted = Counted(context.device->counts.streams);
-    *handle = streams().created.emplace(make_handle<CUstream>(), std::move(stream)).first->first;
+    *handle = streams().created.emplace(take_address(), std::move(stream)).first->first;
     return CUDA_SUCCESS;
 }
 
@@ -128,6 +140,7 @@ CUresult api::cuStreamCreate(CUstream *handle, unsigned flags) {
 CUresult api::cuStreamDestroy(CUstream handle) {
     const Stream &stream = look_up(streams().created, handle);
     stream.context().require_healthy();
+    streams().destroyed.push_back(handle);
     leave_capture(stream);
     streams().created.erase(handle);
     return CUDA_SUCCESS;

@@ -127,6 +127,20 @@ TEST_CASE("pages and work on other streams do not disturb a global capture", "[f
           }) == harmless());
 }
 
+TEST_CASE("an event of the whole context ruins a capture in every mode", "[facts]") {
+    SKIP_UNLESS(cu().cuCtxRecordEvent != nullptr, "needs CUDA 12.5");
+    Gpu gpu;
+    CUstream stream = gpu.stream();
+    CUevent event = gpu.event();
+    const Call record =
+        in_mode(relaxed_mode, [&] { return cu().cuCtxRecordEvent(gpu.context(), event); });
+    for (const CUstreamCaptureMode mode : {global_mode, local_mode, relaxed_mode}) {
+        CHECK(during_capture(stream, mode, record) == ruinous());
+        CHECK(during_capture(stream, mode, elsewhere(record)) == ruinous());
+    }
+    SUCCEEDS(record());
+}
+
 TEST_CASE("no mode lets the host wait for what is being captured", "[facts]") {
     Gpu gpu;
     CUstream stream = gpu.stream();

@@ -22,9 +22,9 @@ void *open_driver() {
     return library;
 }
 
-// The tests of a call from CUDA 13 skip themselves on an older driver.
+// The tests of a call from CUDA 12.5 or later skip themselves on an older driver.
 bool is_optional(int version) {
-    return !on_simulator() && version >= 13000;
+    return !on_simulator() && version >= 12050;
 }
 
 Driver load_driver() {

@@ -22,6 +22,7 @@ driver_tests = executable(
   'driver_tests',
   'blame.cpp',
   'capture.cpp',
+  'context_events.cpp',
   'contexts.cpp',
   'controls.cpp',
   'copies.cpp',

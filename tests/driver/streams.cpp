@@ -134,6 +134,49 @@ TEST_CASE("the per-thread stream is another stream on each thread", "[facts]") {
     CHECK_FALSE(gate.gave_up());
 }
 
+TEST_CASE("a new stream has a destroyed one's address, but neither its id nor its work",
+          "[facts]") {
+    Gpu gpu;
+    const CUdeviceptr word = gpu.device_words(1);
+    CUstream old = nullptr;
+    unsigned long long old_id = 0;
+    unsigned long long new_id = 0;
+    STEP(cu().cuStreamCreate(&old, CU_STREAM_NON_BLOCKING));
+    STEP(cu().cuStreamGetId(old, &old_id));
+    const Gate gate(gpu, old);
+    STEP(cu().cuMemsetD32Async(word, 4, 1, old));
+    STEP(cu().cuStreamDestroy(old));
+
+    CUstream successor = gpu.stream();
+    CHECK(successor == old);
+    SUCCEEDS(cu().cuStreamGetId(successor, &new_id));
+    CHECK(new_id != old_id);
+    SUCCEEDS(cu().cuStreamSynchronize(successor));
+    CHECK(gpu.read_word(word) == 0);
+    gate.open();
+    SUCCEEDS(cu().cuCtxSynchronize());
+    CHECK(gpu.read_word(word) == 4);
+    CHECK_FALSE(gate.gave_up());
+}
+
+TEST_CASE("each stream has an id of its own, and a created one needs no current context",
+          "[facts]") {
+    Gpu gpu;
+    CUstream created = gpu.stream();
+    unsigned long long legacy = 0;
+    unsigned long long per_thread = 0;
+    unsigned long long here = 0;
+    unsigned long long there = 0;
+    SUCCEEDS(cu().cuStreamGetId(CU_STREAM_LEGACY, &legacy));
+    SUCCEEDS(cu().cuStreamGetId(CU_STREAM_PER_THREAD, &per_thread));
+    SUCCEEDS(cu().cuStreamGetId(created, &here));
+    SUCCEEDS(on_new_thread([&] { return cu().cuStreamGetId(created, &there); }));
+    CHECK(here == there);
+    CHECK(here != legacy);
+    CHECK(here != per_thread);
+    CHECK(legacy != per_thread);
+}
+
 TEST_CASE("elapsed time needs two timed events that have completed", "[facts]") {
     Gpu gpu;
     CUstream stream = gpu.stream();

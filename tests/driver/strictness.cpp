@@ -144,6 +144,21 @@ TEST_CASE("a crash with no handler still ends the process while a kernel runs", 
     });
 }
 
+TEST_CASE("a destroyed stream is refused until a new one takes its address", "[simulator]") {
+    NEEDS_SIMULATOR();
+    Gpu gpu;
+    CUstream earlier = nullptr;
+    CUstream later = nullptr;
+    STEP(cu().cuStreamCreate(&earlier, 0));
+    STEP(cu().cuStreamCreate(&later, 0));
+    STEP(cu().cuStreamDestroy(earlier));
+    STEP(cu().cuStreamDestroy(later));
+    CHECK(gpu.stream() == later);
+    CHECK(cu().cuStreamQuery(earlier) == CUDA_ERROR_INVALID_HANDLE);
+    CHECK(gpu.stream() == earlier);
+    SUCCEEDS(cu().cuStreamQuery(earlier));
+}
+
 TEST_CASE("destroyed and made-up handles give errors", "[simulator]") {
     NEEDS_SIMULATOR();
     const FreshSimulator fresh;
@@ -157,12 +172,11 @@ TEST_CASE("destroyed and made-up handles give errors", "[simulator]") {
     STEP(cu().cuEventDestroy(event));
     STEP(cu().cuStreamDestroy(stream));
     STEP(cu().cuMemRelease(pages));
-    CHECK(gpu.stream() != stream);
     CHECK(cu().cuStreamDestroy(stream) == stale);
+    CHECK(launch(function, stream) == stale);
     CHECK(cu().cuStreamDestroy(CU_STREAM_LEGACY) == stale);
     CHECK(cu().cuEventQuery(event) == stale);
     CHECK(cu().cuEventQuery(reinterpret_cast<CUevent>(gpu.stream())) == stale);
-    CHECK(launch(function, stream) == stale);
     CHECK(cu().cuMemRelease(pages) == CUDA_ERROR_INVALID_VALUE);
     CHECK(cu().cuCtxPushCurrent(reinterpret_cast<CUcontext>(event)) == CUDA_ERROR_INVALID_CONTEXT);
 

@@ -730,6 +730,29 @@ gpumem_status_t gpumem_buffer_register(gpumem_context_t context, void *address, 
 gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
                                      void **out);
 
+enum {
+    /* The rules of PyTorch's allocator. Freed memory is reused at once on the same stream. It
+     * passes to another stream, or is unmapped, only after all the work that was queued on the
+     * whole device at its free. gpumem touches the stream only during the allocation, so the stream
+     * may be destroyed unannounced, and the per-thread stream is allowed. The caller must announce
+     * every graph capture that other code makes on the device with
+     * gpumem_context_begin_foreign_capture, since gpumem's mark on the device would ruin one. On
+     * drivers before CUDA 12.5, such memory changes stream only in a trim or a shortage, which then
+     * waits for the device. */
+    GPUMEM_POINTER_DEVICE_ORDERED = 1
+};
+
+typedef struct gpumem_pointer_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_POINTER_* */
+} gpumem_pointer_options_t;
+
+/* With no flag this is gpumem_pointer_alloc. The other pointer functions apply. Since 1.1. */
+gpumem_status_t gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size,
+                                                  void *raw_stream,
+                                                  const gpumem_pointer_options_t *options,
+                                                  void **out);
+
 /* Says that the memory is also used on another stream. Its reuse then waits for the work that is on
  * that stream at the time of the free. Ordering that use is the caller's job. Errors: NOT_FOUND. */
 gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream);

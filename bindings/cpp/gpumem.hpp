@@ -826,6 +826,11 @@ using RawPointer = T *;
 
 } // namespace detail
 
+struct PointerOptions {
+    // The rules of PyTorch's allocator: see GPUMEM_POINTER_DEVICE_ORDERED.
+    bool device_ordered = false;
+};
+
 // Device memory from a context's pool, in the order of one CUDA stream. Null is CUDA's legacy
 // stream. The context must be open while this allocates.
 //
@@ -846,19 +851,25 @@ public:
         using other = Allocator<Other, Pointer>;
     };
 
-    explicit Allocator(const Context &context, CUstream_st *stream = nullptr) noexcept
-        : context_(context.handle()), stream_(stream) {}
+    explicit Allocator(const Context &context, CUstream_st *stream = nullptr,
+                       const PointerOptions &options = {}) noexcept
+        : context_(context.handle()), stream_(stream), options_(options) {}
     template <typename Other>
     Allocator(const Allocator<Other, Pointer> &other) noexcept
-        : context_(other.context()), stream_(other.stream()) {}
+        : context_(other.context()), stream_(other.stream()), options_(other.options()) {}
 
     gpumem_context_t context() const noexcept { return context_; }
     CUstream_st *stream() const noexcept { return stream_; }
+    const PointerOptions &options() const noexcept { return options_; }
 
     pointer allocate(std::size_t count) const {
         static_assert(alignof(T) <= 256, "the pool's pointers are aligned to 256 bytes");
-        return pointer(static_cast<T *>(
-            detail::get<void *>(gpumem_pointer_alloc, context_, detail::bytes<T>(count), stream_)));
+        auto raw = detail::sized<gpumem_pointer_options_t>();
+        if (options_.device_ordered) {
+            raw.flags |= GPUMEM_POINTER_DEVICE_ORDERED;
+        }
+        return pointer(static_cast<T *>(detail::get<void *>(
+            gpumem_pointer_alloc_with_options, context_, detail::bytes<T>(count), stream_, &raw)));
     }
     void deallocate(pointer address, std::size_t /*count*/) const noexcept {
         if constexpr (std::is_pointer_v<pointer>) {
@@ -870,7 +881,8 @@ public:
 
     template <typename Other>
     bool operator==(const Allocator<Other, Pointer> &other) const noexcept {
-        return context_ == other.context() && stream_ == other.stream();
+        return context_ == other.context() && stream_ == other.stream() &&
+               options_.device_ordered == other.options().device_ordered;
     }
     template <typename Other>
     bool operator!=(const Allocator<Other, Pointer> &other) const noexcept {
@@ -880,6 +892,7 @@ public:
 private:
     gpumem_context_t context_;
     CUstream_st *stream_;
+    PointerOptions options_;
 };
 
 } // namespace v1

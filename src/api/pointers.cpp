@@ -1,5 +1,6 @@
 // Pointers without handles.
 #include "api/call.h"
+#include "api/structs.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
@@ -7,8 +8,22 @@ using namespace gpumem::api;
 gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
                                      void **out) {
     return produce(out, [&] {
-        return to_pointer(
-            find(context)->context().pointers().allocate(size, static_cast<CUstream>(raw_stream)));
+        return to_pointer(find(context)->context().pointers().allocate(
+            size, static_cast<CUstream>(raw_stream), PointerOrder::stream));
+    });
+}
+
+gpumem_status_t gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size,
+                                                  void *raw_stream,
+                                                  const gpumem_pointer_options_t *options,
+                                                  void **out) {
+    return produce(out, [&] {
+        const uint32_t flags = read_options(options, GPUMEM_POINTER_DEVICE_ORDERED).flags;
+        const PointerOrder ordering = (flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0
+                                          ? PointerOrder::device
+                                          : PointerOrder::stream;
+        return to_pointer(find(context)->context().pointers().allocate(
+            size, static_cast<CUstream>(raw_stream), ordering));
     });
 }
 

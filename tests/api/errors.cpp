@@ -1,6 +1,7 @@
 // Statuses, the last error, deferred errors, and input that is simply wrong.
 #include "support/callback_log.h"
 #include "support/catch.h"
+#include "support/pools.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -50,6 +51,8 @@ struct Objects : Workspace {
         STRUCT_CALL(gpumem_buffer_options_t, gpumem_buffer_alloc(context, 1, it, Buffer().out())),
         STRUCT_CALL(gpumem_foreign_options_t,
                     gpumem_buffer_borrow(context, address, 1, it, Buffer().out())),
+        STRUCT_CALL(gpumem_pointer_options_t,
+                    gpumem_pointer_alloc_with_options(context, 1, nullptr, it, Pointer().out())),
         STRUCT_CALL(gpumem_heap_options_t, gpumem_heap_create(context, 1, it, Heap().out())),
         STRUCT_CALL(gpumem_launch_options_t,
                     gpumem_kernel_launch(kernel("nothing"), it, nullptr, 0))};

@@ -229,6 +229,29 @@ TEST_CASE("the allocator and its rebound copies share the pool") {
     CHECK(!take_deferred_error());
 }
 
+TEST_CASE("an allocator's options pass to its rebound copies") {
+    const Context context;
+    const Stream stream(context);
+    const Allocator<char> bytes(context, stream.raw(), {.device_ordered = true});
+    const Allocator<double> numbers(bytes);
+    CHECK(numbers.options().device_ordered);
+    CHECK((numbers == bytes && bytes != Allocator<char>(context, stream.raw())));
+    double *first = numbers.allocate(100);
+    CHECK(context.stats().live_bytes == 800);
+    numbers.deallocate(first, 100);
+    CHECK(context.stats().live_blocks == 0);
+}
+
+TEST_CASE("only a device-ordered allocator takes the per-thread stream") {
+    const Context context;
+    auto *const per_thread = reinterpret_cast<CUstream_st *>(2);
+    CHECK_FAILS(UNSUPPORTED, Allocator<char>(context, per_thread).allocate(1));
+    const Allocator<char> bytes(context, per_thread, {.device_ordered = true});
+    char *first = bytes.allocate(100);
+    CHECK(context.stats().live_bytes == 100);
+    bytes.deallocate(first, 100);
+}
+
 TEST_CASE("close throws a fault and consumes the handle, and other data can be rescued") {
     isolated([] {
         const Context context;

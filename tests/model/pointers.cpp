@@ -19,6 +19,18 @@ void renew_private_pool(Actor &actor) {
     MUST(gpumem_private_pool_create, actor.stage.accounts[1]->context, &actor.private_pool);
 }
 
+// The operations keep to what is right in stream order, and so is right in device order too.
+gpumem_status_t allocate_in_either_order(Actor &actor, gpumem_context_t context, std::size_t size,
+                                         CUstream raw, void **out) {
+    if (actor.one_in(3)) {
+        return ATTEMPT(gpumem_pointer_alloc, context, size, raw, out);
+    }
+    auto options = sized<gpumem_pointer_options_t>();
+    options.flags = actor.one_in(4) ? 0 : GPUMEM_POINTER_DEVICE_ORDERED;
+    return ATTEMPT(gpumem_pointer_alloc_with_options, context, size, raw,
+                   actor.one_in(10) ? nullptr : &options, out);
+}
+
 void allocate_pointer(Actor &actor) {
     if (actor.pointers.size() >= 6) {
         free_pointer(actor, actor.below(actor.pointers.size()));
@@ -32,7 +44,7 @@ void allocate_pointer(Actor &actor) {
     const gpumem_status_t status =
         is_private
             ? ATTEMPT(gpumem_private_pool_alloc, actor.private_pool, size, lane.raw, &address)
-            : ATTEMPT(gpumem_pointer_alloc, account->context, size, lane.raw, &address);
+            : allocate_in_either_order(actor, account->context, size, lane.raw, &address);
     if (!actor.is_granted(status, *account) || size == 0) {
         actor.require(address == nullptr, "no bytes give no pointer");
         return;
@@ -87,7 +99,8 @@ void outlive_raw_stream(Actor &actor) {
     actor.drive([&] { return cuda().cuStreamCreate(&raw, CU_STREAM_NON_BLOCKING); });
     const std::size_t words = actor.size_up_to(KiB);
     Owned<void *, gpumem_pointer_free_async> pointer;
-    MUST(gpumem_pointer_alloc, context, 4 * words, raw, pointer.out());
+    actor.require_status(allocate_in_either_order(actor, context, 4 * words, raw, pointer.out()),
+                         GPUMEM_SUCCESS);
     actor.drive([&] { return cuda().cuMemsetD32Async(device_pointer(pointer), 7, words, raw); });
     MUST(gpumem_context_forget_stream, context, raw);
     actor.drive([&] { return cuda().cuStreamDestroy(raw); });

@@ -151,6 +151,28 @@ void pointers_on_raw_streams() {
     finish();
 }
 
+void device_ordered_pointers() {
+    start_other_library();
+    CUstream first = make_other_stream();
+    CUstream second = make_other_stream();
+    gpumem_context_t context = make_context();
+    const gpumem_pointer_options_t options{.struct_size = sizeof options,
+                                           .flags = GPUMEM_POINTER_DEVICE_ORDERED};
+    void *address = nullptr;
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, first, &options, &address));
+    fill_raw(address, 1, first);
+    FREE(gpumem_pointer_free_async(address));
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, second, &options, &address));
+    fill_raw(address, 2, second);
+    other(cuda().cuStreamSynchronize(second));
+    other(cuda().cuStreamSynchronize(first));
+    check_other_words(reinterpret_cast<CUdeviceptr>(address), 2);
+    fill_raw(address, 3, second);
+    FREE(gpumem_pointer_free_async(address));
+    MUST(gpumem_context_trim(context, 0));
+    finish();
+}
+
 void private_pools() {
     start_other_library();
     CUstream stream = make_other_stream();
@@ -180,6 +202,7 @@ Subjects neighbour_subjects() {
         {"neighbours", "register-host-arrays", register_host_arrays},
         {"neighbours", "release-a-tensor-on-another-thread", release_a_tensor_on_another_thread},
         {"neighbours", "pointers-on-raw-streams", pointers_on_raw_streams},
+        {"neighbours", "device-ordered-pointers", device_ordered_pointers},
         {"neighbours", "private-pools", private_pools},
     };
 }

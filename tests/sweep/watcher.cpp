@@ -111,6 +111,7 @@ struct Call {
     }
     void note(void **out) const {
         if (function == index_of_gpumem_pointer_alloc ||
+            function == index_of_gpumem_pointer_alloc_with_options ||
             function == index_of_gpumem_private_pool_alloc) {
             note_output(*out, index_of_gpumem_pointer_free_async);
         }

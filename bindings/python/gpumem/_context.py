@@ -374,10 +374,17 @@ class Context(Resource):
 
     # Pointers without handles
 
-    def alloc_pointer(self, size: int, stream: object = 0) -> int:
-        """Device memory for work on a stream of any library. See `gpumem.free_pointer`."""
-        allocate = library().gpumem_pointer_alloc
-        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream))
+    def alloc_pointer(self, size: int, stream: object = 0, *, device_ordered: bool = False) -> int:
+        """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
+
+        With `device_ordered` the rules are those of PyTorch's allocator: freed memory passes to
+        another stream only after all the work that was on the device at its free. Every graph
+        capture that another library makes on the device must then be inside `foreign_capture`.
+        """
+        flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
+        options = _native.gpumem_pointer_options_t(flags=flags)
+        allocate = library().gpumem_pointer_alloc_with_options
+        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream), options)
 
     def forget_stream(self, stream: object) -> None:
         """Call before destroying a stream that pointers were allocated for or used on."""

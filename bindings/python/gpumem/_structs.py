@@ -201,6 +201,13 @@ class gpumem_foreign_options_t(Sized):
     )
 
 
+class gpumem_pointer_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+    )
+
+
 class gpumem_argument_t(ctypes.Structure):
     _fields_ = (
         ("kind", c_uint32),

@@ -11,6 +11,8 @@ macro_rules! options {
         #[must_use]
         pub struct $name $(<$lifetime>)? {
             $(pub(crate) $field: $stored,)*
+            // Lets a struct have its lifetime before it has a field that borrows.
+            $(_borrows: std::marker::PhantomData<&$lifetime ()>,)?
         }
 
         impl $(<$lifetime>)? $name $(<$lifetime>)? {$(

@@ -1,10 +1,21 @@
 //! Device memory without handles, under the rules of `cudaMallocAsync`. Streams are `CUstream`s.
 
 use crate::error::{check, check_bare, Result};
-use crate::handle::{output, Handle};
+use crate::handle::{flag, output, sized, Handle};
+use crate::options::options;
 use crate::{sys, Context};
 use std::ffi::c_void;
 use std::ptr::null_mut;
+
+options! {
+    /// The settings of a new pointer.
+    PointerOptions<'a> {
+        /// The rules of PyTorch's allocator. Freed memory is reused at once on the same stream. It
+        /// passes to another stream, or is unmapped, only after all the work that was queued on the
+        /// whole device at its free.
+        device_ordered(bool): bool,
+    }
+}
 
 /// Memory that is ready for work queued on `stream` from now on. A size of 0 gives NULL.
 ///
@@ -13,6 +24,26 @@ use std::ptr::null_mut;
 pub unsafe fn allocate(context: &Context, size: usize, stream: *mut c_void) -> Result<*mut c_void> {
     output(null_mut(), |out| {
         sys::gpumem_pointer_alloc(context.handle(), size, stream, out)
+    })
+}
+
+/// As [`allocate`], with other settings.
+///
+/// # Safety
+/// `stream` must stay valid until [`forget_stream`]. For device-ordered memory it need only be
+/// valid during this call, but every graph capture that other code makes on the device must be
+/// announced with [`begin_foreign_capture`].
+pub unsafe fn allocate_with(
+    context: &Context,
+    size: usize,
+    stream: *mut c_void,
+    options: &PointerOptions<'_>,
+) -> Result<*mut c_void> {
+    let options = sized!(gpumem_pointer_options_t,
+        flags: flag(options.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED),
+    );
+    output(null_mut(), |out| {
+        sys::gpumem_pointer_alloc_with_options(context.handle(), size, stream, &options, out)
     })
 }
 

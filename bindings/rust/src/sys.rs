@@ -681,11 +681,28 @@ extern "C" {
 
 // Pointers without handles
 
+pub const GPUMEM_POINTER_DEVICE_ORDERED: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_pointer_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+}
+
 extern "C" {
     pub fn gpumem_pointer_alloc(
         context: gpumem_context_t,
         size: usize,
         raw_stream: *mut c_void,
+        out: *mut *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_pointer_alloc_with_options(
+        context: gpumem_context_t,
+        size: usize,
+        raw_stream: *mut c_void,
+        options: *const gpumem_pointer_options_t,
         out: *mut *mut c_void,
     ) -> gpumem_status_t;
     pub fn gpumem_pointer_note_use(

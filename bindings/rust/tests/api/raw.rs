@@ -49,6 +49,25 @@ fn raw_pointers_count_in_the_pool() -> Result<()> {
 }
 
 #[test]
+fn only_device_ordered_pointers_take_the_per_thread_stream() -> Result<()> {
+    let context = Context::new()?;
+    let per_thread = 2 as *mut std::ffi::c_void;
+    let plain = pointer::PointerOptions::default();
+    unsafe {
+        assert_eq!(
+            kind_of(pointer::allocate_with(&context, 1000, per_thread, &plain)),
+            ErrorKind::Unsupported
+        );
+        let ordered = plain.device_ordered(true);
+        let address = pointer::allocate_with(&context, 1000, per_thread, &ordered)?;
+        assert_eq!(context.stats(MemoryKind::Device)?.live_bytes, 1000);
+        pointer::free_async(address)?;
+    }
+    assert_eq!(context.stats(MemoryKind::Device)?.live_bytes, 0);
+    Ok(())
+}
+
+#[test]
 fn a_foreign_capture_ends_once() -> Result<()> {
     let context = Context::new()?;
     pointer::begin_foreign_capture(&context)?;

@@ -59,3 +59,12 @@ extern "C" __global__ void add_slowly(const Word *input, Word *output, Word coun
     while (first_index() == 0 && nanoseconds_now() - start < nanoseconds) {
     }
 }
+
+// Lasts at least `nanoseconds` on one thread, which leaves room for other streams' kernels.
+extern "C" __global__ void hold_block(unsigned *block, Word nanoseconds, Word *finished) {
+    const Word start = nanoseconds_now();
+    while (nanoseconds_now() - start < nanoseconds) {
+    }
+    *block = 1;
+    atomicAdd(finished, Word{1});
+}

@@ -7,6 +7,7 @@
 namespace bench {
 
 void allocation(Harness &harness);
+void pool_policy(Harness &harness);
 void launches(Harness &harness);
 void copies(Harness &harness);
 void pipelines(Harness &harness);

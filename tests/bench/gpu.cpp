@@ -55,9 +55,12 @@ Context make_context(uint64_t limit_bytes) {
     return Context(context);
 }
 
-Stream make_stream(const Context &context) {
+Stream make_stream(const Context &context, int32_t priority) {
+    gpumem_stream_options_t options{};
+    options.struct_size = sizeof options;
+    options.priority = priority;
     gpumem_stream_t stream = nullptr;
-    check(gpumem_stream_create(context.get(), nullptr, &stream));
+    check(gpumem_stream_create(context.get(), &options, &stream));
     return Stream(stream);
 }
 

@@ -47,7 +47,8 @@ using Kernel = std::unique_ptr<gpumem_kernel, Free>;
 
 /// With default settings; a limit of 0 is the default too. It is made current, for the baselines.
 Context make_context(uint64_t limit_bytes = 0);
-Stream make_stream(const Context &context);
+/// A lower priority is more urgent.
+Stream make_stream(const Context &context, int32_t priority = 0);
 Buffer make_buffer(const Context &context, size_t size, uint32_t kind = GPUMEM_MEMORY_DEVICE);
 Buffer make_slice(const Buffer &buffer, size_t offset, size_t size);
 CUdeviceptr address_of(const Buffer &buffer);
@@ -65,6 +66,8 @@ gpumem_argument_t buffer_argument(gpumem_buffer_t buffer, uint32_t access);
     X(cuEventCreate, 2000)                                                                         \
     X(cuEventDestroy, 4000)                                                                        \
     X(cuEventRecord, 2000)                                                                         \
+    X(cuMemAlloc, 3020)                                                                            \
+    X(cuMemFree, 3020)                                                                             \
     X(cuMemHostAlloc, 2020)                                                                        \
     X(cuMemFreeHost, 2000)                                                                         \
     X(cuMemcpyHtoDAsync, 3020)                                                                     \

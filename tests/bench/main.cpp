@@ -56,6 +56,7 @@ void run(const Options &options) {
     // Held throughout, so that the primary context is made once.
     const bench::Context context = bench::make_context();
     bench::allocation(harness);
+    bench::pool_policy(harness);
     bench::launches(harness);
     bench::copies(harness);
     bench::pipelines(harness);

@@ -22,6 +22,7 @@ bench_program = executable(
   'pattern.cpp',
   'peer.cpp',
   'pipelines.cpp',
+  'pool_policy.cpp',
   'replays.cpp',
   'rescue.cpp',
   'traffic.cpp',

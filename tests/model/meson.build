@@ -8,6 +8,7 @@ model_tests = executable(
   'cases.cpp',
   'contexts.cpp',
   'heaps.cpp',
+  'independence.cpp',
   'launches.cpp',
   'memory.cpp',
   'misuse.cpp',
@@ -31,14 +32,14 @@ model_runs = [
 ]
 if get_option('b_sanitize') == 'none'
   model_runs += [
-    ['model', 'sim', [], '[programs],[faults],[coverage]'],
-    ['model', 'sim, random order', [], '[programs],[faults]'],
+    ['model', 'sim', [], '[programs],[faults],[coverage],[independence]'],
+    ['model', 'sim, random order', [], '[programs],[faults],[independence]'],
     # Guard pages turn a free that comes too early into a fault.
     ['model', 'sim, debug', [], '[programs]'],
   ]
 else
   order = get_option('b_sanitize').contains('thread') ? 'sim, random order' : 'sim'
-  model_runs += [['model', order, [], '[programs],[faults]']]
+  model_runs += [['model', order, [], '[programs],[faults],[independence]']]
 endif
 model_runs += [['model', 'sim, slabs', [], '[programs]']]
 

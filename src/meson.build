@@ -68,6 +68,7 @@ core_sources = files(
   'launch/kernel.cpp',
   'launch/loaded_code.cpp',
   'launch/module.cpp',
+  'launch/temporaries.cpp',
   'transfer/batch.cpp',
   'transfer/box.cpp',
   'transfer/copy.cpp',

@@ -27,12 +27,8 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
         return reused;
     }
     Ref<Buffer> buffer = allocate_from(context_memory, pool, arena, wanted.request);
-    if (!capture) {
-        return buffer;
-    }
-    capture->add_temporary(buffer);
-    // Only an object that no other thread can see may be given a handle.
-    return Buffer::view(buffer, buffer->range(), false);
+    // Only an object that no other thread can see may be given a handle, so a capture gives a view.
+    return capture ? capture->add_temporary(buffer) : buffer;
 }
 
 } // namespace

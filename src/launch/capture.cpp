@@ -1,6 +1,17 @@
 #include "launch/capture.h"
 
 namespace gpumem {
+namespace {
+
+Ref<Buffer> leased_view(Temporaries::Lease lease, uint64_t size) {
+    const Buffer &owner = *Ref<Buffer>::in(lease.owner);
+    Ref<Buffer> view =
+        Buffer::view(Ref<Buffer>::to(owner), {owner.address(), owner.address() + size}, false);
+    view->keep(std::move(lease.token));
+    return view;
+}
+
+} // namespace
 
 bool Capture::Before::operator()(const Use &left, const Use &right) const noexcept {
     const auto key = [](const Use &use) {
@@ -23,30 +34,24 @@ void Capture::note_code(LoadedCode &code) {
     code_.insert(&code);
 }
 
-void Capture::add_temporary(const Ref<Buffer> &buffer) {
-
+Ref<Buffer> Capture::add_temporary(const Ref<Buffer> &buffer) {
     const std::lock_guard lock(mutex_);
     owners_.try_emplace(buffer.slot(), buffer);
-    temporaries_.emplace(buffer->size(), &*buffer);
+    return leased_view(temporaries_.add(buffer.slot(), buffer->range()), buffer->size());
 }
 
 Ref<Buffer> Capture::reuse_temporary(const Request &request) {
-    // A much larger one is better kept for a request of its own size.
-    const uint64_t largest = std::max(2 * request.size, mebibyte);
     const std::lock_guard lock(mutex_);
-    for (auto at = temporaries_.lower_bound(request.size);
-         at != temporaries_.end() && at->first <= largest; ++at) {
-        const Buffer &candidate = *at->second;
-        if (owners_.at(slot_holding(candidate)).is_only_reference() &&
-            candidate.address() % request.alignment == 0) {
-            Ref<Buffer> view =
-                Buffer::view(Ref<Buffer>::to(candidate),
-                             {candidate.address(), candidate.address() + request.size}, false);
-            view->set_label(request.label);
-            return view;
-        }
+    std::optional<Temporaries::Lease> lease =
+        temporaries_.reuse(request.size, request.alignment, [this](const SlotHeader *owner) {
+            return owners_.at(owner).is_only_reference();
+        });
+    if (!lease) {
+        return {};
     }
-    return {};
+    Ref<Buffer> view = leased_view(std::move(*lease), request.size);
+    view->set_label(request.label);
+    return view;
 }
 
 Capture::Contents Capture::take_contents() {
@@ -66,7 +71,6 @@ Capture::Contents Capture::take_contents() {
     }
     contents.code = code_;
     contents.labels = std::move(labels_);
-    temporaries_.clear();
     return contents;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/lock_order.h"
 #include "launch/loaded_code.h"
+#include "launch/temporaries.h"
 #include "memory/buffer.h"
 
 #include <set>
@@ -17,8 +18,9 @@ public:
     /// Its variables can be asked for later still, so each replay looks them up.
     void note_code(LoadedCode &code);
 
-    /// A buffer whose memory may serve another temporary once it is freed.
-    void add_temporary(const Ref<Buffer> &buffer);
+    /// Gives a view of `buffer`, whose memory may serve another temporary once the view and its
+    /// slices are freed.
+    Ref<Buffer> add_temporary(const Ref<Buffer> &buffer);
 
     /// Memory for a new buffer. A capture is one sequence, so whatever is captured later also runs
     /// later. Empty if no freed temporary suits.
@@ -42,7 +44,7 @@ private:
     std::set<LoadedCode *> code_;
     std::set<std::string> labels_;
     std::map<const SlotHeader *, AnyRef> owners_;
-    std::multimap<uint64_t, const Buffer *> temporaries_; // by size; each is among the owners
+    Temporaries temporaries_; // each is among the owners
 };
 
 } // namespace gpumem

@@ -51,6 +51,9 @@ Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     Ref<Buffer> view = make_ref<Buffer>(std::move(owner), *parent, part, is_slice);
     if (parent->is_view_ && parent->extras_) {
         view->set_label(parent->label_); // The parent's own label may go before the view does.
+        if (parent->extras_->token) {
+            view->keep(parent->extras_->token);
+        }
     }
     return view;
 }

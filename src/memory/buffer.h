@@ -177,7 +177,7 @@ private:
     uint8_t alignment_bits_ = std::countr_zero(BlockHeap::granule);
     const char *label_ = "";
 
-    // A view leaves these empty.
+    // A view leaves these empty, but for a label or a token of its own.
     std::unique_ptr<Extras, Finish> extras_;
     Allocation allocation_;
     PendingWork own_work_;

@@ -109,6 +109,24 @@ TEST_CASE("temporaries that are freed in a capture share memory, which nothing e
     CHECK(stats_of(work.context).live_blocks == 4);
 }
 
+TEST_CASE("a temporary's memory serves the next only once its slices are freed too") {
+    const GraphRig work;
+    Buffer second;
+    Buffer third;
+    const Graph graph = capture(work.stream, [&] {
+        Buffer slice = make_slice(make_slice(work.temporary(), 0, KiB), 0, 256);
+        work.set_words(work.stream, slice, 1);
+        const std::uint64_t blocks = stats_of(work.context).live_blocks;
+        second = work.temporary();
+        CHECK(stats_of(work.context).live_blocks == blocks + 1);
+
+        REQUIRE_OK(gpumem_buffer_free_async(slice.release()));
+        third = work.temporary();
+        CHECK(stats_of(work.context).live_blocks == blocks + 1);
+    });
+    CHECK(address_of(second) != address_of(third));
+}
+
 TEST_CASE("a temporary gets its alignment, though freed ones of its size lie elsewhere") {
     const GraphRig work;
     auto options = sized<gpumem_buffer_options_t>();

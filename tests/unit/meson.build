@@ -11,6 +11,7 @@ test(
     'lock_order.cpp',
     'page_map.cpp',
     'pending_work.cpp',
+    'temporaries.cpp',
     dependencies: [gpumem_core_dep, catch_main_dep],
     include_directories: kernel_include,
     override_options: ['unity=on', 'unity_size=16'],

@@ -41,13 +41,17 @@ std::string list_of(const OperationLog::Unfinished &work) {
 } // namespace
 
 void FaultAttribution::add(Timeline &timeline) {
+    std::list<Timeline *> added{&timeline};
     const std::lock_guard lock(lock_);
-    timelines_.push_back(&timeline);
+    places_.emplace(&timeline, added.begin());
+    timelines_.splice(timelines_.end(), added);
 }
 
 void FaultAttribution::remove(Timeline &timeline) noexcept {
     const std::lock_guard lock(lock_);
-    std::erase(timelines_, &timeline);
+    if (const auto place = places_.extract(&timeline)) {
+        timelines_.erase(place.mapped());
+    }
 }
 
 std::string FaultAttribution::describe() {

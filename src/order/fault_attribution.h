@@ -3,8 +3,9 @@
 
 #include "base/spin_lock.h"
 
+#include <list>
+#include <map>
 #include <string>
-#include <vector>
 
 namespace gpumem {
 
@@ -21,7 +22,8 @@ public:
 
 private:
     SpinLock<LockRank::fault> lock_;
-    std::vector<Timeline *> timelines_;
+    std::list<Timeline *> timelines_; // oldest first, which is their order in a message
+    std::map<Timeline *, std::list<Timeline *>::iterator> places_;
 };
 
 } // namespace gpumem

@@ -243,6 +243,12 @@ void Stream::begin_operation(const Operation &operation, std::span<const Use> us
 }
 
 void Stream::follow(const MarkSet &marks) {
+    // Forgetting costs at most a repeated wait, and keeps the searches below from growing with all
+    // the streams that this one has ever followed.
+    constexpr ptrdiff_t most_remembered = 32;
+    if (std::ranges::distance(waited_for_) > most_remembered + std::ranges::distance(marks)) {
+        waited_for_.clear();
+    }
     for (const Mark mark : marks) {
         if (mark.timeline == &timeline() || waited_for_.covers(mark)) {
             continue;

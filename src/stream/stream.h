@@ -160,7 +160,7 @@ private:
     void abandon_operation(const MarkSet &conflicts) noexcept;
 
     struct GiveBack {
-        void operator()(TimelineSet::Entry *entry) const noexcept { entry->has_stream = false; }
+        void operator()(TimelineSet::Entry *entry) const noexcept { entry->give_back(); }
     };
 
     Device &device_;

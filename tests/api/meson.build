@@ -151,6 +151,7 @@ api_topics = memory_topics + [
   'tracing',
   'copy_threads',
   'late_readers',
+  'many_streams',
 ]
 api_sources = []
 foreach topic : api_topics

@@ -4,6 +4,7 @@ subdir('trace')
 subdir('sim')
 
 core_sources = files(
+  'base/address_space.cpp',
   'base/deadline.cpp',
   'base/diagnostics.cpp',
   'base/error.cpp',

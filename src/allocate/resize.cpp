@@ -3,13 +3,15 @@
 #include "allocate/resize.h"
 
 #include "allocate/allocate.h"
+#include "base/address_space.h"
 #include "memory/growable_mapping.h"
 #include "transfer/copy.h"
 
 namespace gpumem {
 namespace {
 
-/// A buffer that outgrows its place gets addresses for this many times its new size.
+/// A buffer that outgrows its place gets addresses for this many times its new size, if the process
+/// can spare them.
 constexpr uint64_t room_to_grow = 8;
 
 Range start_of(const Buffer &root, uint64_t size) noexcept {
@@ -68,8 +70,9 @@ Ref<Buffer> remapped_root(Buffer &buffer, uint64_t size, Arena &arena, Stream &s
         return {};
     }
     const uint64_t offset = buffer.range().begin - pages.front().range.begin;
-    const uint64_t capacity =
+    const uint64_t wanted =
         std::max(size, std::min(room_to_grow * size, buffer.device().total_bytes()));
+    const uint64_t capacity = size + std::min(wanted - size, address_allowance());
     Ref<Buffer> root = GrowableMapping::reserve(
         buffer.context_memory(), {.label = buffer.label(), .alignment = buffer.alignment()},
         offset + capacity);

@@ -1,5 +1,6 @@
 #include "pool/quarantine.h"
 
+#include "base/address_space.h"
 #include "base/error_store.h"
 #include "base/process.h"
 #include "device/buffer_registry.h"
@@ -7,7 +8,8 @@
 namespace gpumem {
 
 void Quarantine::add(Range addresses) {
-    constexpr uint64_t most_bytes = uint64_t{1} << 40; // The pools need addresses too.
+    // The pools and the host need addresses too.
+    const uint64_t most_bytes = std::min(uint64_t{1} << 40, address_allowance());
     const std::lock_guard lock(mutex_);
     ranges_.push_back(addresses);
     bytes_ += addresses.size();

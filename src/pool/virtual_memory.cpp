@@ -1,5 +1,6 @@
 #include "pool/virtual_memory.h"
 
+#include "base/address_space.h"
 #include "base/process.h"
 #include "driver/device_query.h"
 
@@ -138,6 +139,9 @@ uint64_t VirtualMemory::capacity() const noexcept {
 }
 
 Range VirtualMemory::reserve_up_to(uint64_t size, uint64_t least, uint64_t alignment) const {
+    if (size > least) {
+        size = std::min(size, align_down(address_allowance(), alignment));
+    }
     for (;; size /= 2) {
         size = align_up(std::max(size, least), alignment);
         CUdeviceptr address = 0;
@@ -204,9 +208,10 @@ bool VirtualMemory::map(Range range, Page page) const {
 }
 
 bool VirtualMemory::grant_access(Range range) const {
-    return succeeded(
-        device_->driver().cuMemSetAccess(range.begin, range.size(), grants_.data(), grants_.size()),
-        "cuMemSetAccess");
+    const CUresult result =
+        device_->driver().cuMemSetAccess(range.begin, range.size(), grants_.data(), grants_.size());
+    // WSL2 reports a shortage in this call as "not ready".
+    return result != CUDA_ERROR_NOT_READY && succeeded(result, "cuMemSetAccess");
 }
 
 void VirtualMemory::unmap(Range range) const noexcept {

@@ -28,7 +28,8 @@ public:
     /// The most physical memory that there could be.
     uint64_t capacity() const noexcept;
 
-    /// Asks for less each time it is refused, down to `least`. Empty if that is refused too.
+    /// Asks for no more than `address_allowance`, and for less each time it is refused, but never
+    /// for less than `least`. Empty if that is refused too.
     Range reserve_up_to(uint64_t size, uint64_t least, uint64_t alignment) const;
     void unreserve(Range range) const noexcept;
 

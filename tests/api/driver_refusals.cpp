@@ -22,6 +22,20 @@ void turn_off(int device, CUdevice_attribute attribute) {
 
 } // namespace
 
+TEST_CASE("a grant of access that is not ready is a shortage, as on WSL2") {
+    NEEDS_SIMULATOR();
+    isolated({"GPUMEM_POOL=pages"}, [] {
+        const Context context = make_context();
+        const Buffer first = make_buffer(context, 64 * MiB);
+        Buffer second;
+        REQUIRE(simulator().fail_call("cuMemSetAccess", 1, CUDA_ERROR_NOT_READY, 1) == 0);
+        CHECK_STATUS(gpumem_buffer_alloc(context, 256 * MiB, nullptr, second.out()),
+                     GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY);
+        REQUIRE(simulator().fail_call("cuMemSetAccess", 0, 0, 0) == 0);
+        CHECK_OK(gpumem_buffer_alloc(context, 256 * MiB, nullptr, second.out()));
+    });
+}
+
 TEST_CASE("a driver that refuses the pages it has promised leaves a pool of slabs") {
     NEEDS_SIMULATOR();
     for (const char *call : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {

@@ -152,6 +152,7 @@ api_topics = memory_topics + [
   'copy_threads',
   'late_readers',
   'many_streams',
+  'address_limits',
 ]
 api_sources = []
 foreach topic : api_topics

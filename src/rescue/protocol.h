@@ -15,12 +15,12 @@
 namespace gpumem::rescue {
 
 /// Raise this with every change below. `Request::version` and `Answer` must keep their places.
-inline constexpr uint32_t protocol_version = 1;
+inline constexpr uint32_t protocol_version = 2;
 
 /// A page is a descriptor on its way, so few are.
 inline constexpr uint32_t most_pages = 16;
 inline constexpr uint32_t most_pieces = 512;
-inline constexpr uint64_t largest_page = 64 * mebibyte;
+inline constexpr uint64_t largest_page = 512 * mebibyte;
 /// The helper fills one part of the shared area while the other is emptied.
 inline constexpr uint64_t batch_bytes = 32 * mebibyte;
 inline constexpr uint64_t area_bytes = 2 * batch_bytes;

@@ -54,9 +54,7 @@ public:
         : device_(DeviceOrder::acquire_device(ordinal_with(start.device_uuid))),
           memory_(VirtualMemory::find(*device_, MemoryKind::device)), shared_area_(shared_area) {
         const DeviceScope scope(*device_);
-        constexpr uint64_t size = most_pages * largest_page;
-        addresses_ = memory_ ? memory_->reserve_up_to(size, size, largest_page) : Range{};
-        if (addresses_.empty()) {
+        if (!memory_ || !reserve_at_least(most_pages * page_alignment)) {
             fail(GPUMEM_ERROR_UNSUPPORTED, "it cannot map device memory");
         }
         // Without this the copies still work, more slowly.
@@ -81,10 +79,19 @@ public:
         check_copy(request, files.size());
         const DeviceScope scope(*device_);
         const Driver &driver = device_->driver();
+        uint64_t needed = 0;
+        for (const uint32_t size : std::span(request.page_sizes).first(files.size())) {
+            needed += align_up(uint64_t{size}, page_alignment);
+        }
+        if (!reserve_at_least(needed)) {
+            fail(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, "it cannot reserve ", Bytes{needed},
+                 " of addresses for the pages");
+        }
         mapped_.reserve(most_pages);
+        uint64_t begin = addresses_.begin;
         for (const Descriptor &file : files) {
-            const uint64_t begin = addresses_.begin + mapped_.size() * largest_page;
             const Range range{begin, begin + request.page_sizes[mapped_.size()]};
+            begin = align_up(range.end, page_alignment);
             mapped_.push_back({{}, memory_->import_page(file)});
             const bool is_mapped = memory_->map(range, mapped_.back().page);
             mapped_.back().range = is_mapped ? range : Range{};
@@ -120,6 +127,24 @@ public:
     }
 
 private:
+    static constexpr uint64_t page_alignment = 64 * mebibyte;
+
+    /// Addresses for the largest pages are taken only when those come, since the process may have a
+    /// limit on addresses. Nothing may be mapped.
+    bool reserve_at_least(uint64_t size) {
+        if (size <= addresses_.size()) {
+            return true;
+        }
+        const Range larger = memory_->reserve_up_to(size, size, page_alignment);
+        if (larger.empty()) {
+            return false;
+        }
+        if (const Range smaller = std::exchange(addresses_, larger); !smaller.empty()) {
+            memory_->unreserve(smaller);
+        }
+        return true;
+    }
+
     std::shared_ptr<Device> device_;
     std::optional<VirtualMemory> memory_;
     SharedArea shared_area_;

@@ -32,26 +32,34 @@ public:
     // Sends the request, cut or padded to `size`, and with an empty file if it has a size.
     gpumem_status_t ask(const rescue::Request &request, std::optional<off_t> file_size = {},
                         std::size_t size = sizeof(rescue::Request)) const {
+        const int file = memfd_create("test", MFD_CLOEXEC);
+        REQUIRE(ftruncate(file, file_size.value_or(0)) == 0);
+        const gpumem_status_t status =
+            ask_with(request, std::vector(file_size ? 1 : 0, file), size);
+        close(file);
+        return status;
+    }
+
+    gpumem_status_t ask_with(const rescue::Request &request, const std::vector<int> &files,
+                             std::size_t size = sizeof(rescue::Request)) const {
         Bytes bytes(size);
         std::memcpy(bytes.data(), &request, std::min(size, sizeof request));
         iovec contents{bytes.data(), size};
         msghdr header{};
         header.msg_iov = &contents;
         header.msg_iovlen = 1;
-        const int file = memfd_create("test", MFD_CLOEXEC);
-        alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof file)> control{};
-        if (file_size) {
-            REQUIRE(ftruncate(file, *file_size) == 0);
+        alignas(cmsghdr) std::array<char, CMSG_SPACE(rescue::most_pages * sizeof(int))> control{};
+        if (!files.empty()) {
+            const std::size_t length = files.size() * sizeof(int);
             header.msg_control = control.data();
-            header.msg_controllen = control.size();
+            header.msg_controllen = CMSG_SPACE(length);
             cmsghdr *rights = CMSG_FIRSTHDR(&header);
-            rights->cmsg_len = CMSG_LEN(sizeof file);
+            rights->cmsg_len = CMSG_LEN(length);
             rights->cmsg_level = SOL_SOCKET;
             rights->cmsg_type = SCM_RIGHTS;
-            std::memcpy(CMSG_DATA(rights), &file, sizeof file);
+            std::memcpy(CMSG_DATA(rights), files.data(), length);
         }
         REQUIRE(sendmsg(ends_[0], &header, MSG_NOSIGNAL) > 0);
-        close(file);
         rescue::Answer answer;
         REQUIRE(recv(ends_[0], &answer, sizeof answer, 0) == sizeof answer);
         CHECK((answer.status == GPUMEM_SUCCESS) == (answer.message[0] == '\0'));
@@ -70,7 +78,63 @@ rescue::Request start_request() {
     return request;
 }
 
+// A descriptor for a new page of the current context, whose last word is `value`.
+int export_page_ending_in(std::size_t size, std::uint32_t value) {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle page = 0;
+    CUdeviceptr address = 0;
+    int file = -1;
+    REQUIRE_CUDA(cuda().cuMemCreate(&page, size, &properties, 0));
+    REQUIRE_CUDA(cuda().cuMemAddressReserve(&address, size, 0, 0, 0));
+    REQUIRE_CUDA(cuda().cuMemMap(address, size, 0, page, 0));
+    REQUIRE_CUDA(cuda().cuMemSetAccess(address, size, &access, 1));
+    REQUIRE_CUDA(cuda().cuMemsetD32Async(address + size - sizeof value, value, 1, nullptr));
+    REQUIRE_CUDA(cuda().cuCtxSynchronize());
+    REQUIRE_CUDA(
+        cuda().cuMemExportToShareableHandle(&file, page, properties.requestedHandleTypes, 0));
+    return file;
+}
+
+long peak_resident_kibibytes() {
+    rusage usage{};
+    REQUIRE(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_maxrss;
+}
+
 } // namespace
+
+TEST_CASE("the helper reads words from pages of 512 MiB, with no memory for the rest of them") {
+    NEEDS_SIMULATOR();
+    isolated([] {
+        constexpr std::uint32_t size = 512 * MiB;
+        const PrimaryContext primary;
+        const Served served;
+        const int area = memfd_create("test", MFD_CLOEXEC);
+        REQUIRE(ftruncate(area, rescue::area_bytes) == 0);
+        REQUIRE_OK(served.ask_with(start_request(), {area}));
+
+        rescue::Request request{.kind = rescue::Request::copy, .page_count = 3, .piece_count = 3};
+        std::vector<int> pages;
+        for (std::uint32_t index = 0; index < request.page_count; ++index) {
+            pages.push_back(export_page_ending_in(size, index + 1));
+            request.page_sizes.at(index) = size;
+            request.pieces.at(index) = {index, size - 4, 4, 4 * index};
+        }
+        const long resident = peak_resident_kibibytes();
+        const std::uint64_t device_bytes = simulator().counts().device_bytes;
+        CHECK_OK(served.ask_with(request, pages));
+        CHECK(peak_resident_kibibytes() - resident < 32L * 1024);
+        CHECK(simulator().counts().device_bytes == device_bytes);
+
+        Words found(4);
+        REQUIRE(pread(area, found.data(), 16, 0) == 16);
+        CHECK(found == Words{1, 2, 3, 0});
+    });
+}
 
 TEST_CASE("the helper refuses malformed requests, and goes on serving") {
     using rescue::Request;

@@ -106,7 +106,7 @@ class HelperModel {
 public:
     void check(const Message &message, gpumem_status_t status) {
         const Request &request = message.request;
-        if (message.size >= 4 && request.version != 1) {
+        if (message.size >= 4 && request.version != 2) {
             EXPECT(status == GPUMEM_ERROR_VERSION_MISMATCH);
         } else if (!is_sound(message)) {
             EXPECT(status == GPUMEM_ERROR_INVALID_ARGUMENT);
@@ -156,7 +156,7 @@ private:
                    piece.area_offset <= 64 * mebibyte - piece.size;
         };
         return has_started_ && request.page_count == message.file_count &&
-               page_size <= 64 * mebibyte && request.piece_count <= 512 &&
+               page_size <= 512 * mebibyte && request.piece_count <= 512 &&
                std::all_of(request.pieces.begin(), request.pieces.begin() + request.piece_count,
                            fits);
     }

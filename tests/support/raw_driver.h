@@ -46,6 +46,7 @@ namespace gpumem::testing {
     X(cuMemMap, 10020)                                                                             \
     X(cuMemUnmap, 10020)                                                                           \
     X(cuMemSetAccess, 10020)                                                                       \
+    X(cuMemExportToShareableHandle, 10020)                                                         \
     X(cuMemHostAlloc, 2020)                                                                        \
     X(cuMemFreeHost, 2000)                                                                         \
     X(cuMemHostRegister, 6050)                                                                     \

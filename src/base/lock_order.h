@@ -14,10 +14,10 @@ enum class LockRank : uint8_t {
     /// A whole rescue, and one operation with GPUMEM_DEBUG=serial. The only locks that span a wait
     /// for the GPU as a matter of course.
     whole_operation,
-    /// Finding or making a device, a shared context, a growable mapping, the rescue's headroom or
-    /// a block of a private pool.
+    /// Finding or making a device, a shared context, a growable mapping, the rescue's headroom, a
+    /// raw stream's arena or a block of a private pool.
     registry,
-    /// Growing and shrinking a pool, giving a raw stream an arena, changing a mapping, making an
+    /// Growing and shrinking a pool, changing a mapping, making an
     /// internal stream, and the releases that are put off.
     resources,
     /// Another library's stream, which may be forgotten at any time.
@@ -28,7 +28,9 @@ enum class LockRank : uint8_t {
     submission,
     /// What a capture holds, a stream's open capture, and a kernel's limit on shared memory.
     within_submission,
-    /// One arena. Several are held together only under their pool's mutex, by LockedArenas.
+    /// A pool's totals of live bytes and blocks.
+    live_totals,
+    /// One arena. Two are held together only under their pool's mutex, by LockedArenas.
     arena,
     /// The pending work of a device's live buffers. Several are taken in the order of the devices'
     /// addresses, by OrderingLocks.

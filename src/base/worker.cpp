@@ -3,7 +3,6 @@
 #include "base/error_store.h"
 #include "base/immortal.h"
 #include "base/process.h"
-#include "base/small_vector.h"
 #include "base/thread.h"
 
 #include <cxxabi.h>
@@ -122,7 +121,7 @@ void Worker::serve() {
         {
             std::unique_lock<std::mutex> lock(mutex_);
             const auto has_news = [this] { return !incoming_.empty(); };
-            if (waiting_.empty()) {
+            if (waiting_.empty() && lines_.empty()) {
                 posted_.wait(lock, has_news);
             } else {
                 posted_.wait_for(lock, pause, has_news);
@@ -137,29 +136,44 @@ void Worker::serve() {
 
 bool Worker::run_ready_tasks() {
     bool any_ran = false;
+    lines_.serve_heads(SIZE_MAX, [&](std::unique_ptr<Task> &task) -> std::optional<PlaceInLine> {
+        const process::BackgroundWork work;
+        if (process::is_running() && is_ready(*task)) {
+            run(std::move(task));
+            any_ran = true;
+        } else if (task->place_in_line().line != 0) {
+            return task->place_in_line();
+        } else {
+            waiting_.push(std::move(task));
+        }
+        return std::nullopt;
+    });
+    return run_or_line_up() || any_ran;
+}
+
+bool Worker::run_or_line_up() {
+    bool any_ran = false;
+    bool lacks_memory = false; // Then a task cannot be lined up, and none may pass it.
     TaskQueue unready;
-    SmallVector<const void *, 64> held_keys;
-    bool holding_all_keys = false;
     while (!waiting_.empty()) {
         const process::BackgroundWork work;
         std::unique_ptr<Task> task = waiting_.pop();
-        const void *key = task->order_key();
-        const bool held = key != nullptr &&
-                          (holding_all_keys ||
-                           std::find(held_keys.begin(), held_keys.end(), key) != held_keys.end());
-        if (!held && process::is_running() && is_ready(*task)) {
+        const uint64_t line = task->place_in_line().line;
+        const bool must_queue = line != 0 && (lacks_memory || lines_.has_line(line));
+        if (!must_queue && process::is_running() && is_ready(*task)) {
             run(std::move(task));
             any_ran = true;
             continue;
         }
-        unready.push(std::move(task));
-        if (key != nullptr && !held) {
-            try {
-                held_keys.push_back(key);
-            } catch (const std::bad_alloc &) {
-                holding_all_keys = true;
+        try {
+            if (task->place_in_line().line != 0 && !lacks_memory) {
+                lines_.add(task->place_in_line(), task);
+                continue;
             }
+        } catch (const std::bad_alloc &) {
+            lacks_memory = true;
         }
+        unready.push(std::move(task));
     }
     waiting_.append(unready);
     return any_ran;

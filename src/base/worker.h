@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/lock_order.h"
+#include "base/waiting_lines.h"
+
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -22,8 +24,9 @@ public:
     virtual bool is_ready() = 0;
     virtual void run() = 0;
 
-    /// Tasks with the same non-null key run in the order of their posting.
-    virtual const void *order_key() const noexcept { return nullptr; }
+    /// What it is known to be waiting for, if anything. A worker asks only the first task of each
+    /// line, so tasks whose places never change run in the order of their places.
+    virtual PlaceInLine place_in_line() const noexcept { return {}; }
 
 private:
     friend class TaskQueue;
@@ -74,13 +77,17 @@ public:
 private:
     void serve();
     bool run_ready_tasks();
+    bool run_or_line_up();
 
     const char *name_;
     Mutex<LockRank::leaf> mutex_;
     std::condition_variable posted_;
     bool started_ = false;
     TaskQueue incoming_;
-    TaskQueue waiting_; // the thread's own
+
+    // These two are the thread's own.
+    TaskQueue waiting_; // in no line
+    WaitingLines<std::unique_ptr<Task>> lines_;
 };
 
 /// Lets a blocking free finish, before it returns, the releases that it sets off.

@@ -225,7 +225,7 @@ void Context::trim(uint64_t keep_bytes) {
 
 /// Its memory and modules may also be in use on other contexts' streams.
 bool Context::find_work(MarkSet &out) {
-    if (!pointers_.forget_all() || pointers_.must_wait_to_release()) {
+    if (!pointers_.find_last_work(out)) {
         return false;
     }
     out.add(context_memory_.streams().timelines().tails());

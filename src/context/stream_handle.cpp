@@ -46,7 +46,7 @@ std::shared_ptr<Capture> StreamHandle::capture() const {
 void StreamHandle::on_close() const noexcept {
     arena_.remove_handle();
     if (owned_) {
-        arena_.claimed = false;
+        arena_.close();
     }
 }
 

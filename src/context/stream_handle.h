@@ -13,7 +13,8 @@ public:
     /// The context's default stream.
     explicit StreamHandle(Ref<ContextHandle> context) noexcept
         : context_(std::move(context)), context_memory_(context_->context_memory()),
-          stream_(context_memory_.streams().default_stream()), arena_(context_->arena()) {
+          stream_(context_memory_.streams().default_stream()),
+          arena_(context_memory_.default_stream_arena()) {
         arena_.add_handle();
     }
 
@@ -23,7 +24,8 @@ public:
         : context_(std::move(context)), context_memory_(context_->context_memory()),
           owned_(
               std::make_unique<Stream>(context_memory_.streams().timelines(), std::move(source))),
-          stream_(*owned_), arena_(context_memory_.pool(MemoryKind::device).arenas().claim()) {
+          stream_(*owned_),
+          arena_(context_memory_.pool(MemoryKind::device).open_arena(stream_.tail().timeline)) {
         arena_.add_handle();
         arena_.name_stream(stream_.name());
     }

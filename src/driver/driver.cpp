@@ -59,6 +59,8 @@ void find_symbols(Driver &driver) {
         find_symbol(driver, lookup, #name, version, Need::need));
     GPUMEM_DRIVER_ENTRY_POINTS(GPUMEM_FIND)
 #undef GPUMEM_FIND
+    driver.cuCtxRecordEvent = reinterpret_cast<decltype(driver.cuCtxRecordEvent)>(
+        find_symbol(driver, lookup, "cuCtxRecordEvent", 12050, Need::optional));
     // Asked for at 13.0, a 12.8 driver would answer with its older signature.
     if (int version = 0; driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version >= 13000) {
         driver.cuMemcpyBatchAsync = reinterpret_cast<decltype(driver.cuMemcpyBatchAsync)>(

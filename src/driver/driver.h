@@ -21,6 +21,9 @@ struct Driver {
                                    size_t count, void *attributes, size_t *attribute_starts,
                                    size_t attribute_count, CUstream stream) = nullptr;
 
+    /// Null before CUDA 12.5, and declared by hand for the same reason.
+    CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event) = nullptr;
+
     std::string path;
     int version = 0;
     bool has_no_device = false;

@@ -26,6 +26,7 @@
     X(cuStreamCreateWithPriority, 5050, required)                                                  \
     X(cuStreamDestroy, 4000, required)                                                             \
     X(cuStreamGetPriority, 5050, required)                                                         \
+    X(cuStreamGetId, 12000, required)                                                              \
     X(cuStreamGetCtx, 9020, required)                                                              \
     X(cuStreamIsCapturing, 10000, required)                                                        \
     X(cuStreamQuery, 2000, required)                                                               \

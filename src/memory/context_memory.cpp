@@ -13,7 +13,7 @@ thread_local bool in_pressure_callback = false;
 
 PoolSettings unlimited(PoolSettings settings) noexcept {
     settings.limit = PoolSettings::no_limit;
-    settings.reuse = Arena::Reuse::when_idle;
+    settings.reuse = Arena::Reuse::holding_back;
     settings.is_main = false;
     return settings;
 }
@@ -38,6 +38,8 @@ ContextMemory::ContextMemory(std::shared_ptr<Device> device, PoolSettings settin
                                  {*device_, MemoryKind::managed, unlimited(settings), *this},
                                  {*device_, MemoryKind::device, unlimited(settings), *this},
                                  {*device_, MemoryKind::pinned, unlimited(settings), *this}}},
+      default_stream_arena_(
+          pool(MemoryKind::device).open_arena(streams_.default_stream().tail().timeline)),
       release_other_(std::move(release_other)), release_retired_(std::move(release_retired)) {}
 
 void ContextMemory::set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data) {

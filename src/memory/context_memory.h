@@ -25,6 +25,10 @@ public:
     Pool &scratch_pool(MemoryKind kind) noexcept { return pools_[3 + static_cast<int>(kind)]; }
     std::span<Pool> pools() noexcept { return pools_; }
 
+    /// For the device buffers that name the default stream. Those that name none have the common
+    /// one.
+    Arena &default_stream_arena() const noexcept { return default_stream_arena_; }
+
     void set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data);
 
     void enable_peer(int ordinal);
@@ -57,6 +61,7 @@ private:
     std::shared_ptr<Quarantine> quarantine_;
     StreamSet streams_;
     std::array<Pool, 5> pools_;
+    Arena &default_stream_arena_;
     std::function<void()> release_other_;
     std::function<void()> release_retired_;
     struct Token {

@@ -13,18 +13,16 @@ constexpr uint64_t least_for_large_pages = 512 * mebibyte;
 Ref<Buffer> GrowableMapping::reserve(ContextMemory &context_memory,
                                      const Buffer::Description &description, uint64_t capacity) {
     Pool &pool = context_memory.pool(description.kind);
-    const bool large = capacity >= least_for_large_pages && pool.affords_large_pages();
     auto made = pool.with_pages([&](Pages *pages) -> std::unique_ptr<GrowableMapping> {
         if (pages == nullptr) {
             return nullptr;
         }
-        const uint64_t largest_page = pages->page_size(SizeClass::large);
-        auto mapping = std::make_unique<GrowableMapping>(
-            context_memory, description.kind, pages->memory(),
-            large ? largest_page : pages->page_size(SizeClass::small));
+        const uint64_t large_page = pages->page_size(1);
+        auto mapping =
+            std::make_unique<GrowableMapping>(context_memory, description.kind, pages->memory());
         // Inherited pages may be of another size than its own, and leave it off a multiple.
-        const uint64_t size = align_up(capacity, largest_page) + largest_page;
-        return mapping->range_.reserve(size, std::max(description.alignment, largest_page))
+        const uint64_t size = align_up(capacity, large_page) + large_page;
+        return mapping->range_.reserve(size, std::max(description.alignment, large_page))
                    ? std::move(mapping)
                    : nullptr;
     });
@@ -42,9 +40,9 @@ Ref<Buffer> GrowableMapping::reserve(ContextMemory &context_memory,
 }
 
 GrowableMapping::GrowableMapping(ContextMemory &context_memory, MemoryKind kind,
-                                 const VirtualMemory &memory, uint64_t page_size)
-    : context_memory_(context_memory), kind_(kind), page_size_(page_size),
-      device_(context_memory.shared_device()), range_(memory, context_memory.quarantine()) {}
+                                 const VirtualMemory &memory)
+    : context_memory_(context_memory), kind_(kind), device_(context_memory.shared_device()),
+      range_(memory, context_memory.quarantine()) {}
 
 bool GrowableMapping::visit_page_at(uint64_t address, const PageVisitor &visit) {
     const std::lock_guard lock(mutex_);
@@ -63,17 +61,22 @@ void GrowableMapping::start_with(const Ref<Buffer> &earlier, std::span<const Map
 void GrowableMapping::grow(const Buffer &owner, Arena &arena, uint64_t end, bool is_optional) {
     Pool &pool = context_memory_.pool(kind_);
     const uint64_t end_before = mapped_end();
-    const uint64_t reserved_before = pool.statistics().reserved_bytes;
-    const bool small_pages = pool.with_pages(
-        [&](Pages *pages) { return page_size_ == pages->page_size(SizeClass::small); });
+    const uint64_t reserved_before = pool.reserved_bytes();
+    const bool is_large =
+        kind_ == MemoryKind::device && end - addresses().begin >= least_for_large_pages;
     MarkSet inherited;
     try {
         while (mapped_end() < end) {
+            // Near the limit, a small page may fit where a large one does not.
+            const bool has_room =
+                pool.reserved_bytes() + pages_per_piece * page_sizes[1] <= pool.limit();
+            const uint64_t largest_page = page_sizes[is_large && has_room ? 1 : 0];
+            const uint64_t page_size = std::max(largest_page, range_.memory().granularity());
             const uint64_t size =
-                std::min(align_up(end - mapped_end(), page_size_), pages_per_piece * page_size_);
+                std::min(align_up(end - mapped_end(), page_size), pages_per_piece * page_size);
             const Ref<Buffer> piece =
                 Buffer::allocate(context_memory_, pool, arena,
-                                 Request{size, page_size_, nullptr, small_pages, true,
+                                 Request{size, page_size, nullptr, largest_page, true,
                                          end - mapped_end(), is_optional});
             piece->use(Access::write).collect_conflicts(inherited);
             const auto pages =

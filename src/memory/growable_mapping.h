@@ -18,8 +18,7 @@ public:
     static Ref<Buffer> reserve(ContextMemory &context_memory,
                                const Buffer::Description &description, uint64_t capacity);
 
-    GrowableMapping(ContextMemory &context_memory, MemoryKind kind, const VirtualMemory &memory,
-                    uint64_t page_size);
+    GrowableMapping(ContextMemory &context_memory, MemoryKind kind, const VirtualMemory &memory);
 
     Range addresses() const noexcept { return range_.addresses(); }
     uint64_t mapped_end() const noexcept { return range_.mapped_end(); }
@@ -52,7 +51,6 @@ private:
 
     ContextMemory &context_memory_; // may be gone after `begin_release`
     MemoryKind kind_;
-    uint64_t page_size_;
     uint64_t inherited_bytes_ = 0;
     Mutex<LockRank::resources> mutex_; // a slice can be used on a peer while the buffer grows
 

@@ -3,8 +3,14 @@
 namespace gpumem {
 
 bool DeferredRelease::is_ready() {
+    place_ = {};
     MarkSet work;
-    return find_work(work) && work.have_ended();
+    if (!find_work(work)) {
+        return false;
+    }
+    const Mark *running = work.first_running();
+    place_ = running != nullptr ? running->place_in_line() : PlaceInLine{};
+    return running == nullptr;
 }
 
 void ReleaseQueue::add(std::unique_ptr<DeferredRelease> release) noexcept {

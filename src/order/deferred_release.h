@@ -12,10 +12,13 @@ class DeferredRelease : public Task {
 public:
     bool is_ready() final;
     void run() override {}
+    PlaceInLine place_in_line() const noexcept final { return place_; }
 
 private:
     /// Adds the work that must end first. False if that cannot be told yet.
     virtual bool find_work(MarkSet &out) = 0;
+
+    PlaceInLine place_;
 };
 
 /// Releases in which the driver waits for the whole device. Even on a background thread that would

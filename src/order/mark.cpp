@@ -17,6 +17,29 @@ bool Mark::has_ended() const noexcept {
     }
 }
 
+bool Mark::queue_wait(Device &device, CUstream stream) const {
+    const auto event = timeline->event_of(sequence);
+    if (event) {
+        if (&event->device() != &device) {
+            event->device().probe(); // A lost context's event must not reach the driver.
+        }
+        device.check(device.driver().cuStreamWaitEvent(stream, event->raw(), 0),
+                     "cuStreamWaitEvent");
+    }
+    return event != nullptr;
+}
+
+void Mark::catch_up() const noexcept {
+    if (has_ended()) {
+        return;
+    }
+    uint64_t ended = timeline->known_done();
+    for (uint64_t running = sequence; ended + 1 < running;) {
+        const uint64_t middle = ended + (running - ended) / 2;
+        (Mark{timeline, middle}.has_ended() ? ended : running) = middle;
+    }
+}
+
 void Mark::wait(const Deadline &deadline) const {
     if (deadline.is_never()) {
         timeline->synchronize(sequence);
@@ -55,8 +78,9 @@ void MarkSet::drop_known_done() noexcept {
     marks_.erase_if([](Mark mark) { return mark.is_known_done(); });
 }
 
-bool MarkSet::have_ended() const noexcept {
-    return std::all_of(begin(), end(), [](Mark mark) { return mark.has_ended(); });
+const Mark *MarkSet::first_running() const noexcept {
+    const Mark *running = std::find_if(begin(), end(), [](Mark mark) { return !mark.has_ended(); });
+    return running == end() ? nullptr : running;
 }
 
 void MarkSet::wait(const Deadline &deadline) const {

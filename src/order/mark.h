@@ -2,10 +2,15 @@
 #pragma once
 
 #include "base/deadline.h"
+#include "base/range.h"
 #include "base/small_vector.h"
+#include "base/waiting_lines.h"
+
+struct CUstream_st;
 
 namespace gpumem {
 
+class Device;
 class Timeline;
 
 /// The end of one operation. It is a plain value that is always safe to ask about, since timelines
@@ -24,6 +29,16 @@ struct Mark {
     /// Throws the device's fault, or TIMEOUT.
     void wait(const Deadline &deadline) const;
 
+    /// Makes later work on a stream of `device` start after the operation. That device's context is
+    /// current. False if the operation is known to be done.
+    bool queue_wait(Device &device, CUstream_st *stream) const;
+
+    /// Asks the driver how far the timeline has come towards it, so that `is_known_done` is right
+    /// for all the marks up to this one.
+    void catch_up() const noexcept;
+
+    PlaceInLine place_in_line() const noexcept { return {to_address(timeline), sequence}; }
+
     bool operator==(const Mark &) const = default;
 };
 
@@ -36,7 +51,9 @@ public:
     bool covers(Mark mark) const noexcept;
     void drop_known_done() noexcept;
 
-    bool have_ended() const noexcept;
+    /// Asks the driver. Null if all have ended.
+    const Mark *first_running() const noexcept;
+    bool have_ended() const noexcept { return first_running() == nullptr; }
     void wait(const Deadline &deadline) const;
     /// For releases, to which a dead device's work is as good as finished.
     void wait_until_ended() const;

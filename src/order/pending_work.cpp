@@ -70,6 +70,45 @@ bool PendingWork::is_known_done(Range range) const noexcept {
     return true;
 }
 
+Range PendingWork::largest_done_part(Range range) const noexcept {
+    if (empty()) {
+        return range;
+    }
+    Range largest{range.begin, range.begin};
+    uint64_t begin = range.begin;
+    const auto end_part_at = [&](uint64_t end) {
+        largest = end > begin && end - begin > largest.size() ? Range{begin, end} : largest;
+    };
+    for (auto at = state_->first_ending_after(range.begin);
+         at != state_->segments.end() && at->first < range.end; ++at) {
+        if (!at->second.is_known_done()) {
+            end_part_at(at->first);
+            begin = at->second.end;
+        }
+    }
+    end_part_at(range.end);
+    return largest;
+}
+
+bool PendingWork::is_ordered_on(const Timeline *timeline) const noexcept {
+    const auto is_ordered = [timeline](const auto &segment) {
+        // An operation has waited for the writers that came before it, but not for the readers.
+        bool is_followed = false;
+        const auto &entries = segment.second.entries;
+        for (const Entry *entry = entries.end(); entry != entries.begin();) {
+            --entry;
+            if (entry->mark.timeline == timeline) {
+                is_followed = true;
+            } else if (!(is_followed && entry->access == Access::write) &&
+                       !entry->mark.is_known_done()) {
+                return false;
+            }
+        }
+        return true;
+    };
+    return empty() || std::all_of(state_->segments.begin(), state_->segments.end(), is_ordered);
+}
+
 void PendingWork::add(Range range, Entry entry, MarkSet *conflicts) {
     if (range.empty()) {
         return;
@@ -176,6 +215,22 @@ bool PendingWork::move_all_to(PendingWork &recipient) noexcept {
     recipient.state_->prune_when_grown();
     recipient.state_->segments.merge(state_->segments);
     return true;
+}
+
+void PendingWork::spread_over(Range range) noexcept {
+    if (empty()) {
+        return;
+    }
+    Segments &segments = state_->segments;
+    if (segments.begin()->first > range.begin) {
+        auto first = segments.extract(segments.begin());
+        first.key() = range.begin;
+        segments.insert(segments.begin(), std::move(first));
+    }
+    uint64_t end = range.end;
+    for (auto at = segments.rbegin(); at != segments.rend(); ++at) {
+        at->second.end = std::max(at->second.end, std::exchange(end, at->first));
+    }
 }
 
 void PendingWork::forget(Range range) {

@@ -22,6 +22,12 @@ public:
     /// Whether all the work on a range is known to have finished.
     bool is_known_done(Range range) const noexcept;
 
+    /// The longest stretch of a range whose work is all known to have finished. It may be empty.
+    Range largest_done_part(Range range) const noexcept;
+
+    /// Whether the next operation on `timeline` would have no other timeline's work to wait for.
+    bool is_ordered_on(const Timeline *timeline) const noexcept;
+
     /// Notes an operation that is about to be queued, and adds to `conflicts` the work of other
     /// timelines that it must wait for. It replaces that work, even if this throws half-way.
     void claim(Range range, Access access, Mark mark, MarkSet &conflicts) {
@@ -46,6 +52,10 @@ public:
 
     /// Hands over all that is not known to be done, and says if there was any. Needs no memory.
     bool move_all_to(PendingWork &recipient) noexcept;
+
+    /// Makes each stretch of work reach to the next, and the outer ones to the ends of `range`.
+    /// Needs no memory.
+    void spread_over(Range range) noexcept;
 
     /// Drops the work on a range.
     void forget(Range range);

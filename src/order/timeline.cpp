@@ -29,6 +29,7 @@ void Timeline::retire() noexcept {
         note_done(tail().sequence);
         ring.swap(ring_);
         dead_ = false;
+        has_no_events_ = false;
     }
     room_until_ = 0;
     device_.reset();
@@ -63,6 +64,35 @@ void Timeline::close(CUstream stream) {
     close_without_event(waited);
     if (!waited) { // Otherwise the operation has run, and an error would invite a second try.
         device_->check(result, "cuEventRecord");
+    }
+}
+
+void Timeline::close_on_device() {
+    const Driver &driver = device_->driver();
+    if (driver.cuCtxRecordEvent == nullptr) {
+        has_no_events_ = true;
+        close_without_event(false);
+        return;
+    }
+    const uint64_t sequence = closed_.load(std::memory_order_relaxed) + 1;
+    const CUresult result =
+        driver.cuCtxRecordEvent(device_->raw_context(), place_in(ring_, sequence)->raw());
+    const bool waited = result != CUDA_SUCCESS && driver.cuCtxSynchronize() == CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS && !waited) { // The number stays free, as no event stands for it.
+        device_->check(result, "cuCtxRecordEvent");
+    }
+    close_without_event(waited);
+}
+
+void Timeline::wait_for_device() {
+    std::unique_lock lock(lock_);
+    const uint64_t sequence = tail().sequence;
+    const std::shared_ptr<Device> device = has_no_events_ ? device_ : nullptr;
+    lock.unlock();
+    if (device) {
+        const DeviceScope scope(*device);
+        device->check(device->driver().cuCtxSynchronize(), "cuCtxSynchronize");
+        note_done(sequence);
     }
 }
 
@@ -177,6 +207,12 @@ bool Timeline::ask(uint64_t sequence, Question &&is_done) {
 }
 
 bool Timeline::query(uint64_t sequence) {
+    if (has_no_events_.load(std::memory_order_relaxed)) [[unlikely]] {
+        if (const std::lock_guard lock(lock_); !is_known_done(sequence)) {
+            device_->require_alive();
+            return false;
+        }
+    }
     return try_record_event(sequence) &&
            ask(sequence, [](const DriverEvent &event) { return event.query(); });
 }
@@ -188,6 +224,9 @@ void Timeline::synchronize(uint64_t sequence) {
 std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
     if (is_known_done(sequence)) {
         return nullptr;
+    }
+    if (has_no_events_.load(std::memory_order_relaxed)) [[unlikely]] {
+        wait_for_device();
     }
     Deadline::never().poll_until([&] { return try_record_event(sequence); });
     const std::lock_guard lock(lock_);

@@ -24,12 +24,16 @@ public:
     SubmitMutex &submit_mutex() noexcept { return submit_mutex_; }
 
     /// Numbers the next operation, so that it can take its place in the order before it is queued.
-    /// One of the next three calls must follow.
+    /// One of the next four calls must follow.
     Mark open();
     /// Records the operation's event, or if that fails waits for the stream. Throws if both fail.
     void close(CUstream stream);
     /// For an operation whose work has been waited for, as far as the device allowed.
     void close_without_event(bool is_done) noexcept;
+    /// As `close`, for a timeline whose operations are all the work on the device so far. Before
+    /// CUDA 12.5 there is no such event: the operation then counts as running until somebody waits
+    /// for it, and that waits for the whole device.
+    void close_on_device();
     /// Leaves the event to whoever first needs it. Nothing else may be queued before
     /// `record_deferred_event`.
     void defer(CUstream stream) noexcept;
@@ -91,6 +95,7 @@ private:
         return ring[sequence & (ring.size() - 1)];
     }
     void make_room(uint64_t first);
+    void wait_for_device();
     template <typename Question>
     bool ask(uint64_t sequence, Question &&is_done);
 
@@ -98,6 +103,7 @@ private:
     std::atomic<uint64_t> closed_{0};
     std::atomic<bool> dead_{false};
     std::atomic<bool> wanted_{false};
+    std::atomic<bool> has_no_events_{false};
     std::atomic<uint64_t> queued_{0};
     uint64_t room_until_ = 0; // the submitter alone touches the places from `closed_` up to here
     std::shared_ptr<Device> device_;

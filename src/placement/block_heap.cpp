@@ -8,12 +8,6 @@
 namespace gpumem {
 namespace {
 
-/// A map entry made ahead, so that inserting it later cannot fail.
-std::map<uint64_t, Block *>::node_type make_entry(uint64_t address) {
-    std::map<uint64_t, Block *> holder{{address, nullptr}};
-    return holder.extract(address);
-}
-
 void require(bool holds, const char *what) {
     if (!holds) {
         fail(GPUMEM_ERROR_INTERNAL, "broken block heap: ", what);
@@ -26,54 +20,48 @@ Block *BlockHeap::allocate_thoroughly(uint64_t size, uint64_t alignment) {
     if (Block *block = allocate(size, alignment)) {
         return block;
     }
-    for (uint32_t list = first_filled_list(list_of(size)); list != no_list;
-         list = first_filled_list(list + 1)) {
-        for (Block *hole = lists_[list]; hole != &none_; hole = hole->next_in_list) {
-            if (fits(*hole, size, alignment)) {
-                return cut(hole, size, alignment);
-            }
-        }
-    }
-    return nullptr;
+    Block *hole =
+        find_hole_if(size, [&](const Block *each) { return fits(*each, size, alignment); });
+    return hole != nullptr ? cut(hole, size, alignment) : nullptr;
 }
 
 Block *BlockHeap::allocate_in(Block *hole, uint64_t size, uint64_t alignment) {
     return fits(*hole, size, alignment) ? cut(hole, size, alignment) : nullptr;
 }
 
+void BlockHeap::prepare() {
+    reserve_records(4);
+    for (Edges::node_type &entry : spare_entries_) {
+        if (!entry) {
+            entry = Edges{{0, nullptr}}.extract(0);
+        }
+    }
+}
+
 Block *BlockHeap::add_span(Range range, Joins joins) {
-    reserve_records(3);
-    auto start_entry = make_entry(range.begin);
-    auto end_entry = make_entry(range.end);
+    prepare();
     Block *block = take_record(range, State::used);
 
-    const bool may_join = joins == Joins::neighbours;
-    if (auto joined = may_join ? joining_span_ends_.extract(range.begin) : Edges::node_type()) {
-        link(joined.mapped()->before, block);
-        give_record(joined.mapped());
+    if (const auto end = joining_span_ends_.find(range.begin);
+        joins.before && end != joining_span_ends_.end()) {
+        link(end->second->before, block);
+        drop_edge(joining_span_ends_, end->second);
     } else {
-        start_entry.mapped() = take_record({range.begin, range.begin}, State::edge);
-        link(start_entry.mapped(), block);
-        span_starts_.insert(std::move(start_entry));
+        link(add_edge(&span_starts_, range.begin, joins.before), block);
     }
 
-    if (auto joined = may_join ? span_starts_.extract(range.end) : Edges::node_type()) {
-        link(block, joined.mapped()->after);
-        give_record(joined.mapped());
+    if (const auto start = span_starts_.find(range.end);
+        joins.after && start != span_starts_.end() && start->second->owner_tag != 0) {
+        link(block, start->second->after);
+        drop_edge(span_starts_, start->second);
     } else {
-        end_entry.mapped() = take_record({range.end, range.end}, State::edge);
-        link(block, end_entry.mapped());
-        if (may_join) {
-            joining_span_ends_.insert(std::move(end_entry));
-        }
+        link(block, add_edge(joins.after ? &joining_span_ends_ : nullptr, range.end, joins.after));
     }
     return free(block);
 }
 
-void BlockHeap::remove(Block *hole, Range range) {
-    reserve_records(4);
-    auto end_entry = make_entry(range.begin);
-    auto start_entry = make_entry(range.end);
+BlockHeap::Joins BlockHeap::remove(Block *hole, Range range) {
+    prepare();
     Block *removed = hole;
     unlist(hole);
     if (range.begin != hole->address) {
@@ -84,24 +72,57 @@ void BlockHeap::remove(Block *hole, Range range) {
         list(split(removed, range.size()));
     }
 
+    Joins joins = Joins::neighbours;
     if (removed->before->state == State::edge) {
-        span_starts_.erase(range.begin);
-        give_record(removed->before);
+        joins.before = removed->before->owner_tag != 0;
+        drop_edge(span_starts_, removed->before);
     } else {
-        end_entry.mapped() = take_record({range.begin, range.begin}, State::edge);
-        link(removed->before, end_entry.mapped());
-        joining_span_ends_.insert(std::move(end_entry));
+        link(removed->before, add_edge(&joining_span_ends_, range.begin, true));
     }
 
     if (removed->after->state == State::edge) {
-        joining_span_ends_.erase(range.end);
-        give_record(removed->after);
+        joins.after = removed->after->owner_tag != 0;
+        drop_edge(joining_span_ends_, removed->after);
     } else {
-        start_entry.mapped() = take_record({range.end, range.end}, State::edge);
-        link(start_entry.mapped(), removed->after);
-        span_starts_.insert(std::move(start_entry));
+        link(add_edge(&span_starts_, range.end, true), removed->after);
     }
     give_record(removed);
+    return joins;
+}
+
+Block *BlockHeap::hole_ending_at(uint64_t address) const noexcept {
+    const auto end = joining_span_ends_.find(address);
+    return end != joining_span_ends_.end() && end->second->before->state == State::free
+               ? end->second->before
+               : nullptr;
+}
+
+Block *BlockHeap::hole_starting_at(uint64_t address) const noexcept {
+    const auto start = span_starts_.find(address);
+    return start != span_starts_.end() && start->second->owner_tag != 0 &&
+                   start->second->after->state == State::free
+               ? start->second->after
+               : nullptr;
+}
+
+/// Enters it in `edges`, unless that is null.
+Block *BlockHeap::add_edge(Edges *edges, uint64_t address, bool joins) noexcept {
+    Block *edge = take_record({address, address}, State::edge);
+    edge->owner_tag = joins ? 1 : 0;
+    if (edges != nullptr) {
+        Edges::node_type &entry = spare_entries_[spare_entries_[0] ? 0 : 1];
+        entry.key() = address;
+        entry.mapped() = edge;
+        edges->insert(std::move(entry));
+    }
+    return edge;
+}
+
+void BlockHeap::drop_edge(Edges &edges, Block *edge) noexcept {
+    if (Edges::node_type entry = edges.extract(edge->address)) {
+        spare_entries_[spare_entries_[0] ? 1 : 0] = std::move(entry);
+    }
+    give_record(edge);
 }
 
 bool BlockHeap::resize(Block *block, uint64_t size) {

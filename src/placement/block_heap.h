@@ -31,11 +31,15 @@ struct alignas(64) Block {
     Block *next_in_list; // while free: in its size class; while used: in any list of its owner's
     const char *label;   // while used: null if the block is left out of snapshots
     State state;
-    uint8_t owner_tag; // while used: which of the owner's heaps it lies in
+    uint8_t
+        owner_tag; // while used: which of the owner's heaps it lies in; of an edge: 1 if it joins
     uint8_t counts_as; // while used: 1 if the statistics count it, else 0
     uint16_t list;     // while free: the index of its size class
 
     Range range() const noexcept { return {address, address + size}; }
+    bool is_at_an_edge() const noexcept {
+        return before->state == State::edge || after->state == State::edge;
+    }
     bool fills_its_span() const noexcept {
         return before->state == State::edge && after->state == State::edge;
     }
@@ -51,7 +55,15 @@ public:
     /// Spans, and a request's size plus its alignment, must be smaller than this.
     static constexpr uint64_t size_limit = uint64_t{1} << 47;
 
-    enum class Joins : bool { never, neighbours };
+    /// On which of its sides a span may merge with another. Two slabs must never become one span.
+    struct Joins {
+        bool before;
+        bool after;
+
+        bool operator==(const Joins &) const = default;
+        static const Joins never;
+        static const Joins neighbours;
+    };
 
     BlockHeap() noexcept {
         lists_.fill(&none_);
@@ -68,7 +80,7 @@ public:
     /// Null only if nothing fits. It walks the size classes that `allocate` cannot be sure of.
     Block *allocate_thoroughly(uint64_t size, uint64_t alignment);
 
-    /// The same, from the start of one free block.
+    /// Allocates from the start of one free block. Null if that is too small.
     Block *allocate_in(Block *hole, uint64_t size, uint64_t alignment);
 
     /// Returns the free block that it has become part of.
@@ -77,37 +89,54 @@ public:
     /// Adds free addresses, and returns the free block that holds them.
     Block *add_span(Range range, Joins joins);
 
-    /// Takes a part of a free block out of the heap. A span that never joins goes whole.
-    void remove(Block *hole, Range range);
+    /// Takes a part of a free block out of the heap. Returns how it may join in another heap.
+    Joins remove(Block *hole, Range range);
+
+    /// Gets the host memory for the next `add_span` or `remove`, which then cannot fail.
+    void prepare();
+
+    /// The free block on that side of a span's edge at `address`, if the edge may join. Else null.
+    Block *hole_ending_at(uint64_t address) const noexcept;
+    Block *hole_starting_at(uint64_t address) const noexcept;
 
     /// Makes a used block larger, if the hole after it allows, or smaller.
     bool resize(Block *block, uint64_t size);
 
-    /// Visits the free blocks of at least `size` bytes. The visitor must not change the heap.
-    template <typename Visitor>
-    void for_each_hole(uint64_t size, Visitor &&visit) const {
+    // The visitors of these three must not change the heap.
+
+    /// The first free block of at least `size` bytes that `is_wanted`, from small ones to large.
+    template <typename Predicate>
+    Block *find_hole_if(uint64_t size, Predicate &&is_wanted) const {
         for (uint32_t list = first_filled_list(list_of(size)); list != no_list;
              list = first_filled_list(list + 1)) {
             for (Block *hole = lists_[list]; hole != &none_; hole = hole->next_in_list) {
-                if (hole->size >= size) {
-                    visit(hole);
+                if (hole->size >= size && is_wanted(hole)) {
+                    return hole;
                 }
             }
         }
+        return nullptr;
     }
 
-    /// Visits the free blocks at the ends of spans, each once.
+    /// Visits the free blocks of at least `size` bytes.
     template <typename Visitor>
-    void for_each_hole_at_an_edge(Visitor &&visit) const {
-        for (const auto &start : span_starts_) {
-            if (start.second->after->state == Block::State::free) {
-                visit(start.second->after);
-            }
-        }
-        for (const auto &end : joining_span_ends_) {
-            if (Block *last = end.second->before;
-                last->state == Block::State::free && !last->fills_its_span()) {
-                visit(last);
+    void for_each_hole(uint64_t size, Visitor &&visit) const {
+        find_hole_if(size, [&](Block *hole) { return visit(hole), false; });
+    }
+
+    /// Visits the free blocks from large ones to small, for as long as `visit` returns true.
+    template <typename Visitor>
+    void visit_largest_holes(Visitor &&visit) const {
+        for (uint64_t filled = filled_levels_ ^ (uint64_t{1} << levels); filled != 0;
+             filled ^= std::bit_floor(filled)) {
+            const auto level = static_cast<uint32_t>(std::bit_width(filled)) - 1;
+            for (uint32_t here = filled_classes_[level]; here != 0; here ^= std::bit_floor(here)) {
+                for (Block *hole = lists_[level * classes + std::bit_width(here) - 1];
+                     hole != &none_; hole = hole->next_in_list) {
+                    if (!visit(hole)) {
+                        return;
+                    }
+                }
             }
         }
     }
@@ -162,6 +191,9 @@ private:
     Block *split(Block *block, uint64_t first_size) noexcept;
     void absorb_next(Block *block) noexcept;
 
+    Block *add_edge(Edges *edges, uint64_t address, bool joins) noexcept;
+    void drop_edge(Edges &edges, Block *edge) noexcept;
+
     void reserve_records(uint32_t count);
     void add_records();
     Block *take_record(Range range, Block::State state) noexcept;
@@ -178,8 +210,12 @@ private:
 
     Edges span_starts_;
     Edges joining_span_ends_;
+    std::array<Edges::node_type, 2> spare_entries_;
     std::vector<std::vector<Block>> record_chunks_;
 };
+
+inline constexpr BlockHeap::Joins BlockHeap::Joins::never{false, false};
+inline constexpr BlockHeap::Joins BlockHeap::Joins::neighbours{true, true};
 
 // The usual allocate and free are inline: the calls would be a fifth of their cost.
 

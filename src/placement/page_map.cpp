@@ -22,6 +22,8 @@ std::optional<PageMap::Plan> PageMap::plan(std::span<const Hole> holes, const Ne
     }
     const uint64_t used = used_slots_ - std::min(used_slots_, regions_.back().first_slot);
     extend(used + (need.size + need.alignment) / page_size_ + 2);
+    page_states_.resize(homes_.size());
+    partial_pages_.resize(slots_.size() + 1);
     return WindowSearch(*this, holes, need).plan();
 }
 
@@ -31,6 +33,7 @@ void PageMap::extend(uint64_t count) {
     const uint64_t capacity = region.addresses.size() / page_size_;
     const uint64_t size = region.first_slot + std::min(count, capacity);
     if (size > slots_.size()) {
+        home_bits_.resize(size / 64 + 1);
         slots_.resize(size);
         slots_.back().page = count >= capacity ? barrier : no_page;
     }
@@ -67,10 +70,11 @@ std::vector<PageMap::PageId> PageMap::loose_pages() const {
 }
 
 void PageMap::loosen(Range addresses, uint64_t epoch) noexcept {
-    for (Slot &slot :
-         std::span(slots_).subspan(slot_at(addresses.begin), addresses.size() / page_size_)) {
-        slot.epoch = epoch;
-        homes_[slot.page] = loose;
+    const SlotIndex first = slot_at(addresses.begin);
+    for (SlotIndex slot = first; slot < first + addresses.size() / page_size_; ++slot) {
+        slots_[slot].epoch = epoch;
+        homes_[slots_[slot].page] = loose;
+        set_home_bit(slot, false);
         ++loose_count_;
     }
 }
@@ -80,9 +84,21 @@ void PageMap::assign_homes(Range addresses) noexcept {
     const auto end = static_cast<SlotIndex>(first + addresses.size() / page_size_);
     for (SlotIndex slot = first; slot < end; ++slot) {
         homes_[slots_[slot].page] = slot;
+        set_home_bit(slot, true);
         --loose_count_;
     }
     used_slots_ = std::max(used_slots_, end);
+}
+
+PageMap::SlotIndex PageMap::next_with_home_bit(SlotIndex slot, bool is_home) const noexcept {
+    const auto count = static_cast<SlotIndex>(slots_.size());
+    for (; slot < count; slot = (slot / 64 + 1) * 64) {
+        const uint64_t word = is_home ? home_bits_[slot / 64] : ~home_bits_[slot / 64];
+        if (const uint64_t ahead = word >> slot % 64; ahead != 0) {
+            return std::min<SlotIndex>(slot + std::countr_zero(ahead), count);
+        }
+    }
+    return count;
 }
 
 PageMap::SlotIndex PageMap::slot_at(uint64_t address) const noexcept {
@@ -109,6 +125,10 @@ void PageMap::check_invariants() const {
         sound = sound && (homes_[page] >= loose || slots_[homes_[page]].page == page);
     }
     for_each_mapping([&](uint64_t, PageId page) { sound = sound && homes_[page] != no_slot; });
+    for (SlotIndex slot = 0; slot < slots_.size(); ++slot) {
+        const bool is_home = slots_[slot].page < barrier && homes_[slots_[slot].page] == slot;
+        sound = sound && is_home == ((home_bits_[slot / 64] >> slot % 64 & 1) != 0);
+    }
     if (!sound) {
         fail(GPUMEM_ERROR_INTERNAL, "broken page map");
     }

@@ -29,6 +29,7 @@ public:
         uint64_t alignment;
         /// New pages that are preferred to moving idle ones.
         uint64_t welcome_pages;
+        bool may_use_loose_pages = true;
     };
 
     /// Makes `window` a hole of the asking heap that, with its neighbours, serves the need.
@@ -121,6 +122,29 @@ private:
         SlotIndex first_slot;
     };
 
+    /// What a search knows of a page.
+    struct PageState {
+        static constexpr uint32_t busy = UINT32_MAX;
+        static constexpr uint32_t in_no_hole = busy - 1;
+
+        uint32_t hole = busy;     // an idle page's, or `in_no_hole` if it is loose
+        uint16_t slots = 0;       // in the window, that map it
+        uint16_t fixed_slots = 0; // those among them that cannot be unmapped now
+        bool chosen = false;
+    };
+    /// The free bytes that the asking heap has at the two ends of a partly used page.
+    struct PartialPage {
+        uint32_t at_start = 0;
+        uint32_t at_end = 0;
+    };
+
+    void set_home_bit(SlotIndex slot, bool is_home) noexcept {
+        uint64_t &word = home_bits_[slot / 64];
+        word = (word & ~(uint64_t{1} << slot % 64)) | (static_cast<uint64_t>(is_home) << slot % 64);
+    }
+    /// The first slot from `slot` on whose bit is `is_home`, or else the number of slots.
+    SlotIndex next_with_home_bit(SlotIndex slot, bool is_home) const noexcept;
+
     SlotIndex slot_at(uint64_t address) const noexcept;
     uint64_t address_of(SlotIndex slot) const noexcept;
     void extend(uint64_t count);
@@ -133,6 +157,11 @@ private:
     std::vector<PageId> spare_ids_;
     uint64_t loose_count_ = 0;
     uint64_t ended_epoch_ = 0;
+    std::vector<uint64_t> home_bits_; // by slot, so that a search skips 64 homes at a time
+
+    // A search leaves these as it found them, so it does not pay for the size of the pool.
+    std::vector<PageState> page_states_;
+    std::vector<PartialPage> partial_pages_; // by slot
 };
 
 } // namespace gpumem

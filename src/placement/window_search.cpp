@@ -20,21 +20,37 @@ constexpr uint64_t slots_per_page = 4;
 constexpr uint64_t most_alias_slots = 8192;
 constexpr int64_t last_resort = int64_t{1} << 32;
 
+/// Once it has a window, a search ends after about this many slots.
+constexpr uint64_t most_slots_tried = 8192;
+
 } // namespace
 
-WindowSearch::WindowSearch(const PageMap &map, std::span<const PageMap::Hole> holes,
+WindowSearch::WindowSearch(PageMap &map, std::span<const PageMap::Hole> holes,
                            const PageMap::Need &need)
-    : map_(map), holes_(holes), need_(need), pages_(map.homes_.size()),
-      partial_(map.slots_.size() + 1) {
-    for (const PageId page : map.loose_pages()) {
-        pages_[page].hole = in_no_hole;
+    : map_(map), holes_(holes), need_(need),
+      size_(need.size + need.alignment -
+            (need.alignment < map.page_size() ? BlockHeap::granule : map.page_size())),
+      loose_pages_(need.may_use_loose_pages ? map.loose_pages() : std::vector<PageId>()),
+      pages_(map.page_states_), partial_(map.partial_pages_) {
+    for (const PageId page : loose_pages_) {
+        pages_[page].hole = PageState::in_no_hole;
     }
     for (uint32_t index = 0; index < holes.size(); ++index) {
-        note_hole(index);
+        note_hole(index, true);
     }
 }
 
-void WindowSearch::note_hole(uint32_t index) {
+WindowSearch::~WindowSearch() {
+    for (const PageId page : loose_pages_) {
+        pages_[page] = {};
+    }
+    for (uint32_t index = 0; index < holes_.size(); ++index) {
+        note_hole(index, false);
+    }
+}
+
+/// Offers a hole's pages to the search, or takes that back.
+void WindowSearch::note_hole(uint32_t index, bool is_offered) noexcept {
     const PageMap::Hole &hole = holes_[index];
     const uint64_t page_size = map_.page_size();
     const Range whole = whole_pages(hole.range, page_size);
@@ -44,13 +60,18 @@ void WindowSearch::note_hole(uint32_t index) {
     const SlotIndex first = map_.slot_at(whole.begin);
     const auto end = static_cast<SlotIndex>(first + whole.size() / page_size);
     for (SlotIndex slot = first; slot < end; ++slot) {
-        pages_[map_.slots_[slot].page].hole = index;
+        pages_[map_.slots_[slot].page] = is_offered ? PageState{index} : PageState{};
+        map_.set_home_bit(slot, !is_offered);
     }
     if (hole.is_own && need_.alignment < page_size) {
         if (hole.range.begin != whole.begin) {
-            partial_[first - 1].at_end = static_cast<uint32_t>(whole.begin - hole.range.begin);
+            partial_[first - 1].at_end =
+                is_offered ? static_cast<uint32_t>(whole.begin - hole.range.begin) : 0;
         }
-        partial_[end].at_start = static_cast<uint32_t>(hole.range.end - whole.end);
+        if (hole.range.end != whole.end) {
+            partial_[end].at_start =
+                is_offered ? static_cast<uint32_t>(hole.range.end - whole.end) : 0;
+        }
     }
 }
 
@@ -69,7 +90,7 @@ inline int64_t WindowSearch::cost_change(SlotIndex slot) noexcept {
     }
     const bool fixed = is_fixed(slot);
     PageState &state = pages_[page];
-    if (state.hole == busy) {
+    if (state.hole == PageState::busy) {
         return Sign * (fixed ? impossible : unmapping_and_mapping);
     }
 
@@ -92,37 +113,51 @@ inline int64_t WindowSearch::cost_change(SlotIndex slot) noexcept {
 }
 
 std::optional<WindowSearch::Window> WindowSearch::cheapest_window() noexcept {
-    const uint64_t page_size = map_.page_size();
-    const uint64_t size = need_.size + need_.alignment -
-                          (need_.alignment < page_size ? BlockHeap::granule : page_size);
-    const uint64_t pages = map_.page_count() + size / page_size + 1;
+    const uint64_t needed_slots = size_ / map_.page_size() + 1;
+    const uint64_t pages = map_.page_count() + needed_slots;
     const uint64_t preferred_slots = std::max<uint64_t>(
         map_.used_slots_,
         pages + std::max(pages, std::min((slots_per_page - 1) * pages, most_alias_slots)));
-    const auto slot_count = static_cast<SlotIndex>(map_.slots_.size());
 
-    std::optional<Window> best;
-    int64_t best_cost = impossible;
+    Choice best{std::nullopt, impossible};
+    uint64_t tried = 0;
+    for (Window run; run.end < map_.slots_.size() && !(best.window && tried > most_slots_tried);) {
+        run.first = map_.next_with_home_bit(run.end, false);
+        run.end = map_.next_with_home_bit(run.first, true);
+        // The partial pages at its two ends add less than two slots.
+        if (run.end - run.first + 3 > needed_slots) {
+            slide_over(run, preferred_slots, best);
+        }
+        tried += run.end - run.first;
+    }
+    return best.window;
+}
+
+void WindowSearch::slide_over(Window run, uint64_t preferred_slots, Choice &best) noexcept {
+    const uint64_t page_size = map_.page_size();
     int64_t cost = 0;
-    for (Window window; window.first < slot_count; cost += cost_change<-1>(window.first++)) {
+    Window window{run.first, run.first};
+    for (; window.first < run.end && !(best.window && window.first - run.first > most_slots_tried);
+         cost += cost_change<-1>(window.first++)) {
         const uint64_t before = window.first == 0 ? 0 : partial_[window.first - 1].at_end;
         const auto suffices = [&](SlotIndex end) {
             return end > window.first &&
-                   before + (end - window.first) * page_size + partial_[end].at_start >= size;
+                   before + (end - window.first) * page_size + partial_[end].at_start >= size_;
         };
         while (window.end > window.first && suffices(window.end - 1)) {
             cost += cost_change<-1>(--window.end);
         }
-        while (window.end < slot_count && !suffices(window.end)) {
+        while (window.end < run.end && !suffices(window.end)) {
             cost += cost_change<1>(window.end++);
         }
         const int64_t total = cost + (window.end > preferred_slots ? last_resort : 0);
-        if (total < best_cost && suffices(window.end)) {
-            best = window;
-            best_cost = total;
+        if (total < best.cost && suffices(window.end)) {
+            best = {window, total};
         }
     }
-    return best;
+    while (window.first < window.end) { // leaves the pages' counts at 0
+        cost_change<-1>(window.first++);
+    }
 }
 
 std::optional<PageMap::Plan> WindowSearch::plan() {
@@ -145,8 +180,8 @@ void WindowSearch::keep_mapped_pages(Window window, PageMap::Plan &plan) {
     for (const bool fixed : {true, false}) {
         for (SlotIndex slot = window.first; slot < window.end; ++slot) {
             const PageId page = map_.slots_[slot].page;
-            if (page != PageMap::no_page && pages_[page].hole != busy && !pages_[page].chosen &&
-                is_fixed(slot) == fixed) {
+            if (page != PageMap::no_page && pages_[page].hole != PageState::busy &&
+                !pages_[page].chosen && is_fixed(slot) == fixed) {
                 pages_[page].chosen = true;
                 plan.pages[slot - window.first] = page;
             }
@@ -166,7 +201,7 @@ void WindowSearch::fill_empty_slots(PageMap::Plan &plan) {
             --empty;
         }
     };
-    for (const PageId page : map_.loose_pages()) {
+    for (const PageId page : loose_pages_) {
         offer(page);
     }
     plan.new_pages = std::min(empty, need_.welcome_pages);
@@ -193,7 +228,7 @@ void WindowSearch::fill_empty_slots(PageMap::Plan &plan) {
 void WindowSearch::list_takes(PageMap::Plan &plan) const {
     std::vector<PageMap::Plan::Take> pages;
     for (const PageId page : plan.pages) {
-        if (page != PageMap::no_page && pages_[page].hole != in_no_hole) {
+        if (page != PageMap::no_page && pages_[page].hole != PageState::in_no_hole) {
             const uint64_t home = map_.address_of(map_.homes_[page]);
             pages.push_back({pages_[page].hole, {home, home + map_.page_size()}});
         }

@@ -13,21 +13,21 @@ class OrderedFree : public DeferredRelease {
 public:
     explicit OrderedFree(Pointers &owner) noexcept : owner_(owner) {}
 
-    void follow(UntrackedStream *stream) {
-        if (std::find(streams_.begin(), streams_.end(), stream) == streams_.end()) {
-            streams_.push_back(stream);
+    void follow(std::shared_ptr<UntrackedWork> work) {
+        if (std::find(works_.begin(), works_.end(), work) == works_.end()) {
+            works_.push_back(std::move(work));
         }
     }
 
     /// Whether a use there needs no ordering, and the stream must not be touched.
-    virtual bool is_private_to(CUstream /*name*/) const noexcept { return false; }
+    virtual bool is_private_to(uint64_t /*stream_name*/) const noexcept { return false; }
 
 private:
     bool find_work(MarkSet &out) final {
-        if (!streams_.empty() && !owner_.try_marking(streams_, marks_)) {
+        if (!works_.empty() && !owner_.try_marking(works_, marks_)) {
             return false;
         }
-        streams_.clear();
+        works_.clear();
         if (!pass_to_next_user(marks_)) {
             out.add(marks_);
         }
@@ -38,7 +38,7 @@ private:
     virtual bool pass_to_next_user(const MarkSet &marks) = 0;
 
     Pointers &owner_;
-    std::vector<UntrackedStream *> streams_;
+    std::vector<std::shared_ptr<UntrackedWork>> works_;
     MarkSet marks_;
 };
 
@@ -69,13 +69,13 @@ struct GuardedFree final : OrderedFree {
 };
 
 struct PrivateFree final : OrderedFree {
-    PrivateFree(Pointers &owner, CUstream name) noexcept : OrderedFree(owner), stream(name) {}
+    PrivateFree(Pointers &owner, uint64_t name) noexcept : OrderedFree(owner), stream_name(name) {}
 
-    bool is_private_to(CUstream name) const noexcept override { return name == stream; }
+    bool is_private_to(uint64_t name) const noexcept override { return name == stream_name; }
     bool pass_to_next_user(const MarkSet & /*marks*/) override { return false; }
     void run() override { block = {}; }
 
-    CUstream stream;
+    uint64_t stream_name;
     std::shared_ptr<void> block;
 };
 
@@ -90,17 +90,6 @@ AddressTable<LivePointer> &live_pointers() noexcept {
     return *table;
 }
 
-/// What a private pool knows a stream by. The per-thread stream's one value is another stream on
-/// each thread, so each thread gets an odd number, which no real stream has and none has again.
-CUstream private_name_of(CUstream stream) noexcept {
-    if (stream != CU_STREAM_PER_THREAD) {
-        return UntrackedStream::canonical(stream);
-    }
-    static std::atomic<uint64_t> next{3};
-    thread_local const uint64_t name = next.fetch_add(2);
-    return static_cast<CUstream>(to_pointer(name));
-}
-
 [[noreturn]] void refuse_pointer(uint64_t address) {
     fail(GPUMEM_ERROR_NOT_FOUND, Hex{address},
          " is not a live pointer from gpumem_pointer_alloc: it is foreign, points inside a block, "
@@ -109,14 +98,14 @@ CUstream private_name_of(CUstream stream) noexcept {
 
 } // namespace
 
-uint64_t Pointers::allocate(uint64_t size, CUstream stream) {
+uint64_t Pointers::allocate(uint64_t size, CUstream stream, PointerOrder order) {
     device().require_alive();
     if (size == 0) {
         return 0;
     }
-    Arena &arena = arena_of(UntrackedStream::canonical(stream));
+    Arena &arena = streams_.arena_of(stream, order);
     if (diagnostics.guards()) [[unlikely]] {
-        return allocate_guarded(size, arena);
+        return allocate_guarded(size, stream, arena, order);
     }
     PendingWork inherited;
     const Allocation allocation = pool_.allocate(arena, {size, BlockHeap::granule, ""}, inherited);
@@ -125,7 +114,7 @@ uint64_t Pointers::allocate(uint64_t size, CUstream stream) {
         if (!inherited.empty()) [[unlikely]] {
             MarkSet marks;
             inherited.collect(range, Access::write, marks);
-            arena.untracked_stream()->follow(marks);
+            follow(stream, marks);
         }
         live_pointers().insert(range.begin, {this, allocation, nullptr});
     } catch (...) {
@@ -135,9 +124,27 @@ uint64_t Pointers::allocate(uint64_t size, CUstream stream) {
     return range.begin;
 }
 
-uint64_t Pointers::allocate_guarded(uint64_t size, Arena &arena) {
+/// Later work on the stream starts after `marks`.
+void Pointers::follow(CUstream stream, const MarkSet &marks) const {
+    const Driver &driver = device().driver();
+    const EnqueueScope scope(device());
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = driver.cuStreamIsCapturing(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
+        marks.wait(Deadline::never()); // A queued wait would become part of the graph.
+        return;
+    }
+    device().check(result, "cuStreamIsCapturing");
+    for (const Mark mark : marks) {
+        mark.queue_wait(device(), stream);
+    }
+}
+
+uint64_t Pointers::allocate_guarded(uint64_t size, CUstream stream, Arena &arena,
+                                    PointerOrder order) {
     auto ending = std::make_unique<GuardedFree>(*this);
-    ending->follow(arena.untracked_stream());
+    ending->follow(order == PointerOrder::device ? context_memory_.streams().device_work()
+                                                 : streams_.work_on(stream, order));
     ending->buffer = allocate_from(context_memory_, pool_, arena, {size, BlockHeap::granule, ""});
     const uint64_t address = ending->buffer->address();
     live_pointers().insert(address, {this, {&arena, nullptr}, std::move(ending)});
@@ -149,8 +156,9 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, uint64_t size, CUstream s
     if (size == 0) {
         return 0;
     }
-    auto ending = std::make_unique<PrivateFree>(*this, private_name_of(stream));
-    PrivatePool::Taken taken = pool.allocate(size, ending->stream);
+    const StreamIdentity identity = StreamIdentity::of(device(), stream);
+    auto ending = std::make_unique<PrivateFree>(*this, identity.name);
+    PrivatePool::Taken taken = pool.allocate(size, identity);
     ending->block = std::move(taken.block);
     live_pointers().insert(taken.address,
                            {this, {&pool_.arenas().common(), nullptr}, std::move(ending)});
@@ -178,15 +186,47 @@ void Pointers::begin_capture() {
     pool_.wait_for_refills();
 }
 
-bool Pointers::try_marking(std::span<UntrackedStream *const> streams, MarkSet &out) {
-    const auto lock = captures_.hold_off_announcements();
-    if (std::any_of(streams.begin(), streams.end(),
-                    std::mem_fn(&UntrackedStream::may_be_captured))) {
+bool Pointers::try_marking(std::span<const std::shared_ptr<UntrackedWork>> works, MarkSet &out) {
+    auto lock = captures_.hold_off_announcements();
+    SmallVector<UntrackedWork::Permit, 4> permits;
+    for (const auto &work : works) {
+        if (!permits.emplace_back(work->permit_marking())) {
+            return false;
+        }
+    }
+    for (const auto &work : works) {
+        if (work->marks_end_unaided()) {
+            work->mark(out);
+        }
+    }
+    lock.unlock();
+    for (const auto &work : works) {
+        if (!work->marks_end_unaided() && !device().is_dead()) {
+            work->wait();
+        }
+    }
+    return true;
+}
+
+bool Pointers::find_last_work(MarkSet &out) {
+    if (!forget_all()) {
         return false;
     }
-    for (UntrackedStream *stream : streams) {
-        stream->mark(out);
+    const bool needs_mark = streams_.has_had_device_order() && !has_marked_last_work_;
+    const Captures::Ticket no_captures = captures_.hold_off_captures();
+    // Nobody can end a capture that was announced here, as the context has no handle left.
+    if (captures_.is_any_open_but_those_announced_here() && (needs_mark || !retired_.empty())) {
+        return false;
     }
+    if (needs_mark) {
+        DeviceWork &work = *context_memory_.streams().device_work();
+        work.mark(last_work_);
+        if (!work.marks_end_unaided()) {
+            last_work_.wait_until_ended();
+        }
+        has_marked_last_work_ = true;
+    }
+    out.add(last_work_);
     return true;
 }
 
@@ -199,11 +239,14 @@ bool Pointers::is_live(uint64_t address) {
 void Pointers::note_use(uint64_t address, CUstream stream) {
     Pointers *owner = nullptr;
     bool is_own = false;
+    PointerOrder order = PointerOrder::stream;
     std::shared_ptr<void> context; // in case another thread frees the pointer
     live_pointers().visit(address, [&](const LivePointer &pointer) {
         owner = pointer.owner;
-        is_own =
-            pointer.ordered_free && pointer.ordered_free->is_private_to(private_name_of(stream));
+        is_own = RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
+                 (pointer.ordered_free &&
+                  pointer.ordered_free->is_private_to(StreamIdentity::name_of(stream)));
+        order = RawStreams::order_of(*pointer.allocation.arena);
         context = pointer.allocation.arena->owner();
     });
     if (owner == nullptr) {
@@ -212,15 +255,15 @@ void Pointers::note_use(uint64_t address, CUstream stream) {
     if (is_own) {
         return;
     }
-    Arena &user = owner->arena_of(UntrackedStream::canonical(stream));
+    const std::shared_ptr<UntrackedWork> work = owner->streams_.work_on(stream, order);
     live_pointers().visit(address, [&](LivePointer &pointer) {
-        if (pointer.allocation.arena == &user || pointer.owner != owner) {
+        if (pointer.owner != owner) {
             return;
         }
         if (!pointer.ordered_free) {
             pointer.ordered_free = std::make_unique<BlockFree>(*owner, pointer.allocation);
         }
-        pointer.ordered_free->follow(user.untracked_stream());
+        pointer.ordered_free->follow(work);
     });
 }
 
@@ -243,66 +286,6 @@ gpumem_status_t Pointers::free(uint64_t address) {
         Worker::releases().post(std::move(pointer.ordered_free));
     }
     return status;
-}
-
-void Pointers::forget(CUstream stream) {
-    const std::lock_guard lock(mutex_);
-    if (Arena *arena = known_arena_of(UntrackedStream::canonical(stream))) {
-        arena->untracked_stream()->forget();
-        arena->claimed = false;
-    }
-}
-
-bool Pointers::forget_all() {
-    bool all = true;
-    pool_.arenas().for_each([&](Arena &arena) {
-        if (UntrackedStream *stream = arena.untracked_stream()) {
-            if (stream->is_captured()) {
-                all = false;
-            } else {
-                stream->forget();
-            }
-        }
-    });
-    return all;
-}
-
-inline Arena &Pointers::arena_of(CUstream stream) {
-    std::atomic<Arena *> &recent = recent_[scatter(to_address(stream)) >> 58];
-    Arena *arena = recent.load(std::memory_order_acquire);
-    if (arena != nullptr && arena->untracked_stream()->serves(stream)) [[likely]] {
-        return *arena;
-    }
-
-    const std::lock_guard lock(mutex_);
-    arena = known_arena_of(stream);
-    pool_.arenas().for_each([&](Arena &spare) {
-        if (arena == nullptr && spare.untracked_stream() != nullptr &&
-            spare.untracked_stream()->try_serve(stream)) {
-            arena = &spare;
-        }
-    });
-    const bool is_new = arena == nullptr;
-    if (is_new) {
-        auto untracked = std::make_unique<UntrackedStream>(context_memory_.streams());
-        untracked->try_serve(stream);
-        arena = &pool_.arenas().add(std::move(untracked));
-    }
-    if (!arena->claimed.exchange(true) || is_new) {
-        arena->name_stream(text(Hex{to_address(stream)}));
-    }
-    recent.store(arena, std::memory_order_release);
-    return *arena;
-}
-
-Arena *Pointers::known_arena_of(CUstream stream) {
-    Arena *found = nullptr;
-    pool_.arenas().for_each([&](Arena &arena) {
-        if (arena.untracked_stream() != nullptr && arena.untracked_stream()->serves(stream)) {
-            found = &arena;
-        }
-    });
-    return found;
 }
 
 } // namespace gpumem

@@ -4,6 +4,7 @@
 #include "base/lock_order.h"
 #include "memory/buffer.h"
 #include "pointer/private_pool.h"
+#include "pointer/raw_streams.h"
 
 namespace gpumem {
 
@@ -12,11 +13,11 @@ class Pointers {
 public:
     explicit Pointers(ContextMemory &context_memory) noexcept
         : context_memory_(context_memory), pool_(context_memory.pool(MemoryKind::device)),
-          captures_(context_memory.streams().captures()) {}
+          captures_(context_memory.streams().captures()), streams_(context_memory) {}
 
     Device &device() const noexcept { return context_memory_.device(); }
 
-    uint64_t allocate(uint64_t size, CUstream stream);
+    uint64_t allocate(uint64_t size, CUstream stream, PointerOrder order = PointerOrder::stream);
     static void note_use(uint64_t address, CUstream stream);
     /// Returns the fatal status that is already known, or success.
     static gpumem_status_t free(uint64_t address);
@@ -30,31 +31,30 @@ public:
     /// Gives the pool the chunks that private pools have finished with, after waiting for the
     /// device. Does nothing if there are none, or during a capture, which the wait would ruin.
     void release_retired();
-    /// For the context's end: whether another context's capture keeps that from being done.
-    bool must_wait_to_release() {
-        return captures_.is_any_open_but_those_announced_here() && !retired_.empty();
-    }
 
     void begin_capture();
     void end_capture() { captures_.end_announced(); }
-    /// Adds a mark on each stream. False, with none added, if that could disturb a capture.
-    bool try_marking(std::span<UntrackedStream *const> streams, MarkSet &out);
+    /// Marks each of them. False, with no mark added, if that could disturb a capture.
+    bool try_marking(std::span<const std::shared_ptr<UntrackedWork>> works, MarkSet &out);
 
-    void forget(CUstream stream);
-    /// A stream that is being captured cannot be forgotten yet: then this returns false.
-    bool forget_all();
+    void forget(CUstream stream) { streams_.forget(stream); }
+    /// For the context's end. False if a stream is being captured, and cannot be forgotten yet.
+    bool forget_all() { return streams_.forget_all(); }
+    /// For the context's end: adds the untracked work that may still use its memory. False if a
+    /// capture is in the way.
+    bool find_last_work(MarkSet &out);
 
 private:
-    Arena &arena_of(CUstream stream);
-    Arena *known_arena_of(CUstream stream);
-    uint64_t allocate_guarded(uint64_t size, Arena &arena);
+    void follow(CUstream stream, const MarkSet &marks) const;
+    uint64_t allocate_guarded(uint64_t size, CUstream stream, Arena &arena, PointerOrder order);
 
     ContextMemory &context_memory_;
     Pool &pool_;
     Captures &captures_;
     ReleaseQueue retired_;
-    Mutex<LockRank::resources> mutex_;              // for giving a stream an arena
-    std::array<std::atomic<Arena *>, 64> recent_{}; // by a hash of the stream; checked before use
+    RawStreams streams_;
+    bool has_marked_last_work_ = false;
+    MarkSet last_work_; // on the whole device
 };
 
 } // namespace gpumem

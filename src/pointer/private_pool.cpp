@@ -38,13 +38,13 @@ struct PrivatePool::Live {
     ~Live() {
         entry.show({});
         if (block != nullptr) {
-            owner->free(*heap, block);
+            owner->free(*part, block);
         }
     }
 
     std::shared_ptr<PrivatePool> owner;
     Arena::StatisticsEntry entry;
-    BlockHeap *heap = nullptr;
+    std::shared_ptr<Part> part;
     Block *block = nullptr;
 };
 
@@ -52,23 +52,44 @@ PrivatePool::PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired)
     : context_(context_memory.pool(MemoryKind::device).arenas().common().owner()),
       pool_(context_memory.pool(MemoryKind::device)), retired_(retired) {}
 
-PrivatePool::Taken PrivatePool::allocate(uint64_t size, CUstream stream) {
+PrivatePool::Taken PrivatePool::allocate(uint64_t size, StreamIdentity stream) {
     const auto live = std::make_shared<Live>(shared_from_this());
     {
         const std::lock_guard lock(mutex_);
-        live->heap = &heaps_[stream];
+        live->part = part_for(stream);
         if (size < Request::size_limit) {
-            live->block = live->heap->allocate_thoroughly(align_up(size, BlockHeap::granule),
-                                                          BlockHeap::granule);
+            live->block = live->part->heap.allocate_thoroughly(align_up(size, BlockHeap::granule),
+                                                               BlockHeap::granule);
         }
     }
     if (live->block == nullptr) {
-        live->block = add_chunk(*live->heap, size);
+        live->block = add_chunk(live->part->heap, size);
     }
     const uint64_t address = live->block->address;
     live->entry.show({address, address + size});
     pool_.arenas().note_growth(live->entry.arena());
     return {address, live};
+}
+
+/// The mutex must be held.
+std::shared_ptr<PrivatePool::Part> PrivatePool::part_for(StreamIdentity stream) {
+    std::shared_ptr<Part> &part = parts_[stream.name];
+    // The earlier stream at this address is gone, but its work may not have ended.
+    if (part && stream.differs_from(part->stream_id)) {
+        if (part->was_captured) {
+            parts_of_graphs_.push_back(part);
+        } else {
+            close(*part);
+        }
+        part = nullptr;
+    }
+    if (!part) {
+        part = std::make_shared<Part>();
+        part->is_closed = is_closed_;
+    }
+    part->stream_id = stream.id != 0 ? stream.id : part->stream_id;
+    part->was_captured = part->was_captured || stream.id == 0;
+    return part;
 }
 
 Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
@@ -78,7 +99,7 @@ Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
         const Captures::CapturingThread capturing;
         chunk->allocation =
             pool_.allocate(pool_.arenas().common(),
-                           {chunk_size_for(size), BlockHeap::granule, "", false, true}, inherited);
+                           {chunk_size_for(size), BlockHeap::granule, "", 0, true}, inherited);
     }
     const Range range = chunk->allocation.block->range();
     std::unique_lock lock(mutex_, std::defer_lock);
@@ -102,29 +123,39 @@ Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
     return heap.allocate_in(hole, align_up(size, BlockHeap::granule), BlockHeap::granule);
 }
 
-void PrivatePool::free(BlockHeap &heap, Block *block) noexcept {
+void PrivatePool::free(Part &part, Block *block) noexcept {
     const std::lock_guard lock(mutex_);
-    if (Block *hole = heap.free(block); is_closed_ && hole->fills_its_span()) {
-        retire(heap, hole);
+    if (Block *hole = part.heap.free(block); part.is_closed && hole->fills_its_span()) {
+        retire(part.heap, hole);
     }
 }
 
 void PrivatePool::close() noexcept {
     const std::lock_guard lock(mutex_);
     is_closed_ = true;
-    for (auto &[stream, heap] : heaps_) {
-        deferring_errors([&, &heap = heap] {
-            std::vector<Block *> idle;
-            heap.for_each_hole_at_an_edge([&](Block *hole) {
-                if (hole->fills_its_span()) {
-                    idle.push_back(hole);
-                }
-            });
-            for (Block *hole : idle) {
-                retire(heap, hole);
+    for (const auto &[name, part] : parts_) {
+        if (part) {
+            close(*part);
+        }
+    }
+    for (const auto &part : parts_of_graphs_) {
+        close(*part);
+    }
+}
+
+void PrivatePool::close(Part &part) noexcept {
+    part.is_closed = true;
+    deferring_errors([&] {
+        std::vector<Block *> idle;
+        part.heap.for_each_hole(0, [&](Block *hole) {
+            if (hole->fills_its_span()) {
+                idle.push_back(hole);
             }
         });
-    }
+        for (Block *hole : idle) {
+            retire(part.heap, hole);
+        }
+    });
 }
 
 void PrivatePool::retire(BlockHeap &heap, Block *hole) noexcept {

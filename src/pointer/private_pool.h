@@ -4,6 +4,7 @@
 #include "base/lock_order.h"
 #include "memory/context_memory.h"
 #include "order/deferred_release.h"
+#include "stream/stream_identity.h"
 
 namespace gpumem {
 
@@ -17,7 +18,7 @@ public:
         uint64_t address;
         std::shared_ptr<void> block; // frees it, and keeps this pool and its context alive
     };
-    Taken allocate(uint64_t size, CUstream stream);
+    Taken allocate(uint64_t size, StreamIdentity stream);
 
     /// From now on, each chunk retires once it has no live block.
     void close() noexcept;
@@ -25,8 +26,20 @@ public:
 private:
     struct Live;
 
+    /// One stream's blocks. A block is reused only in that stream's order.
+    struct Part {
+        BlockHeap heap;
+        uint64_t stream_id = 0;
+        /// Then a graph may use its holes for as long as the pool is open.
+        bool was_captured = false;
+        /// Then each chunk retires once it has no live block.
+        bool is_closed = false;
+    };
+
+    std::shared_ptr<Part> part_for(StreamIdentity stream);
     Block *add_chunk(BlockHeap &heap, uint64_t size);
-    void free(BlockHeap &heap, Block *block) noexcept;
+    void free(Part &part, Block *block) noexcept;
+    void close(Part &part) noexcept;
     void retire(BlockHeap &heap, Block *hole) noexcept;
 
     std::shared_ptr<void> context_;
@@ -34,7 +47,8 @@ private:
     ReleaseQueue &retired_;
 
     Mutex<LockRank::registry> mutex_;
-    std::map<CUstream, BlockHeap> heaps_; // a block is reused only in its own stream's order
+    std::map<uint64_t, std::shared_ptr<Part>> parts_;             // by the stream's name
+    std::vector<std::shared_ptr<Part>> parts_of_graphs_;          // whose streams are gone
     std::map<uint64_t, std::unique_ptr<DeferredRelease>> chunks_; // by address
     bool is_closed_ = false;
 };

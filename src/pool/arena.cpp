@@ -1,10 +1,23 @@
 #include "pool/arena.h"
 
+#include "order/timeline.h"
 #include "trace/writer.h"
 
 #include <utility>
 
 namespace gpumem {
+
+void Arena::open(Timeline *timeline) noexcept {
+    const std::lock_guard guard(lock());
+    timeline_ = timeline;
+}
+
+void Arena::close() noexcept {
+    const std::lock_guard guard(lock());
+    timeline_ = nullptr;
+    news_.has_closed = true;
+    shared_.with_news.post(news_link_);
+}
 
 void Arena::add_handle() noexcept {
     const std::lock_guard guard(lock());
@@ -18,12 +31,15 @@ void Arena::remove_handle() noexcept {
     }
 }
 
-Allocation Arena::allocate(SizeClass size_class, const Request &request,
-                           PendingWork &inherited_work) {
+Allocation Arena::allocate(const Request &request, PendingWork &inherited_work, bool in_shortage) {
     const std::lock_guard guard(lock());
-    return hand_out(size_class,
-                    heap(size_class).allocate_thoroughly(request.block_size(), request.alignment),
-                    request, inherited_work);
+    for (const SizeClass size_class : request.usable_classes(in_shortage)) {
+        if (Block *block =
+                heap(size_class).allocate_thoroughly(request.block_size(), request.alignment)) {
+            return hand_out(size_class, block, request, inherited_work);
+        }
+    }
+    return {};
 }
 
 Allocation Arena::allocate_in(SizeClass size_class, Block *hole, const Request &request,
@@ -44,7 +60,7 @@ Allocation Arena::hand_out(SizeClass size_class, Block *block, const Request &re
 
 bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
     std::unique_lock guard(lock());
-    BlockHeap &heap = this->heap(static_cast<SizeClass>(block->owner_tag));
+    BlockHeap &heap = this->heap(class_of(*block));
     const Range before = block->range();
     if (!heap.resize(block, align_up(size, BlockHeap::granule))) {
         return false;
@@ -59,7 +75,7 @@ bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
         heap.resize(block, before.size());
         throw;
     }
-    add_to_live(size - std::exchange(block->requested, size), 0);
+    change_live(size - std::exchange(block->requested, size), 0);
     guard.unlock();
     trace_free(*block);
     trace_allocation(*block);
@@ -69,7 +85,7 @@ bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
 void Arena::hide(Block *block) noexcept {
     trace_free(*block);
     std::unique_lock guard(lock());
-    add_to_live(-std::exchange(block->requested, 0), -uint64_t{std::exchange(block->counts_as, 0)});
+    change_live(-std::exchange(block->requested, 0), -uint64_t{std::exchange(block->counts_as, 0)});
     block->label = nullptr;
     if (handles_ == 0) {
         let_go_if_unused(guard);
@@ -98,7 +114,7 @@ void Arena::StatisticsEntry::show(Range range) noexcept {
     std::unique_lock guard(arena_.lock());
     const uint8_t count = range.empty() ? 0 : 1;
     entry_->address = range.begin;
-    arena_.add_to_live(range.size() - std::exchange(entry_->requested, range.size()),
+    arena_.change_live(range.size() - std::exchange(entry_->requested, range.size()),
                        uint64_t{count} - std::exchange(entry_->counts_as, count));
     guard.unlock();
     arena_.trace_allocation(*entry_);
@@ -106,7 +122,7 @@ void Arena::StatisticsEntry::show(Range range) noexcept {
 
 void Arena::name_stream(std::string_view name) noexcept {
     static std::atomic<uint32_t> streams_named{0};
-    if (is_traced) {
+    if (is_traced_) {
         const uint32_t number = ++streams_named;
         trace_writer::name_stream(number, name);
         stream_number_ = number;
@@ -114,13 +130,13 @@ void Arena::name_stream(std::string_view name) noexcept {
 }
 
 void Arena::trace_allocation(const Block &block) const noexcept {
-    if (is_traced && block.counts_as != 0) {
+    if (is_traced_ && block.counts_as != 0) {
         trace_writer::allocate(block.address, block.requested, stream_number_, block.label);
     }
 }
 
 void Arena::trace_free(const Block &block) const noexcept {
-    if (is_traced && block.counts_as != 0) {
+    if (is_traced_ && block.counts_as != 0) {
         trace_writer::free(block.address);
     }
 }
@@ -136,7 +152,7 @@ void Arena::check_heaps() noexcept { // NOLINT(bugprone-exception-escape)
 }
 
 void Arena::hold_owner() noexcept {
-    held_owner_ = owner_.lock();
+    held_owner_ = owner();
 }
 
 /// The arena may be gone when this returns.
@@ -147,35 +163,6 @@ void Arena::let_go_if_unused(std::unique_lock<ArenaLock> &guard) noexcept {
     }
 }
 
-void Arena::reclaim() {
-    if (reuse_ == Reuse::inheriting) {
-        return;
-    }
-    for (const SizeClass size_class : size_classes) {
-        Block *&held_back = held_back_[static_cast<int>(size_class)];
-        std::unique_lock guard(lock());
-        Block *unchecked = std::exchange(held_back, nullptr);
-        while (unchecked != nullptr) {
-            Block *block = std::exchange(unchecked, unchecked->next_in_list);
-            MarkSet marks;
-            bool collected = true;
-            try {
-                pending_.collect(block->range(), Access::write, marks);
-            } catch (const std::bad_alloc &) {
-                collected = false;
-            }
-            guard.unlock();
-            const bool ended = collected && marks.have_ended();
-            guard.lock();
-            if (ended) {
-                merge(block);
-            } else {
-                block->next_in_list = std::exchange(held_back, block);
-            }
-        }
-    }
-}
-
 MarkSet Arena::pending_marks() {
     MarkSet marks;
     const std::lock_guard guard(lock());
@@ -183,13 +170,13 @@ MarkSet Arena::pending_marks() {
     return marks;
 }
 
-MarkSet Arena::held_back_work() {
+MarkSet Arena::last_marks() {
     MarkSet marks;
     const std::lock_guard guard(lock());
-    for (const Block *block : held_back_) {
-        for (; block != nullptr; block = block->next_in_list) {
-            pending_.collect(block->range(), Access::write, marks);
-        }
+    if (timeline_ != nullptr) {
+        marks.add(timeline_->tail());
+    } else {
+        pending_.collect({0, UINT64_MAX}, Access::write, marks);
     }
     return marks;
 }
@@ -204,6 +191,7 @@ void Arena::take_idle(SizeClass size_class, Block *hole, Range range, MarkSet &w
         taken.move_all_to(pending_);
         throw;
     }
+    owned_bytes_ -= range.size();
 }
 
 Block *Arena::add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins,
@@ -212,7 +200,46 @@ Block *Arena::add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins
     added.declare_writes(range, work);
     Block *hole = heap(size_class).add_span(range, joins);
     added.move_all_to(pending_);
+    owned_bytes_ += range.size();
     return hole;
+}
+
+Block *Arena::give_idle(SizeClass size_class, Block *hole, Range range, Heap to,
+                        const MarkSet &more_work) {
+    BlockHeap &source = heap(size_class);
+    BlockHeap &destination = to.arena.heap(to.size_class);
+    source.prepare();
+    destination.prepare();
+    PendingWork work;
+    pending_.move_to(work, range);
+    try {
+        work.declare_writes(range, more_work);
+    } catch (...) {
+        work.move_all_to(pending_);
+        throw;
+    }
+    work.move_all_to(to.arena.pending_);
+    owned_bytes_ -= range.size();
+    to.arena.owned_bytes_ += range.size();
+    return destination.add_span(range, source.remove(hole, range));
+}
+
+Block *Arena::set_aside(SizeClass size_class, Block *hole) {
+    Block *block = heap(size_class).allocate_in(hole, hole->size, BlockHeap::granule);
+    block->owner_tag = static_cast<uint8_t>(size_class);
+    block->label = nullptr;
+    return block;
+}
+
+Arena::News Arena::take_news() noexcept {
+    news_link_.unmark();
+    return std::exchange(news_, {});
+}
+
+void Arena::hold_back(Block *block) noexcept {
+    block->label = nullptr;
+    block->next_in_list = std::exchange(news_.held_back, block);
+    shared_.with_news.post(news_link_);
 }
 
 void Arena::pass_work_on(Block *block, PendingWork &inherited_work) {
@@ -226,16 +253,19 @@ void Arena::pass_work_on(Block *block, PendingWork &inherited_work) {
 
 /// Returns whether the block is held back.
 bool Arena::keep_pending(Block *block, PendingWork &pending) noexcept {
-    const bool has_work = pending.move_all_to(pending_);
+    const bool must_wait = reuse_ == Reuse::holding_back && !pending.is_ordered_on(timeline_);
+    if (timeline_ != nullptr) {
+        // The stream will want the whole block again, so no part of it should look idle to others.
+        pending.spread_over({block->address, block->address + block->requested});
+    }
+    pending.move_all_to(pending_);
     if (!spare_work_.has_storage() && pending.has_storage()) {
         spare_work_.take_storage_of(pending);
     }
-    if (!has_work || reuse_ == Reuse::inheriting) {
-        return false;
+    if (must_wait) {
+        hold_back(block);
     }
-    block->label = nullptr;
-    block->next_in_list = std::exchange(held_back_[block->owner_tag], block);
-    return true;
+    return must_wait;
 }
 
 } // namespace gpumem

@@ -1,45 +1,16 @@
 // One stream's share of a pool: what the usual allocate and free touch, and nothing else.
 #pragma once
 
+#include "base/posted_list.h"
 #include "base/recycled.h"
-#include "placement/block_heap.h"
-#include "stream/untracked_stream.h"
+#include "order/pending_work.h"
+#include "pool/request.h"
+#include "stream/untracked_work.h"
 
 #include <list>
 #include <mutex>
 
 namespace gpumem {
-
-/// Each has a heap of its own, so that a small block never pins a page that large ones could use.
-enum class SizeClass : uint8_t {
-    small,
-    medium, // not small, on small pages: tighter
-    large   // not small, on large pages: cheaper to move
-};
-inline constexpr std::array size_classes{SizeClass::small, SizeClass::medium, SizeClass::large};
-
-struct Request {
-    uint64_t size;
-    uint64_t alignment; // a power of two, at least BlockHeap::granule
-    const char *label;  // not null; outlives the block
-    bool wants_small_pages = false;
-    /// Left out of the statistics and snapshots, where a StatisticsEntry stands for it.
-    bool hidden = false;
-    /// For one part of a larger need: the bytes that all the remaining parts take.
-    uint64_t whole_size = 0;
-    /// The caller has another way, so a failure is not counted and the user is not asked for room.
-    bool is_optional = false;
-
-    uint64_t size_needed() const noexcept { return std::max(size, whole_size); }
-
-    /// Larger requests must not reach a heap.
-    static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;
-
-    bool is_small() const noexcept { return size < mebibyte; }
-    uint64_t block_size() const noexcept { return align_up(size, BlockHeap::granule); }
-    /// A hole of this size holds the block wherever it starts.
-    uint64_t padded_size() const noexcept { return block_size() + alignment - BlockHeap::granule; }
-};
 
 class Arena;
 
@@ -50,60 +21,89 @@ struct Allocation {
     explicit operator bool() const noexcept { return block != nullptr; }
 };
 
-/// Any arena can serve any stream, since the work pending on freed bytes stays with those bytes.
+/// A free block, and the heap that it is in. It is valid while its arena's lock is held.
+struct HoleSite {
+    SizeClass size_class;
+    Block *hole;
+};
+using HoleSites = SmallVector<HoleSite, 32>;
+
+/// What a pool knows of one of its arenas. The pool's mutex guards it.
+struct ArenaStanding {
+    enum class State : uint8_t {
+        open,     // it serves a stream, or it is the common or the spare arena
+        closed,   // its stream is gone, and may still be at work on its holes
+        orphaned, // its holes have gone, but its live blocks must not pass to another stream
+        dormant   // the next new stream gets it
+    };
+
+    State state = State::open;
+    bool has_asked = false;   // for memory, since it was opened
+    bool is_holder = false;   // whether it is listed among the arenas that own memory
+    uint64_t piled_bytes = 0; // while closed: what its holes count as
+    std::list<Arena *>::iterator place;
+
+    /// If this is set, all its holes count as in use until a mark on that work has ended.
+    std::shared_ptr<UntrackedWork> untracked_work;
+    /// Holes that have been set aside for other arenas, and the mark that they wait for.
+    std::vector<Block *> offered;
+    MarkSet offer_work;
+    /// The last refill for which the driver was asked about its work.
+    uint64_t asked_in_refill = 0;
+    /// The end of its tracked work when that was last found running, and the time of that.
+    Mark found_running{};
+    std::chrono::nanoseconds found_running_at{};
+};
+
+/// The work pending on freed bytes stays with those bytes, also when they pass to another arena.
 class alignas(64) Arena {
 public:
     enum class Reuse : bool {
         /// At once: the new owner inherits the pending work, and its own is queued behind it.
         inheriting,
-        /// Only after the pending work has ended, because the CPU writes the memory at once.
-        when_idle
+        /// A freed block is held back until its work has ended, unless that is all the work of the
+        /// arena's own stream.
+        holding_back
     };
 
-    /// The arena keeps `owner` alive while it has live blocks or open handles. That way a buffer
-    /// holds its context with no counter shared between streams.
-    Arena(Reuse reuse, const std::weak_ptr<void> &owner) : reuse_(reuse), owner_(owner) {}
+    /// What the arenas of one pool have in common.
+    struct Shared {
+        /// An arena keeps this alive while it has live blocks or open handles. That way a buffer
+        /// holds its context with no counter shared between streams.
+        std::weak_ptr<void> owner;
+        bool is_traced = false;
+        /// The arenas that have held a block back or have closed.
+        PostedList<Arena> with_news;
+        /// The arenas whose live bytes may differ from their allowance.
+        PostedList<Arena> with_changed_totals;
+    };
 
-    /// For a stream whose work is not tracked. All its free memory counts as in use by what has
-    /// been queued on the stream. Work on other streams holds a block back, rather than stall this
-    /// one.
-    Arena(std::unique_ptr<UntrackedStream> stream, const std::weak_ptr<void> &owner)
-        : reuse_(Reuse::when_idle), owner_(owner), untracked_stream_(std::move(stream)) {}
+    Arena(Reuse reuse, Shared &shared) : reuse_(reuse), shared_(shared) {}
 
-    /// Null for an arena of buffers.
-    UntrackedStream *untracked_stream() const noexcept { return untracked_stream_.get(); }
-
-    /// Whether idle memory can be taken from it now. Needs the pool's mutex, and asks the driver,
-    /// though not about a stream that has only been noted as a user, and may be gone.
-    bool can_give_memory() const {
-        return !untracked_stream_ || (has_asked && !untracked_stream_->may_be_captured());
-    }
+    /// Gives it to a stream. `timeline` is null if that stream's work is not tracked.
+    void open(Timeline *timeline) noexcept;
+    /// Says that its stream is gone. Takes no lock but its own.
+    void close() noexcept;
 
     /// For holding the context without a block.
-    std::shared_ptr<void> owner() const noexcept { return owner_.lock(); }
+    std::shared_ptr<void> owner() const noexcept { return shared_.owner.lock(); }
 
     ArenaLock &lock() const noexcept { return *lock_; }
-
-    SizeClass class_of(const Request &request) const noexcept {
-        // Arithmetic, because a branch on the size could not be predicted.
-        const auto usual = static_cast<int>(usual_class.load(std::memory_order_relaxed));
-        return static_cast<SizeClass>(
-            request.wants_small_pages ? 1 : usual & -static_cast<int>(!request.is_small()));
-    }
 
     void add_handle() noexcept;
     void remove_handle() noexcept;
 
     /// Empty if nothing fits. `inherited_work` receives the work pending on the block.
-    Allocation allocate(SizeClass size_class, const Request &request, PendingWork &inherited_work);
+    Allocation allocate(const Request &request, PendingWork &inherited_work,
+                        bool in_shortage = false);
 
     /// `pending` is the block's work, by address. Makes no driver call, and needs no memory.
     void free(Block *block, PendingWork &pending) noexcept {
-        if (is_traced) [[unlikely]] {
+        if (is_traced_) [[unlikely]] {
             trace_free(*block);
         }
         std::unique_lock guard(lock());
-        add_to_live(-block->requested, -uint64_t{block->counts_as});
+        change_live(-block->requested, -uint64_t{block->counts_as});
         if (!pending.has_storage() || !keep_pending(block, pending)) [[likely]] {
             merge(std::exchange(last_freed_, block));
         }
@@ -143,14 +143,13 @@ public:
     /// The block may be another arena's. The lock must not be held.
     void trace_allocation(const Block &block) const noexcept;
 
-    /// Frees the blocks that were held back, whose work has since ended. Asks the driver.
-    void reclaim();
-
     /// All the work pending on freed memory.
     MarkSet pending_marks();
-    /// The part of it that keeps blocks from being reused.
-    MarkSet held_back_work();
+    /// The end of its own stream's work, or for an arena with no tracked stream `pending_marks`.
+    MarkSet last_marks();
 
+    /// All its addresses: live, held back or free. Only the holder of the pool's mutex changes it.
+    uint64_t owned_bytes() const noexcept { return owned_bytes_; }
     uint64_t live_bytes() const noexcept { return live_bytes_.load(std::memory_order_relaxed); }
     uint64_t live_blocks() const noexcept { return live_blocks_.load(std::memory_order_relaxed); }
 
@@ -161,7 +160,7 @@ public:
         Block *block = std::exchange(last_freed_, nullptr);
         if (block == nullptr || block->size != request.block_size()) {
             merge(block);
-            const auto size_class = static_cast<uint8_t>(class_of(request));
+            const uint8_t size_class = request.is_small() ? 0 : 1;
             block = heaps_[size_class].allocate(request.block_size(), request.alignment);
             if (block == nullptr) [[unlikely]] {
                 return {};
@@ -188,16 +187,42 @@ public:
     /// Adds addresses that `work` is pending on. Returns the hole that holds them.
     Block *add_idle(SizeClass size_class, Range range, BlockHeap::Joins joins, const MarkSet &work);
 
-    /// Where blocks that are not small go. The pool chooses.
-    std::atomic<SizeClass> usual_class{SizeClass::medium};
-    /// Whether a stream calls this arena its own.
-    std::atomic<bool> claimed{true};
-    /// Set before it is used.
-    bool is_traced = false;
-    /// Whether it has ever asked the pool for memory. The pool's mutex guards it.
-    bool has_asked = false;
+    struct Heap {
+        Arena &arena;
+        SizeClass size_class;
+    };
+    /// Moves a part of a hole, with its work and `more_work`, to a heap whose lock is held too.
+    /// Returns the hole that holds it there. If this throws, the addresses have not moved.
+    Block *give_idle(SizeClass size_class, Block *hole, Range range, Heap to,
+                     const MarkSet &more_work = {});
+
+    /// Makes a whole hole a block that is neither live nor free, until `put_back`.
+    Block *set_aside(SizeClass size_class, Block *hole);
+    /// Frees a block that was set aside or held back. Returns the hole that holds it.
+    Block *put_back(Block *block) noexcept { return heap(class_of(*block)).free(block); }
+    static SizeClass class_of(const Block &block) noexcept {
+        return static_cast<SizeClass>(block.owner_tag);
+    }
+
+    /// What has happened since the pool last asked.
+    struct News {
+        Block *held_back = nullptr; // a list, through `next_in_list`
+        bool has_closed = false;
+    };
+    News take_news() noexcept;
+    void hold_back(Block *block) noexcept;
+
+    ArenaStanding standing;
+
+    // These are for LiveTotals.
     /// While `live_bytes` stays within this, the pool's live total is below its peak.
     std::atomic<uint64_t> allowance{0};
+    uint64_t counted_blocks = 0;
+    PostedList<Arena>::Link totals_link{*this};
+
+    // These are for finding the arena of a raw stream.
+    std::atomic<uint64_t> stream_key{0};
+    std::atomic<uint64_t> stream_id{0};
 
 private:
     void merge(Block *freed) noexcept {
@@ -226,6 +251,11 @@ private:
         live_bytes_.store(live_bytes() + bytes, std::memory_order_relaxed);
         live_blocks_.store(live_blocks() + blocks, std::memory_order_relaxed);
     }
+    /// For any change but an allocation, which LiveTotals hears of through `note_growth`.
+    void change_live(uint64_t bytes, uint64_t blocks) noexcept {
+        add_to_live(bytes, blocks);
+        shared_.with_changed_totals.post(totals_link);
+    }
     void check_heaps() noexcept;
     void trace_free(const Block &block) const noexcept;
     void pass_work_on(Block *block, PendingWork &inherited_work);
@@ -235,11 +265,12 @@ private:
 
     Recycled<ArenaLock> lock_;
     Reuse reuse_;
+    Shared &shared_;
+    bool is_traced_ = shared_.is_traced;
     uint32_t handles_ = 0;
     std::atomic<uint32_t> stream_number_{0};
-    const std::weak_ptr<void> &owner_;
     std::shared_ptr<void> held_owner_;
-    std::unique_ptr<UntrackedStream> untracked_stream_;
+    Timeline *timeline_ = nullptr;
     std::atomic<uint64_t> live_bytes_{0};
     std::atomic<uint64_t> live_blocks_{0};
     /// Merged only at the next call, since programs often ask for the same size again at once.
@@ -247,7 +278,9 @@ private:
     PendingWork pending_;
     PendingWork spare_work_; // always empty: only its storage counts
     std::list<Block> entries_;
-    std::array<Block *, size_classes.size()> held_back_{};
+    News news_;
+    PostedList<Arena>::Link news_link_{*this};
+    uint64_t owned_bytes_ = 0;
     std::array<BlockHeap, size_classes.size()> heaps_;
     uint64_t frees_until_check_ = 0;
 };

@@ -1,69 +1,87 @@
-// A pool's arenas, and the totals over them.
+// A pool's arenas: which streams they serve, and which of them own memory.
 #pragma once
 
-#include "pool/arena.h"
+#include "pool/live_totals.h"
 
 #include <memory>
 
 namespace gpumem {
 
-/// Arenas are added and never removed, so the list can be walked without a lock.
+/// An arena is never destroyed before its pool, but that of a freed stream serves a later one.
 class ArenaSet {
     struct Node {
-        template <typename Kind>
-        Node(Kind kind, const std::weak_ptr<void> &owner) : arena(std::move(kind), owner) {}
+        Node(Arena::Reuse reuse, Arena::Shared &shared) : arena(reuse, shared) {}
         Arena arena;
         std::atomic<Node *> next{nullptr};
     };
 
 public:
-    ArenaSet(Arena::Reuse reuse, bool is_traced) : reuse_(reuse), first_(reuse, owner_) {
-        common().is_traced = is_traced;
-    }
+    ArenaSet(Arena::Reuse reuse, bool is_traced);
 
     /// What live blocks keep alive. Set it before the first allocation.
-    void set_owner(std::weak_ptr<void> owner) noexcept { owner_ = std::move(owner); }
+    void set_owner(std::weak_ptr<void> owner) noexcept { shared_.owner = std::move(owner); }
 
     /// For requests that name no stream.
-    Arena &common() noexcept { return first_.arena; }
+    Arena &common() noexcept { return common_.arena; }
+    /// Serves no request. It keeps the holes that no work is pending on, for any arena to take.
+    Arena &spare() noexcept { return spare_.arena; }
 
-    /// An arena for a new stream: that of a freed one, with its memory, if there is any.
-    Arena &claim();
+    LiveTotals &totals() noexcept { return totals_; }
+    void note_growth(Arena &arena) noexcept { totals_.note_growth(arena); }
 
-    /// A new arena for a stream whose work is not tracked.
-    Arena &add(std::unique_ptr<UntrackedStream> stream) {
-        return append(std::make_unique<Node>(std::move(stream), owner_));
-    }
-
+    /// Visits every arena, and needs no lock.
     template <typename Visitor>
     void for_each(Visitor &&visit) {
-        for (Node *node = &first_; node != nullptr; node = node->next) {
+        for (Node *node = &common_; node != nullptr; node = node->next) {
             visit(node->arena);
         }
     }
 
-    /// Call after each allocation. It keeps the peak exact with no shared counter: the room below
-    /// the peak is dealt out to the arenas, and only one that outgrows its share adds them all up.
-    void note_growth(Arena &arena) noexcept {
-        if (arena.live_bytes() > arena.allowance.load(std::memory_order_relaxed)) [[unlikely]] {
-            deal_allowances(arena);
-        }
-    }
+    // The functions from here on need the pool's mutex.
 
-    uint64_t live_bytes() noexcept;
-    void reset_peak() noexcept;
-    uint64_t peak_live_bytes() const noexcept { return peak_.load(std::memory_order_relaxed); }
+    /// An arena for a new stream, whose work is either on `timeline` or untracked.
+    Arena &open(Timeline *timeline, std::shared_ptr<UntrackedWork> untracked_work);
+
+    /// Null if no arena has any.
+    Arena *take_next_with_news() noexcept { return shared_.with_news.take(); }
+    void note_closed(Arena &arena) noexcept;
+    /// For an arena that has asked for memory, and may now own some.
+    void note_asking(Arena &arena) noexcept;
+    void note_holding(Arena &arena) noexcept;
+    /// For an arena that has given holes away. `has_holes` says whether any might be left.
+    void note_giving(Arena &arena, bool has_holes);
+
+    /// The arenas of freed streams whose holes are still busy, oldest first.
+    const std::list<Arena *> &closed() const noexcept { return closed_; }
+    /// The other arenas that own memory, but for the spare one.
+    const std::list<Arena *> &holders() const noexcept { return holders_; }
+    /// Moves one to the end of its list, so that a bounded search comes to each in turn.
+    void move_to_back(Arena &arena) noexcept;
+
+    /// The bytes in the holes of closed arenas.
+    uint64_t piled_bytes() const noexcept { return piled_bytes_; }
+    /// How many open arenas have asked for memory.
+    uint64_t asking_count() const noexcept { return asking_count_; }
 
 private:
-    Arena &append(std::unique_ptr<Node> node);
-    void deal_allowances(Arena &grown) noexcept;
+    std::list<Arena *> &list_of(const Arena &arena) noexcept;
+    void refile(Arena &arena, ArenaStanding::State state, bool is_holder) noexcept;
+    Arena &add();
 
-    Arena::Reuse reuse_;
-    std::weak_ptr<void> owner_;
-    Node first_;
-    SpinLock<LockRank::leaf> lock_;
+    Arena::Shared shared_;
+    LiveTotals totals_{shared_.with_changed_totals};
+    Node common_;
+    Node spare_;
     std::vector<std::unique_ptr<Node>> others_;
-    std::atomic<uint64_t> peak_{0};
+
+    // Each arena but the spare one is in one of these three.
+    std::list<Arena *> closed_;
+    std::list<Arena *> holders_;
+    std::list<Arena *> empty_;
+    std::vector<Arena *> dormant_; // has room for all
+
+    uint64_t piled_bytes_ = 0;
+    uint64_t asking_count_ = 0;
 };
 
 } // namespace gpumem

@@ -22,20 +22,32 @@ bool PageStore::reserve(uint64_t wanted, uint64_t least) {
     return true;
 }
 
-PageStore::IdlePageCollector::IdlePageCollector(PageStore &store) : store_(store) {
-    store.open_epochs_.emplace_back();
-    ++store.last_epoch_;
+uint64_t PageStore::reserved_addresses() const noexcept {
+    uint64_t bytes = 0;
+    for (const Range reservation : reservations_) {
+        bytes += reservation.size();
+    }
+    return bytes;
 }
 
-void PageStore::IdlePageCollector::take(Arena &arena, SizeClass size_class, Block *hole,
-                                        Range pages) {
-    if (arena.untracked_stream() != nullptr &&
-        std::find(untracked_sources_.begin(), untracked_sources_.end(), &arena) ==
-            untracked_sources_.end()) {
-        untracked_sources_.push_back(&arena);
+PageStore::IdlePageCollector::IdlePageCollector(PageStore &store, Arena &arena)
+    : store_(store), arena_(arena) {
+    if (UntrackedWork *work = arena.standing.untracked_work.get()) {
+        permit_ = work->permit_marking();
+        can_take_own_ = permit_ && !work->has_too_many_marks();
     }
-    arena.pending().collect(pages, Access::write, store_.loose_work_);
-    arena.take_idle(size_class, hole, pages, store_.open_epochs_.back());
+}
+
+void PageStore::IdlePageCollector::take(Arena &source, HoleSite site, Range pages, MarkSet &work) {
+    if (!has_opened_epoch_) {
+        store_.open_epochs_.emplace_back();
+        ++store_.last_epoch_;
+        has_opened_epoch_ = true;
+    }
+    has_taken_own_ = has_taken_own_ || &source == &arena_;
+    source.pending().collect(pages, Access::write, work);
+    source.pending().collect(pages, Access::write, store_.loose_work_);
+    source.take_idle(site.size_class, site.hole, pages, store_.open_epochs_.back());
     store_.map_.loosen(pages, store_.last_epoch_);
 }
 
@@ -43,10 +55,15 @@ PageStore::IdlePageCollector::~IdlePageCollector() {
     if constexpr (has_checks) {
         store_.map_.check_invariants(); // A broken map ends the process.
     }
-    // Only now is it sure that a mark on the stream comes after every free of those pages.
-    for (Arena *source : untracked_sources_) {
-        source->untracked_stream()->mark_or_wait(
-            {&store_.open_epochs_.back(), &store_.loose_work_});
+    // Only now is it sure that a mark comes after every free of those pages.
+    if (UntrackedWork *work = arena_.standing.untracked_work.get();
+        work != nullptr && has_taken_own_) {
+        try {
+            work->mark(store_.open_epochs_.back());
+            store_.loose_work_.add(store_.open_epochs_.back());
+        } catch (...) {
+            deferring_errors([work] { work->wait(); });
+        }
     }
 }
 

@@ -25,22 +25,31 @@ public:
         return handles_[map_.page_at(address)];
     }
 
+    uint64_t reserved_addresses() const noexcept;
+
     /// Reserves `wanted` more bytes of addresses, or if refused fewer, down to `least`.
     bool reserve(uint64_t wanted, uint64_t least);
 
-    /// One taking of pages out of arenas. It must outlive their locks.
+    /// One taking of pages out of an arena and the spare one. It must outlive their locks.
     class IdlePageCollector {
     public:
-        explicit IdlePageCollector(PageStore &store);
+        /// Asks the driver whether the arena's holes can be taken.
+        IdlePageCollector(PageStore &store, Arena &arena);
         IdlePageCollector(const IdlePageCollector &) = delete;
         IdlePageCollector &operator=(const IdlePageCollector &) = delete;
         ~IdlePageCollector();
 
-        void take(Arena &arena, SizeClass size_class, Block *hole, Range pages);
+        bool can_take_own() const noexcept { return can_take_own_; }
+        /// Adds the tracked work on the pages to `work`.
+        void take(Arena &source, HoleSite site, Range pages, MarkSet &work);
 
     private:
         PageStore &store_;
-        SmallVector<Arena *, 4> untracked_sources_;
+        Arena &arena_;
+        UntrackedWork::Permit permit_;
+        bool can_take_own_ = true;
+        bool has_opened_epoch_ = false;
+        bool has_taken_own_ = false;
     };
 
     /// What is pending on the loose pages.

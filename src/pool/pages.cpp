@@ -1,66 +1,142 @@
 #include "pool/pages.h"
 
+#include "driver/device_query.h"
+
+#include <ranges>
+
 namespace gpumem {
 namespace {
 
-/// Mapping a page costs the driver the same whatever its size, so large ones move more cheaply.
-constexpr uint64_t small_page_size = 2 * mebibyte;
-constexpr uint64_t large_page_size = 8 * mebibyte;
+/// Each end of a block can waste most of a page. A block of the first size gets the page of that
+/// index, which keeps the waste of huge pages near 3%.
+constexpr std::array<uint64_t, page_sizes.size()> least_block_for_page{0, 16 * mebibyte,
+                                                                       4 * gibibyte, 16 * gibibyte};
+/// Blocks that end inside 8 MiB pages waste tens of MiB in all, which a small pool cannot afford.
+constexpr uint64_t least_pool_for_large_pages = gibibyte;
+constexpr size_t first_huge_store = 2;
 
 /// Asking the driver is cheaper than creating this much only to give it back.
 constexpr uint64_t growth_worth_a_check = 256 * mebibyte;
 
+/// A plan looks at more of a heap's holes than this only if it has too few idle pages.
+constexpr size_t most_holes_offered = 512;
+
 } // namespace
 
 std::unique_ptr<Pages> Pages::start(Device &device, MemoryKind kind, ArenaSet &arenas,
-                                    ReservedBytes &reserved_bytes) {
+                                    ReservedBytes &reserved_bytes, uint64_t expected_bytes) {
     std::optional<VirtualMemory> memory = VirtualMemory::find(device, kind);
     if (!memory) {
         return nullptr;
     }
-    auto pages = std::make_unique<Pages>(std::move(*memory), arenas, reserved_bytes);
+    auto pages =
+        std::make_unique<Pages>(std::move(*memory), arenas, reserved_bytes, expected_bytes);
     const DeviceScope scope(device);
-    return pages->reserve(SizeClass::small, small_page_size) ? std::move(pages) : nullptr;
+    return pages->reserve(pages->stores_[0], page_sizes[0]) ? std::move(pages) : nullptr;
 }
 
-Pages::Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes)
+Pages::Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes,
+             uint64_t expected_bytes)
     : memory_(std::move(memory)), arenas_(arenas), reserved_bytes_(reserved_bytes),
-      stores_{{{memory_, reserved_bytes, std::max(memory_.granularity(), small_page_size)},
-               {memory_, reserved_bytes, std::max(memory_.granularity(), large_page_size)}}} {}
+      expected_bytes_(std::min(expected_bytes, memory_.capacity())),
+      knows_free_bytes_(!memory_.is_on_host() &&
+                        device_attribute_or(memory_.device().driver(), memory_.device().raw(),
+                                            CU_DEVICE_ATTRIBUTE_INTEGRATED, 0) == 0),
+      stores_{{{memory_, reserved_bytes, std::max(memory_.granularity(), page_sizes[0])},
+               {memory_, reserved_bytes, std::max(memory_.granularity(), page_sizes[1])},
+               {memory_, reserved_bytes, std::max(memory_.granularity(), page_sizes[2])},
+               {memory_, reserved_bytes, std::max(memory_.granularity(), page_sizes[3])}}} {}
 
 Pages::Outcome Pages::supply(const RefillRequest &refill) {
-    const Request &request = refill.request;
-    if (request.size > memory_.capacity()) {
+    if (refill.request.size > memory_.capacity()) {
         return {};
     }
     const DeviceScope scope(memory_.device());
-    PageStore &store = this->store(refill.size_class);
-    const uint64_t page_size = store.map().page_size();
+    size_t index = store_with_idle_pages(refill, preferred_store(refill));
+    Outcome outcome = supply_from(refill, index);
+    // Near a limit, small pages may fit where a large one does not.
+    while (!outcome.allocation && index != 0) {
+        outcome = supply_from(refill, --index);
+    }
+    return outcome;
+}
 
-    bool may_ask_other_class = true;
+size_t Pages::preferred_store(const RefillRequest &refill) const noexcept {
+    if (memory_.is_on_host() || refill.request.size_class() == SizeClass::small) {
+        return 0;
+    }
+    if (refill.request.largest_page != 0) {
+        return 1;
+    }
+    size_t index = page_sizes.size() - 1;
+    while (refill.request.size < least_block_for_page[index]) {
+        --index;
+    }
+    return refill.peak < least_pool_for_large_pages ? 0 : index;
+}
+
+/// Memory passes between page sizes only through the driver. So where the preferred size would have
+/// to grow past the budget, idle pages of another size serve, if there are enough.
+size_t Pages::store_with_idle_pages(const RefillRequest &refill, size_t preferred) {
+    const uint64_t size = refill.request.padded_size();
+    const uint64_t welcome = reserved_bytes_.room_below(refill.budget);
+    const auto has_pages = [](PageStore &store) { return store.map().page_count() != 0; };
+    if (refill.request.size_class() == SizeClass::small || welcome >= size ||
+        std::count_if(stores_.begin(), stores_.end(), has_pages) ==
+            (has_pages(stores_[preferred]) ? 1 : 0)) {
+        return preferred;
+    }
+    const LockedArenas locked(refill.arena, arenas_.spare());
+    const auto has_enough = [&](size_t index) {
+        PageStore &store = stores_[index];
+        return store.map().page_count() * store.map().page_size() + welcome >= size &&
+               find_holes(store, &refill.arena, std::nullopt, size).page_bytes +
+                       store.loose_bytes() + welcome >=
+                   size;
+    };
+    if (has_enough(preferred)) {
+        return preferred;
+    }
+    for (size_t index = std::max<size_t>(preferred, 1) + 1; index-- != 0;) {
+        if (index != preferred && has_enough(index)) {
+            return index;
+        }
+    }
+    return preferred;
+}
+
+Pages::Outcome Pages::supply_from(const RefillRequest &refill, size_t store_index) {
+    PageStore &store = stores_[store_index];
+    Attempt attempt{refill, store,
+                    store_index >= first_huge_store ? SizeClass::huge
+                                                    : refill.request.size_class()};
+    bool may_release_others = true;
     bool driver_is_out = false;
     for (;;) {
-        const uint64_t welcome = driver_is_out ? 0 : reserved_bytes_.room_below(refill.budget);
-        const uint64_t allowed = driver_is_out ? 0 : reserved_bytes_.room_below(refill.limit);
+        attempt.allowed_bytes = driver_is_out ? 0 : reserved_bytes_.room_below(refill.limit);
+        attempt.welcome_bytes =
+            std::min(attempt.allowed_bytes, reserved_bytes_.room_below(refill.budget));
 
-        store.notice_ended_work();
-        std::optional<PageMap::Plan> plan = plan_and_take(refill, welcome, allowed);
+        MarkSet work;
+        std::optional<PageMap::Plan> plan = plan_and_take(attempt, work);
         if (!plan) {
-            if (!reserve(refill.size_class, request.padded_size())) {
+            if (!reserve(store, refill.request.padded_size())) {
                 return {{}, true};
             }
             continue;
         }
 
-        const uint64_t growth = plan->new_pages * page_size;
-        if (growth > welcome && std::exchange(may_ask_other_class, false) &&
-            release_other_class(refill.size_class, growth - welcome) != 0 && growth > allowed) {
+        const uint64_t growth = plan->new_pages * store.map().page_size();
+        if (growth > attempt.welcome_bytes && std::exchange(may_release_others, false) &&
+            release_other_sizes(attempt, growth - attempt.welcome_bytes) != 0 &&
+            growth > attempt.allowed_bytes) {
             continue;
         }
-        if (growth > allowed) {
-            return {};
+        if (growth > attempt.allowed_bytes) {
+            // Host pages come from one NUMA node, and a slab from any.
+            return {{}, driver_is_out && memory_.is_on_host()};
         }
-        const bool hopeless = growth > growth_worth_a_check && !memory_.is_on_host() &&
+        const bool hopeless = growth > growth_worth_a_check && knows_free_bytes_ &&
                               growth > memory_.device().memory_info().free_bytes;
         if (hopeless || !store.create_pages(*plan)) {
             driver_is_out = true;
@@ -69,70 +145,92 @@ Pages::Outcome Pages::supply(const RefillRequest &refill) {
         if (!store.map_window(*plan)) {
             return {};
         }
-
-        const std::lock_guard guard(refill.arena.lock());
-        Block *hole = refill.arena.add_idle(refill.size_class, plan->window,
-                                            BlockHeap::Joins::neighbours, store.loose_work());
-        store.map().assign_homes(plan->window);
         // Another thread may have taken a hole that the window was to extend.
-        if (Allocation made =
-                refill.arena.allocate_in(refill.size_class, hole, request, refill.inherited_work)) {
-            return {made};
+        if (const Allocation allocation = allocate_in_window(attempt, *plan, work)) {
+            return {allocation};
         }
     }
 }
 
-/// A plan that needs more than `allowed_bytes` takes nothing.
-std::optional<PageMap::Plan> Pages::plan_and_take(const RefillRequest &refill,
-                                                  uint64_t welcome_bytes, uint64_t allowed_bytes) {
-    PageStore &store = this->store(refill.size_class);
+/// `work` receives what the window's next user must wait for. A plan that needs more than is
+/// allowed takes nothing.
+std::optional<PageMap::Plan> Pages::plan_and_take(const Attempt &attempt, MarkSet &work) {
+    const RefillRequest &refill = attempt.refill;
+    PageStore &store = attempt.store;
     const uint64_t page_size = store.map().page_size();
+    store.notice_ended_work();
     const PageMap::Need need{refill.request.block_size(), refill.request.alignment,
-                             welcome_bytes / page_size};
-    // Another stream's pages bring its work with them, and it will want them back.
-    const bool can_grow = welcome_bytes >= align_up(refill.request.padded_size(), page_size);
-    const LockedArenas::List arenas = LockedArenas::choose(arenas_, [&](const Arena &arena) {
-        return &arena == &refill.arena || !can_grow || !arena.claimed;
-    });
+                             attempt.welcome_bytes / page_size,
+                             refill.in_shortage || store.loose_work().have_ended()};
+    if (need.may_use_loose_pages) {
+        work.add(store.loose_work());
+    }
 
-    PageStore::IdlePageCollector collector(store);
-    const LockedArenas locked(arenas);
-    const Holes holes = find_holes(refill.size_class, arenas, &refill.arena);
+    PageStore::IdlePageCollector collector(store, refill.arena);
+    const LockedArenas locked(refill.arena, arenas_.spare());
+    const Holes holes = find_holes(store, collector.can_take_own() ? &refill.arena : nullptr,
+                                   attempt.size_class, refill.request.padded_size());
     std::optional<PageMap::Plan> plan = store.map().plan(holes.list, need);
-    if (plan && plan->new_pages * page_size <= allowed_bytes) {
+    if (plan && plan->new_pages * page_size <= attempt.allowed_bytes) {
         for (const PageMap::Plan::Take &take : plan->takes) {
             const Site &site = holes.sites[take.hole];
-            collector.take(*site.arena, site.size_class, site.hole, take.range);
+            collector.take(*site.arena, site.hole, take.range, work);
         }
     }
     return plan;
 }
 
-/// Those with whole pages, and those of `own` that end at a page's edge or hold one.
-Pages::Holes Pages::find_holes(SizeClass size_class, const LockedArenas::List &arenas,
-                               const Arena *own) {
-    const PageMap &map = store(size_class).map();
+Allocation Pages::allocate_in_window(const Attempt &attempt, const PageMap::Plan &plan,
+                                     const MarkSet &work) {
+    const RefillRequest &refill = attempt.refill;
+    Arena &arena = refill.arena;
+    Arena &spare = arenas_.spare();
+    const SizeClass size_class = attempt.size_class;
+    const uint64_t chunk_end = plan.window.begin + refill.chunk_size();
+
+    const LockedArenas locked(arena, spare);
+    Block *hole = arena.add_idle(size_class, plan.window, BlockHeap::Joins::neighbours, work);
+    attempt.store.map().assign_homes(plan.window);
+    // The plan has counted on the spare holes beside the window, as on the arena's own.
+    const BlockHeap &heap = spare.heap(size_class);
+    for (Block *neighbour :
+         {heap.hole_ending_at(plan.window.begin), heap.hole_starting_at(plan.window.end)}) {
+        if (neighbour != nullptr) {
+            hole = spare.give_idle(size_class, neighbour, neighbour->range(), {arena, size_class});
+        }
+    }
+    // The rest of a small block's new page is for any stream.
+    if (refill.request.is_small() && plan.new_pages == plan.pages.size() &&
+        chunk_end < plan.window.end) {
+        arena.give_idle(size_class, hole, {chunk_end, plan.window.end}, {spare, size_class});
+    }
+    return arena.allocate_in(size_class, hole, refill.request, refill.inherited_work);
+}
+
+/// The holes of `own` and of the spare arena that have whole pages, and those of the heaps for
+/// `extended` that a window could extend. The arenas' locks must be held.
+Pages::Holes Pages::find_holes(PageStore &store, Arena *own, std::optional<SizeClass> extended,
+                               uint64_t enough_bytes) {
+    const PageMap &map = store.map();
     Holes holes;
-    for (Arena *arena : arenas) {
-        for (const SizeClass heap_class : size_classes) {
-            if (&store(heap_class) != &store(size_class)) {
-                continue;
-            }
-            const bool is_own = arena == own && heap_class == size_class;
+    for (Arena *arena : {own, &arenas_.spare()}) {
+        for (const SizeClass size_class : size_classes) {
+            const bool is_extended = size_class == extended;
+            size_t seen = 0;
             const auto add = [&](Block *hole) {
-                if (map.contains(hole->address)) {
-                    holes.list.push_back({hole->range(), is_own});
-                    holes.sites.push_back({arena, heap_class, hole});
+                const bool is_large = hole->size >= map.page_size();
+                if ((is_large || (is_extended && hole->is_at_an_edge())) &&
+                    map.contains(hole->address)) {
+                    const Range pages = whole_pages(hole->range(), map.page_size());
+                    holes.page_bytes += pages.empty() ? 0 : pages.size();
+                    holes.list.push_back({hole->range(), is_extended});
+                    holes.sites.push_back({arena, {size_class, hole}});
                 }
+                return ++seen < most_holes_offered ? is_large || is_extended
+                                                   : is_large && holes.page_bytes < enough_bytes;
             };
-            BlockHeap &heap = arena->heap(heap_class);
-            heap.for_each_hole(map.page_size(), add);
-            if (is_own) {
-                heap.for_each_hole_at_an_edge([&](Block *hole) {
-                    if (hole->size < map.page_size()) {
-                        add(hole);
-                    }
-                });
+            if (arena != nullptr) {
+                arena->heap(size_class).visit_largest_holes(add);
             }
         }
     }
@@ -140,59 +238,72 @@ Pages::Holes Pages::find_holes(SizeClass size_class, const LockedArenas::List &a
 }
 
 bool Pages::loosen(uint64_t bytes, MarkSet &work) {
-    for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
-        bytes -= std::min(bytes, loosen(size_class, bytes, false));
-        work.add(store(size_class).loose_work());
+    bool has_loose = false;
+    for (PageStore &store : stores_ | std::views::reverse) {
+        bytes -= std::min(bytes, loosen(store, arenas_.common(), bytes, false));
+        work.add(store.loose_work());
+        has_loose = has_loose || store.loose_bytes() != 0;
     }
-    return stores_[0].loose_bytes() + stores_[1].loose_bytes() != 0;
+    return has_loose;
 }
 
 /// Makes `bytes` loose, counting what already is, and returns how much that is.
-uint64_t Pages::loosen(SizeClass size_class, uint64_t bytes, bool ended_only) {
-    PageStore &store = this->store(size_class);
+uint64_t Pages::loosen(PageStore &store, Arena &arena, uint64_t bytes, bool ended_only) {
     const uint64_t page_size = store.map().page_size();
     store.notice_ended_work();
     if (store.loose_bytes() >= bytes || store.map().page_count() == 0) {
         return store.loose_bytes();
     }
-    const LockedArenas::List arenas =
-        LockedArenas::choose(arenas_, [](const Arena &) { return true; });
-    PageStore::IdlePageCollector collector(store);
-    const LockedArenas locked(arenas);
-    for (const Site &site : find_holes(size_class, arenas, nullptr).sites) {
-        Range pages = whole_pages(site.hole->range(), page_size);
-        if (!pages.empty() && store.loose_bytes() < bytes &&
-            (!ended_only || site.arena->pending().is_known_done(pages))) {
+    MarkSet work;
+    PageStore::IdlePageCollector collector(store, arena);
+    const LockedArenas locked(arena, arenas_.spare());
+    const Holes holes =
+        find_holes(store, collector.can_take_own() ? &arena : nullptr, std::nullopt, bytes);
+    // The spare holes come last in the list, and small ones after large ones.
+    for (const Site &site : holes.sites | std::views::reverse) {
+        const Range hole = site.hole.hole->range();
+        Range pages = whole_pages(ended_only ? site.arena->pending().largest_done_part(hole) : hole,
+                                  page_size);
+        if (!pages.empty() && store.loose_bytes() < bytes) {
             const uint64_t wanted = std::min(pages.size(), bytes - store.loose_bytes());
             pages.begin = pages.end - align_up(wanted, page_size);
-            collector.take(*site.arena, site.size_class, site.hole, pages);
+            collector.take(*site.arena, site.hole, pages, work);
         }
     }
     return store.loose_bytes();
 }
 
 void Pages::release_loose(uint64_t bytes) {
-    for (const SizeClass size_class : {SizeClass::large, SizeClass::small}) {
-        const uint64_t before = store(size_class).loose_bytes();
-        store(size_class).release_loose(bytes);
-        bytes -= std::min(bytes, before - store(size_class).loose_bytes());
+    for (PageStore &store : stores_ | std::views::reverse) {
+        const uint64_t before = store.loose_bytes();
+        store.release_loose(bytes);
+        bytes -= std::min(bytes, before - store.loose_bytes());
     }
 }
 
-/// Pages cannot change size, so memory passes between small and large ones only through the driver.
-uint64_t Pages::release_other_class(SizeClass size_class, uint64_t bytes) {
-    const SizeClass other = size_class == SizeClass::large ? SizeClass::small : SizeClass::large;
-    const uint64_t loose = loosen(other, bytes, true);
-    store(other).release_loose(bytes);
-    return loose - store(other).loose_bytes();
+/// Returns how much it has given back to the driver.
+uint64_t Pages::release_other_sizes(const Attempt &attempt, uint64_t bytes) {
+    uint64_t released = 0;
+    for (PageStore &store : stores_ | std::views::reverse) {
+        // A huge page is not given up for a need that is far smaller.
+        const bool is_worth_it = attempt.refill.in_shortage ||
+                                 store.map().page_size() <= std::max(page_sizes[1], 4 * bytes);
+        if (&store != &attempt.store && released < bytes && is_worth_it) {
+            const uint64_t loose = loosen(store, attempt.refill.arena, bytes - released, true);
+            store.release_loose(bytes - released);
+            released += loose - store.loose_bytes();
+        }
+    }
+    return released;
 }
 
-bool Pages::reserve(SizeClass size_class, uint64_t needed) {
-    const uint64_t page_size = this->page_size(size_class);
-    // Large pages move most, and need the room for their aliases.
+/// Moved pages stay mapped at their earlier addresses too, so a store wants several times its size.
+bool Pages::reserve(PageStore &store, uint64_t needed) {
+    const uint64_t page_size = store.map().page_size();
+    const uint64_t most = 2 * std::bit_ceil(memory_.capacity());
     const uint64_t wanted =
-        std::bit_ceil(memory_.capacity()) * (size_class == SizeClass::large ? 2 : 1);
-    return store(size_class).reserve(wanted, align_up(needed, page_size) + 2 * page_size);
+        std::min(4 * std::max({expected_bytes_, needed, store.reserved_addresses()}), most);
+    return store.reserve(wanted, align_up(needed, page_size) + 2 * page_size);
 }
 
 void Pages::collect_loose_work(MarkSet &out) const {

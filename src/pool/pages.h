@@ -9,26 +9,29 @@ namespace gpumem {
 class Pages {
 public:
     /// Null if the device cannot map that kind of memory, or the driver grants no addresses.
+    /// Addresses are reserved for a pool of `expected_bytes` at first, and more as they are needed.
     static std::unique_ptr<Pages> start(Device &device, MemoryKind kind, ArenaSet &arenas,
-                                        ReservedBytes &reserved_bytes);
+                                        ReservedBytes &reserved_bytes, uint64_t expected_bytes);
 
-    Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes);
+    Pages(VirtualMemory memory, ArenaSet &arenas, ReservedBytes &reserved_bytes,
+          uint64_t expected_bytes);
 
     const VirtualMemory &memory() const noexcept { return memory_; }
-    uint64_t page_size(SizeClass size_class) noexcept {
-        return store(size_class).map().page_size();
-    }
+    /// Of `page_sizes[index]`, on this device.
+    uint64_t page_size(size_t index) noexcept { return stores_[index].map().page_size(); }
 
     struct Outcome {
         Allocation allocation;
-        bool lacked_addresses = false;
+        /// The driver has refused addresses or host pages, and may still grant a slab.
+        bool wants_slab = false;
     };
 
-    /// Lines up idle and new pages into a hole, and allocates from it. Never waits for the GPU.
+    /// Lines up new pages, and idle ones of the asking arena and the spare one, into a hole, and
+    /// allocates from it. Never waits for the GPU.
     Outcome supply(const RefillRequest &refill);
 
-    /// Takes up to `bytes` of idle pages out of the arenas, for `release_loose`, and adds the work
-    /// that must end first to `work`. Until then they can still be supplied.
+    /// Takes up to `bytes` of idle pages out of the common and spare arenas, for `release_loose`,
+    /// and adds the work that must end first to `work`. Until then they can still be supplied.
     /// False if none is loose.
     bool loosen(uint64_t bytes, MarkSet &work);
     void release_loose(uint64_t bytes);
@@ -44,28 +47,40 @@ public:
 private:
     struct Site {
         Arena *arena;
-        SizeClass size_class;
-        Block *hole;
+        HoleSite hole;
     };
     struct Holes {
         std::vector<PageMap::Hole> list;
         std::vector<Site> sites;
+        uint64_t page_bytes = 0; // in whole pages
+    };
+    struct Attempt {
+        const RefillRequest &refill;
+        PageStore &store;
+        SizeClass size_class;
+        uint64_t welcome_bytes = 0;
+        uint64_t allowed_bytes = 0;
     };
 
-    PageStore &store(SizeClass size_class) noexcept {
-        return stores_[size_class == SizeClass::large ? 1 : 0];
-    }
-    Holes find_holes(SizeClass size_class, const LockedArenas::List &arenas, const Arena *own);
-    std::optional<PageMap::Plan> plan_and_take(const RefillRequest &refill, uint64_t welcome_bytes,
-                                               uint64_t allowed_bytes);
-    uint64_t loosen(SizeClass size_class, uint64_t bytes, bool ended_only);
-    uint64_t release_other_class(SizeClass size_class, uint64_t bytes);
-    bool reserve(SizeClass size_class, uint64_t needed);
+    size_t preferred_store(const RefillRequest &refill) const noexcept;
+    size_t store_with_idle_pages(const RefillRequest &refill, size_t preferred);
+    Outcome supply_from(const RefillRequest &refill, size_t store_index);
+    std::optional<PageMap::Plan> plan_and_take(const Attempt &attempt, MarkSet &work);
+    Allocation allocate_in_window(const Attempt &attempt, const PageMap::Plan &plan,
+                                  const MarkSet &work);
+    Holes find_holes(PageStore &store, Arena *own, std::optional<SizeClass> extended,
+                     uint64_t enough_bytes);
+    uint64_t loosen(PageStore &store, Arena &arena, uint64_t bytes, bool ended_only);
+    uint64_t release_other_sizes(const Attempt &attempt, uint64_t bytes);
+    bool reserve(PageStore &store, uint64_t needed);
 
     VirtualMemory memory_;
     ArenaSet &arenas_;
     ReservedBytes &reserved_bytes_;
-    std::array<PageStore, 2> stores_; // small pages, large pages
+    uint64_t expected_bytes_;
+    /// An integrated GPU can have more than the driver says is free, since the host drops caches.
+    bool knows_free_bytes_;
+    std::array<PageStore, page_sizes.size()> stores_;
 };
 
 } // namespace gpumem

@@ -9,15 +9,10 @@ namespace {
 /// Idle managed memory can sit on the device, where the device pool's limit does not count it.
 constexpr uint64_t most_idle_managed = 256 * mebibyte;
 
-/// The pool grows freely to this far above the peak of live bytes, and then moves idle pages.
-constexpr uint64_t slack_per_thousand = 34;
-constexpr uint64_t scattered_percent = 8;
-
-/// Room for each further stream to keep some pages, rather than trade them with the others.
-constexpr uint64_t slack_per_stream = 32 * mebibyte;
-
-/// Blocks that end inside large pages waste some 50 MiB in all, which a low limit cannot afford.
-constexpr uint64_t least_limit_for_large_pages = 4 * gibibyte;
+PoolSettings settings_for(MemoryKind kind, PoolSettings settings) noexcept {
+    settings.reuse = kind == MemoryKind::device ? settings.reuse : Arena::Reuse::holding_back;
+    return settings;
+}
 
 } // namespace
 
@@ -25,10 +20,16 @@ Pool::Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelie
     : device_(device), kind_(kind), limit_(settings.limit),
       quick_limit_(diagnostics.watches() ? 0 : settings.limit), slabs_only_(settings.slabs_only),
       relief_(relief),
-      arenas_(kind == MemoryKind::device ? settings.reuse : Arena::Reuse::when_idle,
-              settings.is_main && diagnostics.traces),
+      arenas_(settings_for(kind, settings).reuse, settings.is_main && diagnostics.traces),
       reserved_bytes_(settings.is_main && diagnostics.traces),
-      slabs_(device, kind, arenas_, reserved_bytes_, settings.is_main && diagnostics.sanitizer) {}
+      supplier_(device, kind, settings_for(kind, settings), arenas_, reserved_bytes_) {}
+
+Arena &Pool::open_arena(Timeline *timeline, std::shared_ptr<UntrackedWork> untracked_work) {
+    const std::lock_guard lock(mutex_);
+    const HoleExchange::Refill visit(supplier_.exchange());
+    supplier_.exchange().refresh();
+    return arenas_.open(timeline, std::move(untracked_work));
+}
 
 Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &inherited_work) {
     if (request.size >= Request::size_limit) {
@@ -37,7 +38,7 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &inh
     if (reserved_bytes_.reserved() > limit_) [[unlikely]] {
         trim(limit_);
     }
-    Allocation allocation = arena.allocate(arena.class_of(request), request, inherited_work);
+    Allocation allocation = arena.allocate(request, inherited_work);
     if (!allocation) {
         trim_idle_managed();
         allocation = allocate_with_relief(arena, request, inherited_work);
@@ -48,7 +49,7 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &inh
     if (!allocation) {
         fail_for_memory(request);
     }
-    arenas_.note_growth(*allocation.arena);
+    arenas_.note_growth(arena);
     arena.trace_allocation(*allocation.block);
     return allocation;
 }
@@ -82,102 +83,29 @@ Allocation Pool::allocate_with_relief(Arena &arena, const Request &request,
 }
 
 void Pool::reclaim_held_back() {
-    arenas_.for_each([](Arena &arena) {
-        arena.held_back_work().wait_until_ended();
-        arena.reclaim();
-    });
+    std::unique_lock lock(mutex_);
+    HoleExchange &exchange = supplier_.exchange();
+    exchange.refresh();
+    MarkSet work;
+    exchange.held_back().collect_work(work);
+    lock.unlock();
+    work.wait_until_ended();
+    lock.lock();
+    exchange.held_back().free_ended(SIZE_MAX);
 }
 
 /// Never waits for the GPU.
 Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work) {
-    Allocation allocation;
-    const auto look_in = [&](SizeClass size_class, auto &&is_wanted) {
-        arenas_.for_each([&](Arena &other) {
-            // An untracked stream's holes suit only itself, and its frees only its own arena.
-            const bool compatible = &other == &arena || (other.untracked_stream() == nullptr &&
-                                                         arena.untracked_stream() == nullptr);
-            if (!allocation && compatible && is_wanted(other)) {
-                allocation = other.allocate(size_class, request, inherited_work);
-            }
-        });
-        return static_cast<bool>(allocation);
-    };
-    const auto any = [](const Arena &) { return true; };
-    arena.usual_class = affords_large_pages() ? SizeClass::large : SizeClass::medium;
-    const SizeClass size_class = arena.class_of(request);
-    const auto own = [&](const Arena &other) { return &other == &arena; };
-
-    arenas_.for_each([](Arena &each) { each.reclaim(); });
-
-    if (look_in(size_class, own)) {
-        return allocation;
-    }
-    // The holes between the live blocks of a freed stream would otherwise wait for a new one.
-    if (look_in(size_class,
-                [](const Arena &other) { return !other.claimed && other.live_blocks() != 0; })) {
-        return allocation;
-    }
-
     const std::lock_guard lock(mutex_);
     start();
-    allocation = supply(arena, size_class, request, inherited_work);
-    // Near a limit, any hole beats a failure, and small pages may fit where a large one does not.
-    for (const SizeClass other : size_classes) {
-        if (!allocation && (other != SizeClass::large || !request.wants_small_pages)) {
-            look_in(other, any);
-        }
-    }
-    if (!allocation && size_class == SizeClass::large && pages_) {
-        allocation = supply(arena, SizeClass::medium, request, inherited_work);
-    }
-    return allocation;
-}
-
-bool Pool::affords_large_pages() const noexcept {
-    return kind_ == MemoryKind::device && limit_ >= least_limit_for_large_pages;
+    return supplier_.allocate(
+        {.arena = arena, .request = request, .inherited_work = inherited_work, .limit = limit_});
 }
 
 void Pool::start() {
-    if (!started_) {
-        pages_ = slabs_only_ ? nullptr : Pages::start(device_, kind_, arenas_, reserved_bytes_);
-        flags_ = pages_ ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS};
-        started_ = true;
-    }
-}
-
-Allocation Pool::supply(Arena &arena, SizeClass size_class, const Request &request,
-                        PendingWork &inherited_work) {
-    arena.has_asked = true;
-    const uint64_t reserved_before = reserved_bytes_.reserved();
-    const uint64_t limit = limit_;
-    const RefillRequest refill{
-        arena, size_class, request, inherited_work, std::min(limit, budget_with(request)), limit};
-    Pages::Outcome outcome{{}, true};
-    if (pages_) {
-        outcome = pages_->supply(refill);
-    }
-    if (outcome.lacked_addresses) {
-        outcome.allocation = slabs_.supply(refill);
-    }
-    if (outcome.allocation &&
-        reserved_bytes_.reserved() > std::max(refill.budget, reserved_before)) {
-        forced_peak_ = std::max(forced_peak_, reserved_bytes_.reserved());
-    }
-    return outcome.allocation;
-}
-
-uint64_t Pool::budget_with(const Request &request) {
-    const uint64_t peak = std::max(arenas_.peak_live_bytes(), arenas_.live_bytes() + request.size);
-    uint64_t other_streams = 0;
-    arenas_.for_each(
-        [&](const Arena &arena) { other_streams += arena.claimed && arena.has_asked ? 1 : 0; });
-    other_streams -= other_streams != 0 ? 1 : 0;
-    const uint64_t slack =
-        std::max(peak / 1000 * slack_per_thousand, other_streams * slack_per_stream);
-    // Where scattered live blocks pin more pages than that, no moving can make the pool tight, and
-    // trying would only trade the same few pages back and forth.
-    const bool is_scattered = forced_peak_ > peak + peak / 100 * scattered_percent;
-    return (is_scattered ? forced_peak_ : peak) + slack;
+    supplier_.start(limit_);
+    flags_.store(supplier_.pages() != nullptr ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS},
+                 std::memory_order_relaxed);
 }
 
 void Pool::set_limit(uint64_t limit) {
@@ -186,36 +114,63 @@ void Pool::set_limit(uint64_t limit) {
     trim(limit);
 }
 
+uint64_t Pool::excess_over(uint64_t keep_bytes) const noexcept {
+    const uint64_t reserved = reserved_bytes_.reserved();
+    return reserved - std::min(reserved, keep_bytes);
+}
+
 void Pool::trim(uint64_t keep_bytes) {
-    const auto excess = [&] {
-        return reserved_bytes_.reserved() - std::min(reserved_bytes_.reserved(), keep_bytes);
-    };
-    if (excess() == 0) {
+    if (excess_over(keep_bytes) == 0) {
         return;
     }
     reclaim_held_back();
 
     std::unique_lock lock(mutex_);
+    HoleExchange &exchange = supplier_.exchange();
+    release_idle(keep_bytes, lock);
+    // The streams' holes come to the common arena: first enough for the excess, and if that is not
+    // enough, all that could merge into a page or a slab.
+    for (const bool takes_all : {false, true}) {
+        if (const uint64_t excess = excess_over(keep_bytes); excess != 0) {
+            HoleExchange::Gathered gathered;
+            exchange.gather_all(arenas_.common(), takes_all ? UINT64_MAX : excess, true, gathered);
+            lock.unlock();
+            gathered.marks.wait_until_ended();
+            gathered.permit = {};
+            lock.lock();
+            release_idle(keep_bytes, lock);
+        }
+    }
+    exchange.refresh(true);
+    if (arenas_.holders().size() > 1) { // What is left of them is for any stream again.
+        exchange.gather_idle_from(arenas_.common(), {});
+    }
+}
+
+/// Releases what the common and spare arenas have, after waiting for its work.
+void Pool::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &lock) {
     // Other threads may take the pages, or loosen more with more work, during each wait.
     constexpr int most_rounds = 16;
-    for (int round = 0; round < most_rounds && pages_ && excess() != 0; ++round) {
+    Pages *pages = supplier_.pages();
+    for (int round = 0; round < most_rounds && pages != nullptr && excess_over(keep_bytes) != 0;
+         ++round) {
         MarkSet work;
-        if (!pages_->loosen(excess(), work)) {
+        if (!pages->loosen(excess_over(keep_bytes), work)) {
             break;
         }
         lock.unlock();
         work.wait_until_ended();
         lock.lock();
-        pages_->release_loose(excess());
+        pages->release_loose(excess_over(keep_bytes));
     }
-    slabs_.release_idle(keep_bytes, lock);
+    supplier_.slabs().release_idle(keep_bytes, lock);
 }
 
 void Pool::trim_idle_managed() {
     if (kind_ == MemoryKind::managed) {
-        arenas_.common().reclaim();
         std::unique_lock lock(mutex_);
-        slabs_.release_idle(arenas_.live_bytes() + most_idle_managed, lock);
+        supplier_.exchange().refresh();
+        supplier_.slabs().release_idle(arenas_.totals().read().bytes + most_idle_managed, lock);
     }
 }
 
@@ -223,16 +178,18 @@ void Pool::collect_pending_work(MarkSet &out) {
     // Under the mutex, since work moves from the arenas to the loose pages and back.
     const std::lock_guard lock(mutex_);
     arenas_.for_each([&](Arena &arena) { out.add(arena.pending_marks()); });
-    if (pages_) {
-        pages_->collect_loose_work(out);
+    if (const Pages *pages = supplier_.pages()) {
+        pages->collect_loose_work(out);
     }
 }
 
 bool Pool::visit_page_at(uint64_t address, const PageVisitor &visit) {
     const std::lock_guard lock(mutex_);
-    const std::optional<MappedPage> page = pages_ ? pages_->page_at(address) : std::nullopt;
+    Pages *pages = supplier_.pages();
+    const std::optional<MappedPage> page =
+        pages != nullptr ? pages->page_at(address) : std::nullopt;
     if (page) {
-        visit(pages_->memory(), *page);
+        visit(pages->memory(), *page);
     }
     return page.has_value();
 }
@@ -240,9 +197,10 @@ bool Pool::visit_page_at(uint64_t address, const PageVisitor &visit) {
 gpumem_pool_stats_t Pool::statistics() {
     gpumem_pool_stats_t stats{};
     stats.flags = flags_;
-    arenas_.for_each([&](const Arena &arena) { stats.live_blocks += arena.live_blocks(); });
-    stats.live_bytes = arenas_.live_bytes();
-    stats.peak_live_bytes = std::max(arenas_.peak_live_bytes(), stats.live_bytes);
+    const LiveTotals::Totals live = arenas_.totals().read();
+    stats.live_blocks = live.blocks;
+    stats.live_bytes = live.bytes;
+    stats.peak_live_bytes = live.peak_bytes;
     stats.reserved_bytes = reserved_bytes_.reserved();
     stats.peak_reserved_bytes = std::max(reserved_bytes_.peak(), stats.reserved_bytes);
     stats.limit_bytes = limit_;
@@ -253,9 +211,9 @@ gpumem_pool_stats_t Pool::statistics() {
 
 void Pool::reset_peaks() {
     const std::lock_guard lock(mutex_);
-    arenas_.reset_peak();
+    arenas_.totals().reset_peak();
     reserved_bytes_.reset_peak();
-    forced_peak_ = 0;
+    supplier_.reset_peaks();
 }
 
 void Pool::fail_for_memory(const Request &request) {

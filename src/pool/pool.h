@@ -1,23 +1,11 @@
 // A cache of one kind of memory on one device.
 #pragma once
 
-#include "pool/pages.h"
-#include "pool/slabs.h"
+#include "pool/supplier.h"
 
 #include <functional>
 
 namespace gpumem {
-
-struct PoolSettings {
-    static constexpr uint64_t no_limit = UINT64_MAX;
-
-    uint64_t limit = no_limit;
-    bool slabs_only = false;
-    /// For device memory. The CPU writes the other kinds at once, so they never inherit.
-    Arena::Reuse reuse = Arena::Reuse::inheriting;
-    /// Whether it is the user's device pool, which the trace and compute-sanitizer are told of.
-    bool is_main = true;
-};
 
 class Pool;
 
@@ -45,8 +33,12 @@ public:
     bool is_slabs_only() const noexcept { return slabs_only_; }
     /// Not while it is over a limit that was lowered, nor when the diagnostics must see each block.
     bool allows_quick_path() const noexcept { return reserved_bytes_.reserved() <= quick_limit_; }
-    bool affords_large_pages() const noexcept;
+    uint64_t reserved_bytes() const noexcept { return reserved_bytes_.reserved(); }
     void set_limit(uint64_t limit);
+
+    /// An arena for a new stream, whose work is either on `timeline` or untracked. Give it back
+    /// with Arena::close.
+    Arena &open_arena(Timeline *timeline, std::shared_ptr<UntrackedWork> untracked_work = nullptr);
 
     /// `inherited_work` receives the work pending on the block. Free it with Arena::free.
     Allocation allocate(Arena &arena, const Request &request, PendingWork &inherited_work);
@@ -68,7 +60,7 @@ public:
     auto with_pages(Visitor &&visit) {
         const std::lock_guard lock(mutex_);
         start();
-        return visit(pages_.get());
+        return visit(supplier_.pages());
     }
 
     /// False if no page is mapped at `address`. The page stays during the visit. Makes no driver
@@ -81,13 +73,11 @@ public:
 private:
     void start();
     void reclaim_held_back();
+    uint64_t excess_over(uint64_t keep_bytes) const noexcept;
+    void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &lock);
     Allocation allocate_with_relief(Arena &arena, const Request &request,
                                     PendingWork &inherited_work);
     Allocation find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work);
-    Allocation supply(Arena &arena, SizeClass size_class, const Request &request,
-                      PendingWork &inherited_work);
-
-    uint64_t budget_with(const Request &request);
     [[noreturn]] void fail_for_memory(const Request &request);
 
     Device &device_;
@@ -102,10 +92,7 @@ private:
     std::atomic<uint32_t> flags_{0};
 
     PoolMutex mutex_;
-    bool started_ = false;
-    uint64_t forced_peak_ = 0; // the most that it has had to hold with no idle page to move
-    std::unique_ptr<Pages> pages_;
-    Slabs slabs_; // beside pages, only for a request that the driver grants no addresses for
+    Supplier supplier_;
 };
 
 } // namespace gpumem

@@ -1,23 +1,37 @@
-// What a pool asks of its pages and slabs.
+// A request that its arena could not serve.
 #pragma once
 
+#include "pool/arena_set.h"
 #include "pool/locked_arenas.h"
 #include "pool/reserved_bytes.h"
 
 namespace gpumem {
 
-/// Held for growing and shrinking a pool. A free never takes it.
+/// Held for growing and shrinking a pool, and for moving memory between arenas. A free never takes
+/// it.
 using PoolMutex = Mutex<LockRank::resources>;
 
-/// A request that its arena could not serve.
 struct RefillRequest {
     Arena &arena;
-    SizeClass size_class;
     const Request &request;
     PendingWork &inherited_work;
-    /// Until the pool holds this much, new memory is better than taking idle memory from elsewhere.
-    uint64_t budget;
-    uint64_t limit;
+    /// Until the pool holds this much, new memory is better than moving idle memory.
+    uint64_t budget = 0;
+    /// The pool must not grow past this.
+    uint64_t limit = 0;
+    /// The most that the pool has needed, this request included.
+    uint64_t peak = 0;
+    /// Whether the block may bring another stream's work with it.
+    bool in_shortage = false;
+
+    /// How much the arena gets. Small blocks come in chunks that double up to a page, so a stream
+    /// with one tiny block holds little, and one with many seldom asks.
+    uint64_t chunk_size() const noexcept {
+        return request.is_small()
+                   ? std::max(request.padded_size(),
+                              std::clamp(arena.owned_bytes(), 64 * kibibyte, page_sizes[0]))
+                   : request.block_size();
+    }
 };
 
 } // namespace gpumem

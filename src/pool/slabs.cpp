@@ -21,16 +21,17 @@ Slabs::~Slabs() {
 Allocation Slabs::supply(const RefillRequest &refill) {
     const Request &request = refill.request;
     const uint64_t needed = align_up(request.padded_size(), slab_granule);
-    const uint64_t usual =
-        refill.size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
+    const SizeClass size_class = request.size_class();
+    const uint64_t usual = size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
 
-    MarkSet work;
-    std::optional<Slab> slab;
     if (usual > reserved_bytes_.room_below(refill.budget)) {
         // A small block would pin a large slab.
-        slab = take_idle_slab(request.padded_size(),
-                              refill.size_class != SizeClass::small ? UINT64_MAX : needed, work);
+        if (const Allocation allocation =
+                reuse_idle_slab(refill, size_class != SizeClass::small ? UINT64_MAX : needed)) {
+            return allocation;
+        }
     }
+    std::optional<Slab> slab;
     for (const uint64_t size : {usual, needed}) {
         if (!slab && size <= reserved_bytes_.room_below(refill.limit)) {
             slab = allocate_slab(size);
@@ -44,68 +45,72 @@ Allocation Slabs::supply(const RefillRequest &refill) {
     Block *hole = nullptr;
     try {
         slabs_.emplace(slab->span().begin, *slab);
-        hole =
-            refill.arena.add_idle(refill.size_class, slab->span(), BlockHeap::Joins::never, work);
+        hole = refill.arena.add_idle(size_class, slab->span(), BlockHeap::Joins::never, {});
     } catch (...) {
         guard.unlock();
         slabs_.erase(slab->span().begin);
-        wait_and_free(*slab, work);
+        free_slab(*slab);
         throw;
     }
-    return refill.arena.allocate_in(refill.size_class, hole, request, refill.inherited_work);
+    return refill.arena.allocate_in(size_class, hole, request, refill.inherited_work);
+}
+
+/// The slab is in another heap than the request's, or the request would have found it.
+Allocation Slabs::reuse_idle_slab(const RefillRequest &refill, uint64_t most_size) {
+    const SizeClass size_class = refill.request.size_class();
+    const LockedArenas locked(refill.arena, arenas_.spare());
+    const auto [source, site] =
+        find_idle_slab(refill.arena, refill.request.padded_size(), most_size);
+    if (source == nullptr) {
+        return {};
+    }
+    Block *hole = source == &refill.arena && site.size_class == size_class
+                      ? site.hole
+                      : source->give_idle(site.size_class, site.hole, site.hole->range(),
+                                          {refill.arena, size_class});
+    return refill.arena.allocate_in(size_class, hole, refill.request, refill.inherited_work);
 }
 
 void Slabs::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock) {
-    while (reserved_bytes_.reserved() > keep_bytes && !device_.is_dead()) {
+    while (reserved_bytes_.reserved() > keep_bytes && !slabs_.empty() && !device_.is_dead()) {
         MarkSet work;
-        const std::optional<Slab> slab = take_idle_slab(0, UINT64_MAX, work);
-        if (!slab) {
-            return;
+        Slab slab;
+        {
+            const LockedArenas locked(arenas_.common(), arenas_.spare());
+            const auto [source, site] = find_idle_slab(arenas_.common(), 0, UINT64_MAX);
+            if (source == nullptr) {
+                return;
+            }
+            slab = slabs_.at(site.hole->address);
+            source->take_idle(site.size_class, site.hole, slab.span(), work);
         }
-        slabs_.erase(slab->span().begin);
+        slabs_.erase(slab.span().begin);
         pool_lock.unlock();
-        wait_and_free(*slab, work);
+        wait_and_free(slab, work);
         pool_lock.lock();
     }
 }
 
-/// Takes the smallest one whose size is within the bounds out of its arena.
-std::optional<Slabs::Slab> Slabs::take_idle_slab(uint64_t least_size, uint64_t most_size,
-                                                 MarkSet &work) {
-    if (slabs_.empty()) {
-        return std::nullopt;
-    }
-    const LockedArenas::List arenas =
-        LockedArenas::choose(arenas_, [](const Arena &) { return true; });
-    Arena *source = nullptr;
-    std::optional<Slab> slab;
-    {
-        const LockedArenas locked(arenas);
-        Block *best = nullptr;
-        SizeClass best_class = SizeClass::small;
-        for (Arena *arena : arenas) {
-            for (const SizeClass size_class : size_classes) {
+/// The smallest one whose size is within the bounds. The locks of `own` and the spare arena are
+/// held.
+Slabs::IdleSlab Slabs::find_idle_slab(Arena &own, uint64_t least_size, uint64_t most_size) {
+    IdleSlab best;
+    for (Arena *arena : {&arenas_.spare(), &own}) {
+        for (const SizeClass size_class : size_classes) {
+            Block *found =
                 arena->heap(size_class)
-                    .for_each_hole(std::max(least_size, slab_granule / 2), [&](Block *hole) {
-                        if (hole->size <= most_size &&
-                            (best == nullptr || hole->size < best->size) &&
-                            hole->fills_its_span() && slabs_.contains(hole->address)) {
-                            std::tie(source, best, best_class) =
-                                std::tuple(arena, hole, size_class);
-                        }
+                    .find_hole_if(std::max(least_size, slab_granule / 2), [&](Block *hole) {
+                        const auto slab =
+                            hole->fills_its_span() ? slabs_.find(hole->address) : slabs_.end();
+                        return slab != slabs_.end() && slab->second.span() == hole->range();
                     });
+            if (found != nullptr && found->size <= most_size &&
+                (best.arena == nullptr || found->size < best.site.hole->size)) {
+                best = {arena, {size_class, found}};
             }
         }
-        if (best == nullptr) {
-            return std::nullopt;
-        }
-        slab = slabs_.at(best->address);
-        source->take_idle(best_class, best, best->range(), work);
     }
-    if (UntrackedStream *stream = source->untracked_stream()) {
-        stream->mark_or_wait({&work});
-    }
-    return slab;
+    return best;
 }
 
 /// Empty if the driver is out of memory.

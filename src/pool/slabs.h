@@ -21,11 +21,11 @@ public:
     Slabs &operator=(const Slabs &) = delete;
     ~Slabs();
 
-    /// Allocates from an idle slab of any arena, or from a new one.
+    /// Allocates from an idle slab of the asking arena or the spare one, or from a new slab.
     Allocation supply(const RefillRequest &refill);
 
-    /// Waits for the work on idle slabs and frees them, down to `keep_bytes` reserved. `pool_lock`
-    /// is let go of meanwhile.
+    /// Waits for the work on the idle slabs of the common and spare arenas and frees them, down to
+    /// `keep_bytes` reserved. `pool_lock` is let go of meanwhile.
     void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock);
 
 private:
@@ -36,7 +36,12 @@ private:
 
     std::optional<Slab> allocate_slab(uint64_t size);
     void free_slab(Slab slab) noexcept;
-    std::optional<Slab> take_idle_slab(uint64_t least_size, uint64_t most_size, MarkSet &work);
+    struct IdleSlab {
+        Arena *arena = nullptr;
+        HoleSite site{};
+    };
+    IdleSlab find_idle_slab(Arena &own, uint64_t least_size, uint64_t most_size);
+    Allocation reuse_idle_slab(const RefillRequest &refill, uint64_t most_size);
     void wait_and_free(Slab slab, const MarkSet &work) noexcept;
 
     Device &device_;

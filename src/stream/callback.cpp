@@ -14,7 +14,7 @@ struct StreamCallback final : CallbackTask {
     }
 
     bool is_ready() override { return mark.has_ended(); }
-    const void *order_key() const noexcept override { return mark.timeline; }
+    PlaceInLine place_in_line() const noexcept override { return mark.place_in_line(); }
 
     Mark mark{};
 };

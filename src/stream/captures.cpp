@@ -45,7 +45,7 @@ bool Captures::may_streams_join() const noexcept {
 }
 
 bool Captures::wait_for_device() {
-    const Ticket waiting = count_in(on_device_->device_waits);
+    const Ticket waiting = hold_off_captures();
     if (is_any_open()) {
         return false;
     }

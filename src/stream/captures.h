@@ -47,6 +47,10 @@ public:
     /// Whether an untracked stream could join a capture between two of this thread's calls.
     bool may_streams_join() const noexcept;
 
+    /// For a call that concerns the whole device. If `is_any_open` is false after this, no capture
+    /// begins for a second or until the ticket goes.
+    Ticket hold_off_captures() noexcept { return count_in(on_device_->device_waits); }
+
     /// Waits for the whole device, or gives false at once if a capture is open.
     bool wait_for_device();
 

@@ -253,12 +253,7 @@ void Stream::follow(const MarkSet &marks) {
         if (mark.timeline == &timeline() || waited_for_.covers(mark)) {
             continue;
         }
-        if (const auto event = mark.timeline->event_of(mark.sequence)) {
-            if (&event->device() != &device_) {
-                event->device().probe(); // A lost context's event must not reach the driver.
-            }
-            device_.check(device_.driver().cuStreamWaitEvent(raw_, event->raw(), 0),
-                          "cuStreamWaitEvent");
+        if (mark.queue_wait(device_, raw_)) {
             waited_for_.drop_known_done();
             waited_for_.add(mark);
         }

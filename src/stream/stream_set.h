@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/lock_order.h"
+#include "stream/device_work.h"
 #include "stream/stream.h"
 
 namespace gpumem {
@@ -12,6 +13,7 @@ public:
 
     TimelineSet &timelines() noexcept { return timelines_; }
     Captures &captures() noexcept { return captures_; }
+    const std::shared_ptr<DeviceWork> &device_work() const noexcept { return device_work_; }
     Stream &default_stream() noexcept { return default_stream_; }
 
     /// For short work that depends on nothing, and so never holds up what follows it.
@@ -39,6 +41,8 @@ public:
 private:
     TimelineSet timelines_;
     Captures captures_{timelines_.device()};
+    std::shared_ptr<DeviceWork> device_work_ =
+        std::make_shared<DeviceWork>(timelines_.device(), captures_);
     Stream default_stream_;
 
     // Made on first need: the driver maps streams onto a few hardware queues, where they collide.

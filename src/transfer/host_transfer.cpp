@@ -9,7 +9,7 @@ namespace gpumem {
 namespace {
 
 /// Below this, the driver's own staging is as quick as waking the copy threads.
-constexpr uint64_t least_relayed = mebibyte;
+constexpr uint64_t least_staged = mebibyte;
 
 void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t host) {
     const bool up = direction == StagedCopy::Direction::up;
@@ -31,15 +31,15 @@ void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t ho
 
     std::optional<StagedCopy> staged_copy; // outlives the wait for the stream
     run_now(context_memory, uses, [&](Stream &stream) {
-        const auto start_relay = [&](bool is_optional) {
+        const auto start_staged_copy = [&](bool is_optional) {
             staged_copy.emplace(context_memory, direction, part.range.begin, host, size,
                                 is_optional);
         };
         // Memory that the driver knows needs no staging.
-        if (size >= least_relayed && CopyThreads::get().threads() > 1 &&
+        if (size >= least_staged && CopyThreads::get().threads() > 1 &&
             !query_pointer(device, host).is_known()) {
             try {
-                start_relay(true);
+                start_staged_copy(true);
             } catch (const Error &error) {
                 // With nothing left to pin, the driver's own staging still works.
                 if (error.status() != GPUMEM_ERROR_OUT_OF_HOST_MEMORY) {
@@ -55,7 +55,7 @@ void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t ho
                 device.check(result, "cuMemcpyAsync");
                 return;
             }
-            start_relay(false);
+            start_staged_copy(false);
         }
         staged_copy->run(stream);
     });

@@ -10,7 +10,7 @@ CUdevice migrating_device(const Driver &driver, int ordinal) {
     if (driver.cuMemPrefetchAsync == nullptr || driver.cuMemAdvise == nullptr ||
         device_attribute(driver, device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) == 0) {
         fail(GPUMEM_ERROR_UNSUPPORTED, "device ", ordinal,
-             " or its driver cannot migrate pages on refill (cuMemPrefetchAsync, cuMemAdvise)");
+             " or its driver cannot migrate pages on demand (cuMemPrefetchAsync, cuMemAdvise)");
     }
     return device;
 }

@@ -156,7 +156,7 @@ void queue_box_upload(ContextMemory &context_memory, const CopyEnd &destination,
 
 /// A blocking copy between the caller's memory and a buffer that is not on the host. The copy
 /// threads work on one band of a ring while the link carries the others.
-void relay_box(ContextMemory &context_memory, const CopyEnd &destination, const CopyEnd &source,
+void stage_box(ContextMemory &context_memory, const CopyEnd &destination, const CopyEnd &source,
                const BoxCopy &box) {
     constexpr uint64_t most_slots = 4;
     // Enough bands that the first and the last, which overlap with nothing, count for little.
@@ -226,7 +226,7 @@ void copy_pitched(const PitchedPlace &destination, const PitchedPlace &source, B
     } else if (stream != nullptr) {
         queue_box_upload(context_memory, to, box, *stream);
     } else {
-        relay_box(context_memory, to, from, box);
+        stage_box(context_memory, to, from, box);
     }
 }
 

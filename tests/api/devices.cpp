@@ -326,8 +326,8 @@ TEST_CASE("a peer's fault does not hide the healthy work that came before it") {
         REQUIRE(simulator().inject_fault(1, 0) == 0);
         CHECK_STATUS(buffer.free(), GPUMEM_ERROR_DEVICE_FAULT);
 
-        const Buffer heir = machine.zero.filled(2);
+        const Buffer next_user = machine.zero.filled(2);
         CHECK_OK(gpumem_stream_wait(earlier, GPUMEM_WAIT_FOREVER));
-        CHECK(runs(heir) == Words{2});
+        CHECK(runs(next_user) == Words{2});
     });
 }

@@ -11,8 +11,8 @@ using namespace gpumem::testing;
 
 TEST_CASE("the next owner of a freed buffer's memory waits for its reader, whatever the two are") {
     for (const std::size_t max_size : {std::size_t{0}, Framework::limit}) {
-        for (const std::string heir : {"buffer", "pointer", "private pointer"}) {
-            CAPTURE(max_size, heir);
+        for (const std::string next_user : {"buffer", "pointer", "private pointer"}) {
+            CAPTURE(max_size, next_user);
             // Each takes the whole limit, so the second has all the memory of the first.
             constexpr std::size_t size = Framework::limit;
             const Framework framework;
@@ -33,9 +33,9 @@ TEST_CASE("the next owner of a freed buffer's memory waits for its reader, whate
             Buffer buffer;
             PrivatePool pool;
             Pointer pointer;
-            if (heir == "buffer") {
+            if (next_user == "buffer") {
                 buffer = make_buffer(framework.pool, size);
-            } else if (heir == "pointer") {
+            } else if (next_user == "pointer") {
                 pointer = make_pointer(framework.pool, size, framework.first.get());
             } else {
                 REQUIRE_OK(gpumem_private_pool_create(framework.pool, pool.out()));
@@ -43,8 +43,8 @@ TEST_CASE("the next owner of a freed buffer's memory waits for its reader, whate
                     gpumem_private_pool_alloc(pool, size, framework.first.get(), pointer.out()));
             }
             void *const address = pointer;
-            REQUIRE_OK(marker.write(writer, heir == "buffer" ? Target(buffer) : Target(address),
-                                    {2, size}));
+            REQUIRE_OK(marker.write(
+                writer, next_user == "buffer" ? Target(buffer) : Target(address), {2, size}));
             REQUIRE_OK(gpumem_stream_wait(writer, GPUMEM_WAIT_FOREVER));
             CHECK(marker.damage() == "");
         }

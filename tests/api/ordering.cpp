@@ -466,11 +466,11 @@ TEST_CASE("a new buffer at a run's address still waits for the rest of its memor
     REQUIRE_OK(gpumem_buffer_free_async(late.release()));
     REQUIRE_OK(gpumem_buffer_free_async(looped.release()));
 
-    const Buffer heir = make_buffer(work.context, 2 * size, GPUMEM_MEMORY_DEVICE, first);
-    fill(heir, 3, first);
+    const Buffer next_user = make_buffer(work.context, 2 * size, GPUMEM_MEMORY_DEVICE, first);
+    fill(next_user, 3, first);
     REQUIRE_OK(gpumem_stream_wait(first, GPUMEM_WAIT_FOREVER));
     REQUIRE_OK(gpumem_stream_wait(second, GPUMEM_WAIT_FOREVER));
     for (std::size_t offset = 0; offset < 2 * size; offset += 8 * MiB) {
-        CHECK(runs(make_slice(heir, offset, KiB)) == Words{3});
+        CHECK(runs(make_slice(next_user, offset, KiB)) == Words{3});
     }
 }

@@ -102,7 +102,7 @@ void check_ranking(const cli::Ranking &ranking, const LiveAllocations &blocks, b
 }
 
 // The plain way to a report's figures: copy every live block at each new peak.
-struct ReservedBytes {
+struct LiveModel {
     LiveAllocations live;
     LiveAllocations at_peak;
     uint64_t live_bytes = 0;
@@ -169,7 +169,7 @@ void check_page(const cli::Summary &summary, std::string_view name) {
 }
 
 void check_report(std::string_view input, const Reading &reading) {
-    ReservedBytes reserved_bytes;
+    LiveModel reserved_bytes;
     uint64_t time = 0;
     for (const trace::Record &record : reading.records) {
         EXPECT(record.time >= std::exchange(time, record.time));

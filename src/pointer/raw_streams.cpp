@@ -1,0 +1,105 @@
+#include "pointer/raw_streams.h"
+
+namespace gpumem {
+
+Arena &RawStreams::find_or_open(CUstream stream, StreamIdentity identity, PointerOrder order) {
+    const uint64_t key = key_of(identity.name, order);
+    Arena *arena = find(key);
+    if (arena != nullptr && serves(*arena, key, identity)) {
+        recent(key).store(arena, std::memory_order_release);
+        return *arena;
+    }
+
+    const std::lock_guard lock(mutex_);
+    if (arena = find(key); arena != nullptr && serves(*arena, key, identity)) {
+        return *arena;
+    }
+    // An arena opened during a capture has no id, so it may be an earlier stream's just as well.
+    close(key);
+    std::shared_ptr<UntrackedWork> work = context_memory_.streams().device_work();
+    if (order == PointerOrder::stream) {
+        work = known_stream(stream);
+    } else {
+        has_had_device_order_ = true;
+    }
+    const std::string name = text(Hex{identity.name});
+    arena = &context_memory_.pool(MemoryKind::device).open_arena(nullptr, std::move(work));
+    arena->name_stream(name);
+    arena->stream_id.store(identity.id, std::memory_order_relaxed);
+    arena->stream_key.store(key, std::memory_order_release);
+    try {
+        arenas_.insert(key, arena);
+    } catch (...) {
+        arena->stream_key = 0;
+        arena->close();
+        throw;
+    }
+    return *arena;
+}
+
+std::shared_ptr<UntrackedWork> RawStreams::work_on(CUstream stream, PointerOrder order) {
+    if (stream == CU_STREAM_PER_THREAD && order == PointerOrder::device) {
+        return context_memory_.streams().device_work(); // No other thread can mark that stream.
+    }
+    const std::lock_guard lock(mutex_);
+    return known_stream(stream);
+}
+
+/// The mutex must be held.
+std::shared_ptr<UntrackedStream> RawStreams::known_stream(CUstream stream) {
+    const StreamIdentity identity = StreamIdentity::of(context_memory_.device(), stream);
+    auto known = known_.find(identity.name);
+    if (known != known_.end() && identity.differs_from(known->second.id)) {
+        known->second.work->abandon();
+        close(key_of(identity.name, PointerOrder::stream));
+        known_.erase(std::exchange(known, known_.end()));
+    }
+    if (known == known_.end()) {
+        auto work = std::make_shared<UntrackedStream>(context_memory_.streams(), stream);
+        known = known_.emplace(identity.name, Known{std::move(work)}).first;
+    }
+    known->second.id = identity.id != 0 ? identity.id : known->second.id;
+    return known->second.work;
+}
+
+void RawStreams::forget(CUstream stream) {
+    const uint64_t name = StreamIdentity::name_of(stream);
+    const std::lock_guard lock(mutex_);
+    if (const auto known = known_.find(name); known != known_.end()) {
+        known->second.work->forget();
+        known_.erase(known);
+    }
+    close(key_of(name, PointerOrder::stream));
+    close(key_of(name, PointerOrder::device));
+}
+
+bool RawStreams::forget_all() {
+    const std::lock_guard lock(mutex_);
+    for (auto known = known_.begin(); known != known_.end();) {
+        // With no pointer live, a stream that was only noted has no work on the pool's memory.
+        if (find(key_of(known->first, PointerOrder::stream)) != nullptr) {
+            if (known->second.work->is_captured()) {
+                ++known;
+                continue;
+            }
+            known->second.work->forget();
+        }
+        known = known_.erase(known);
+    }
+    return known_.empty();
+}
+
+Arena *RawStreams::find(uint64_t key) {
+    Arena *arena = nullptr;
+    arenas_.visit(key, [&](Arena *found) { arena = found; });
+    return arena;
+}
+
+void RawStreams::close(uint64_t key) noexcept {
+    if (Arena *arena = nullptr; arenas_.take(key, arena)) {
+        arena->stream_key = 0;
+        arena->close();
+    }
+}
+
+} // namespace gpumem

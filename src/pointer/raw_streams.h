@@ -1,0 +1,83 @@
+// What one context knows of the raw streams that it has been given.
+#pragma once
+
+#include "base/address_table.h"
+#include "memory/context_memory.h"
+#include "stream/stream_identity.h"
+#include "stream/untracked_stream.h"
+
+namespace gpumem {
+
+/// Which work a freed pointer's memory must outlast before another stream gets it.
+enum class PointerOrder : bool {
+    stream, // that of its own stream
+    device  // all that was queued on the device
+};
+
+/// A stream has an arena for each order that it allocates in. One that is only noted as a user has
+/// none, so the pool never hears of it.
+class RawStreams {
+public:
+    explicit RawStreams(ContextMemory &context_memory) noexcept : context_memory_(context_memory) {}
+
+    Arena &arena_of(CUstream stream, PointerOrder order) {
+        const StreamIdentity identity = order == PointerOrder::device
+                                            ? StreamIdentity::of(context_memory_.device(), stream)
+                                            : StreamIdentity{StreamIdentity::name_of(stream), 0};
+        const uint64_t key = key_of(identity.name, order);
+        Arena *arena = recent(key).load(std::memory_order_acquire);
+        if (arena != nullptr && serves(*arena, key, identity)) [[likely]] {
+            return *arena;
+        }
+        return find_or_open(stream, identity, order);
+    }
+
+    /// Whether the arena belongs to a stream of that name, in either order.
+    static bool is_arena_of(const Arena &arena, CUstream stream) noexcept {
+        return arena.stream_key.load(std::memory_order_relaxed) / 2 ==
+               StreamIdentity::name_of(stream);
+    }
+    static PointerOrder order_of(const Arena &arena) noexcept {
+        return static_cast<PointerOrder>(arena.stream_key.load(std::memory_order_relaxed) % 2);
+    }
+
+    /// What stands for the work on a stream, for memory that is used there.
+    std::shared_ptr<UntrackedWork> work_on(CUstream stream, PointerOrder order);
+
+    void forget(CUstream stream);
+
+    /// For the context's end: touches no stream from now on. A stream that is being captured cannot
+    /// be forgotten yet, and then this returns false.
+    bool forget_all();
+    bool has_had_device_order() const noexcept { return has_had_device_order_; }
+
+private:
+    struct Known {
+        std::shared_ptr<UntrackedStream> work;
+        uint64_t id = 0;
+    };
+
+    static uint64_t key_of(uint64_t name, PointerOrder order) noexcept {
+        return 2 * name + static_cast<uint64_t>(order);
+    }
+    static bool serves(const Arena &arena, uint64_t key, StreamIdentity identity) noexcept {
+        return arena.stream_key.load(std::memory_order_acquire) == key &&
+               (identity.id == 0 || identity.id == arena.stream_id.load(std::memory_order_relaxed));
+    }
+    std::atomic<Arena *> &recent(uint64_t key) noexcept { return recent_[scatter(key) >> 55]; }
+
+    Arena &find_or_open(CUstream stream, StreamIdentity identity, PointerOrder order);
+    std::shared_ptr<UntrackedStream> known_stream(CUstream stream);
+    Arena *find(uint64_t key);
+    void close(uint64_t key) noexcept;
+
+    ContextMemory &context_memory_;
+    std::array<std::atomic<Arena *>, 512> recent_{}; // by a hash of the key; checked before use
+    AddressTable<Arena *> arenas_;                   // by key; changed only under the mutex
+    std::atomic<bool> has_had_device_order_{false};
+
+    Mutex<LockRank::registry> mutex_;
+    std::map<uint64_t, Known> known_; // by name: the streams that may be marked
+};
+
+} // namespace gpumem

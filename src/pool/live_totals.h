@@ -1,0 +1,44 @@
+// A pool's live bytes and blocks, and their exact peak, with no counter that all streams share.
+#pragma once
+
+#include "pool/arena.h"
+
+namespace gpumem {
+
+/// The room below the peak is dealt out to the arenas as allowances. An arena that outgrows its own
+/// takes back what the others have stopped using, and only if that is too little does the peak
+/// rise. Each arena that it visits has freed something since the last visit, so the cost does not
+/// grow with the number of arenas.
+class LiveTotals {
+public:
+    explicit LiveTotals(PostedList<Arena> &changed) noexcept : changed_(changed) {}
+
+    /// Call after each allocation, with no lock held.
+    void note_growth(Arena &arena) noexcept {
+        if (arena.live_bytes() > arena.allowance.load(std::memory_order_relaxed)) [[unlikely]] {
+            raise_allowance(arena);
+        }
+    }
+
+    struct Totals {
+        uint64_t bytes;
+        uint64_t blocks;
+        uint64_t peak_bytes;
+    };
+    Totals read() noexcept;
+    void reset_peak() noexcept;
+
+private:
+    void raise_allowance(Arena &arena) noexcept;
+    void count(Arena &arena) noexcept;
+    bool count_next_changed() noexcept;
+    void raise_peak_if_passed() noexcept;
+
+    PostedList<Arena> &changed_;
+    SpinLock<LockRank::live_totals> lock_;
+    uint64_t peak_ = 0;
+    uint64_t allowed_ = 0; // the sum of the allowances
+    uint64_t blocks_ = 0;  // the sum of the counted blocks
+};
+
+} // namespace gpumem

@@ -1,0 +1,43 @@
+#include "stream/device_work.h"
+
+namespace gpumem {
+namespace {
+
+/// Each open mark keeps some old mappings of moved pages in place.
+constexpr uint64_t most_open_marks = 1024;
+
+} // namespace
+
+UntrackedWork::Permit DeviceWork::permit_marking() {
+    Captures::Ticket ticket = captures_.hold_off_captures();
+    return {device_.is_dead() || !captures_.is_any_open(), std::move(ticket)};
+}
+
+void DeviceWork::mark(MarkSet &out) {
+    if (device_.is_dead()) {
+        return;
+    }
+    Timeline &timeline = *entry_.timeline;
+    const DeviceScope scope(device_);
+    const std::lock_guard lock(timeline.submit_mutex());
+    const Mark mark = timeline.open();
+    timeline.close_on_device();
+    out.add(mark);
+}
+
+void DeviceWork::wait() {
+    const DeviceScope scope(device_);
+    device_.check(device_.driver().cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
+bool DeviceWork::marks_end_unaided() const noexcept {
+    return device_.driver().cuCtxRecordEvent != nullptr;
+}
+
+bool DeviceWork::has_too_many_marks() noexcept {
+    Timeline &timeline = *entry_.timeline;
+    return !marks_end_unaided() &&
+           timeline.tail().sequence >= timeline.known_done() + most_open_marks;
+}
+
+} // namespace gpumem

@@ -39,6 +39,7 @@ from ._errors import (
 )
 from ._heaps import Heap, HeapStats
 from ._kernels import Kernel, Module, indirect, reads
+from ._labels import label
 from ._native import include_folder
 from ._pointers import PrivatePool, free_pointer, note_pointer_use
 from ._process import (
@@ -116,6 +117,7 @@ __all__ = [
     "free_pointer",
     "include_folder",
     "indirect",
+    "label",
     "note_pointer_use",
     "parse_size",
     "reads",

@@ -26,6 +26,7 @@ from ._dtypes import DType, DTypeLike, ShapeLike, as_dtype, as_shape
 from ._errors import Error
 from ._heaps import Heap
 from ._kernels import Module
+from ._labels import given_or_current
 from ._native import check, library
 from ._pointers import PrivatePool
 from ._pressure import Pressure, PressureCallback, shared_pressure
@@ -337,7 +338,7 @@ class Context(Resource):
         options = _native.gpumem_stream_options_t(
             flags=_native.GPUMEM_STREAM_BLOCKING if blocking else 0,
             priority=int32(priority, "the priority"),
-            label=_label(label),
+            label=text(label, "the label") or None,
         )
         return Stream(self, create(library().gpumem_stream_create, self.handle, options))
 
@@ -368,7 +369,9 @@ class Context(Resource):
 
     def heap(self, size: int | str, *, stream: Stream | None = None, label: str = "") -> Heap:
         """Memory that kernels allocate from."""
-        options = _native.gpumem_heap_options_t(stream=stream_handle(stream), label=_label(label))
+        options = _native.gpumem_heap_options_t(
+            stream=stream_handle(stream), label=given_or_current(label)
+        )
         room = self._bytes(size, "the size")
         return Heap(self, create(library().gpumem_heap_create, self.handle, room, options))
 
@@ -407,17 +410,13 @@ class Context(Resource):
         return PrivatePool(create(library().gpumem_private_pool_create, self.handle))
 
 
-def _label(label: str) -> bytes | None:
-    return text(label, "the label") or None
-
-
 def _buffer_options(
     kind: Kind, stream: Stream | None, label: str, alignment: int, max_bytes: int
 ) -> _native.gpumem_buffer_options_t:
     return _native.gpumem_buffer_options_t(
         kind=choice(kind, "kind", KINDS),
         stream=stream_handle(stream),
-        label=_label(label),
+        label=given_or_current(label),
         alignment=integer(alignment, "the alignment"),
         max_size=integer(max_bytes, "max_bytes"),
     )
@@ -430,5 +429,5 @@ def _foreign_options(
         flags=_native.GPUMEM_BUFFER_READ_ONLY if read_only else 0,
         producer_stream=stream_handle(stream),
         producer_event=None if event is None else handle_of(event, Event),
-        label=_label(label),
+        label=given_or_current(label),
     )

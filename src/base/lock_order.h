@@ -3,8 +3,10 @@
 
 #include "base/checks.h"
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <thread>
 #include <type_traits>
 
 namespace gpumem {
@@ -59,28 +61,38 @@ class CheckedLock : public Lock {
 public:
     void lock() {
         // A recursive lock that this thread already has cannot make it wait.
-        if constexpr (std::is_same_v<Lock, std::recursive_mutex>) {
-            if (try_lock()) {
-                return;
-            }
+        if (!std::is_same_v<Lock, std::recursive_mutex> || holder_ != std::this_thread::get_id()) {
+            held_locks::check(Rank);
         }
-        held_locks::check(Rank);
         Lock::lock();
-        held_locks::add(Rank);
+        note_taken();
     }
 
     bool try_lock() {
         const bool is_taken = Lock::try_lock();
         if (is_taken) {
-            held_locks::add(Rank);
+            note_taken();
         }
         return is_taken;
     }
 
     void unlock() {
         held_locks::remove(Rank);
+        if (--depth_ == 0) {
+            holder_ = std::thread::id();
+        }
         Lock::unlock();
     }
+
+private:
+    void note_taken() noexcept {
+        held_locks::add(Rank);
+        holder_ = std::this_thread::get_id();
+        ++depth_;
+    }
+
+    std::atomic<std::thread::id> holder_;
+    uint32_t depth_ = 0;
 };
 
 /// Without checks this is `Lock` itself, so a release build pays nothing.

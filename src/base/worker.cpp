@@ -119,6 +119,7 @@ void Worker::serve() {
     auto pause = shortest_poll;
     while (process::is_running()) {
         {
+            // A condition variable takes only the plain mutex, and no other lock is held here.
             std::unique_lock<std::mutex> lock(mutex_);
             const auto has_news = [this] { return !incoming_.empty(); };
             if (waiting_.empty() && lines_.empty()) {
@@ -188,6 +189,12 @@ ReleaseScope::~ReleaseScope() {
         Worker &worker = *task->fallback_;
         worker.post(std::move(task));
     }
+}
+
+ReleaseScope::Hidden::Hidden() noexcept : scope_(std::exchange(innermost_scope, nullptr)) {}
+
+ReleaseScope::Hidden::~Hidden() {
+    innermost_scope = scope_;
 }
 
 void ReleaseScope::finish() {

@@ -102,6 +102,19 @@ public:
     /// Runs what is ready, the user's code included.
     void finish();
 
+    /// Hides this thread's scope from the user's code. A release that such code set off would
+    /// otherwise not start until that code had returned, and a wait for it there would never end.
+    class Hidden {
+    public:
+        Hidden() noexcept;
+        Hidden(const Hidden &) = delete;
+        Hidden &operator=(const Hidden &) = delete;
+        ~Hidden();
+
+    private:
+        ReleaseScope *scope_;
+    };
+
     /// Runs a task when this thread's scope finishes, if there is one and the task is ready by
     /// then. Otherwise `worker` runs it.
     static void release(std::unique_ptr<Task> task, Worker &worker) noexcept;

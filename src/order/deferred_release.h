@@ -21,8 +21,9 @@ private:
     PlaceInLine place_;
 };
 
-/// Releases in which the driver waits for the whole device. Even on a background thread that would
-/// stall the program, so they are held until a call that waits anyway.
+/// Releases that need a wait for the whole device: unloading a module, and reusing a private pool's
+/// chunk. Even on a background thread that wait would stall the program, so they are held until a
+/// call that waits anyway.
 class ReleaseQueue {
 public:
     /// Needs no memory.

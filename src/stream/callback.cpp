@@ -33,6 +33,7 @@ void CallbackTask::run() {
     if (device_->status() != GPUMEM_ERROR_CONTEXT_LOST) {
         context.enter(device_->raw_context());
     }
+    const ReleaseScope::Hidden no_scope;
     callback_(user_data_, device_->status());
 }
 

@@ -27,7 +27,7 @@ public:
         return byte;
     }
 
-    // The same, but left to be read again.
+    // The next byte, or `end`, which is left to be read again.
     int peek() { return unread_.empty() && !refill() ? end : unread_.front(); }
 
     // The next bytes, as far as they have been read already. It may be empty before the end.

@@ -372,3 +372,32 @@ TEST_CASE("a host array can be registered, borrowed in parts, and registered aga
         REQUIRE_CUDA(cuda().cuMemHostUnregister(words));
     }
 }
+
+TEST_CASE("a release callback inside a blocking free can free other buffers and then trim") {
+    const Workspace work;
+    const PrimaryContext owner;
+    const RawMemory memory(frame_size, 7);
+    struct Cleanup {
+        gpumem_context_t context;
+        Buffer growable;
+        Statuses statuses;
+    } cleanup{work.context, {}, {}};
+    auto options = sized<gpumem_buffer_options_t>();
+    options.max_size = 64 * MiB;
+    REQUIRE_OK(gpumem_buffer_alloc(work.context, frame_size, &options, cleanup.growable.out()));
+    const auto clean_up = [](void *user_data, gpumem_status_t) {
+        auto &state = *static_cast<Cleanup *>(user_data);
+        state.statuses.push_back(gpumem_buffer_free_async(state.growable.release()));
+        state.statuses.push_back(gpumem_context_trim(state.context, 0));
+    };
+    Buffer adopted;
+    REQUIRE_OK(gpumem_buffer_adopt(work.context, memory.at(), frame_size, nullptr, clean_up,
+                                   &cleanup, adopted.out()));
+    const Stream stream = make_stream(work.context);
+    work.slow_down(stream);
+    work.set_words(stream, cleanup.growable, 1);
+
+    REQUIRE_OK(adopted.free());
+    CHECK(cleanup.statuses == Statuses{GPUMEM_SUCCESS, GPUMEM_SUCCESS});
+    CHECK(stats_of(work.context).reserved_bytes == 0);
+}

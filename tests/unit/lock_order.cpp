@@ -44,6 +44,8 @@ TEST_CASE("locks may be taken in the order of their ranks, and in no other") {
     CHECK(aborts(take_in_turn<Late, Early>));
     CHECK(aborts(take_in_turn<Early, Early>));
     CHECK_FALSE(aborts(take_in_turn<Late, Late>));
+    CHECK(
+        aborts(take_in_turn<Early, CheckedLock<std::recursive_mutex, LockRank::whole_operation>>));
 }
 
 TEST_CASE("a lock that was let go, is only tried, or is held recursively breaks no order") {

@@ -9,30 +9,46 @@
 
 using namespace gpumem::testing;
 
-TEST_CASE("memory freed on one stream serves another, after its work and with no wait") {
-    for (const std::uint64_t limit : {768 * MiB, no_limit}) {
-        CAPTURE(limit);
-        const Workspace work(limit);
-        Marker marker(work);
-        std::vector<Stream> streams(6);
-        for (Stream &stream : streams) {
-            stream = make_stream(work.context);
-        }
-        Gate gate(work, streams.front());
-        Marks marks{0, 512 * MiB};
-        for (const Stream &stream : streams) {
-            ++marks.tag;
-            Buffer buffer = make_buffer(work.context, marks.size, GPUMEM_MEMORY_DEVICE, stream);
-            REQUIRE_OK(marker.write(stream, buffer, marks));
-            REQUIRE_OK(marker.check(stream, buffer, marks));
-            REQUIRE_OK(gpumem_buffer_free_async(buffer.release()));
-        }
-        CHECK(gate.held());
-        gate.open();
-        REQUIRE_OK(gpumem_stream_wait(streams.back(), GPUMEM_WAIT_FOREVER));
-        CHECK(marker.damage() == "");
-        CHECK(stats_of(work.context).peak_reserved_bytes <= 768 * MiB);
+TEST_CASE("at the limit a stream gets another's busy memory, after its work and with no wait") {
+    const Workspace work(768 * MiB);
+    Marker marker(work);
+    std::vector<Stream> streams(6);
+    for (Stream &stream : streams) {
+        stream = make_stream(work.context);
     }
+    Gate gate(work, streams.front());
+    Marks marks{0, 512 * MiB};
+    for (const Stream &stream : streams) {
+        ++marks.tag;
+        Buffer buffer = make_buffer(work.context, marks.size, GPUMEM_MEMORY_DEVICE, stream);
+        REQUIRE_OK(marker.write(stream, buffer, marks));
+        REQUIRE_OK(marker.check(stream, buffer, marks));
+        REQUIRE_OK(gpumem_buffer_free_async(buffer.release()));
+    }
+    CHECK(gate.held());
+    gate.open();
+    REQUIRE_OK(gpumem_stream_wait(streams.back(), GPUMEM_WAIT_FOREVER));
+    CHECK(marker.damage() == "");
+    CHECK(stats_of(work.context).peak_reserved_bytes <= 768 * MiB);
+}
+
+TEST_CASE("with no limit a stream gets another's memory once its work has ended") {
+    const Workspace work(no_limit);
+    Marker marker(work);
+    std::vector<Stream> streams(6);
+    Marks marks{0, 512 * MiB};
+    for (Stream &stream : streams) {
+        stream = make_stream(work.context);
+        ++marks.tag;
+        Buffer buffer = make_buffer(work.context, marks.size, GPUMEM_MEMORY_DEVICE, stream);
+        REQUIRE_OK(marker.write(stream, buffer, marks));
+        REQUIRE_OK(marker.check(stream, buffer, marks));
+        REQUIRE_OK(gpumem_buffer_free_async(buffer.release()));
+        REQUIRE_OK(gpumem_stream_wait(stream, GPUMEM_WAIT_FOREVER));
+    }
+    CHECK(marker.damage() == "");
+    CHECK(stats_of(work.context).peak_reserved_bytes <= 768 * MiB);
+    CHECK(stats_of(work.context).remapped_bytes == 0);
 }
 
 TEST_CASE("idle memory of several streams adds up to one large buffer") {
@@ -97,7 +113,7 @@ TEST_CASE("more streams than the limit has pages can each hold a small buffer") 
     CHECK(snapshot_of(context).size() == streams.size());
 }
 
-TEST_CASE("the memory of a freed stream is not stranded") {
+TEST_CASE("the memory of a freed stream serves others once its work has ended") {
     const Workspace work;
     Marker marker(work);
     std::uint64_t after_one_stream = 0;
@@ -116,12 +132,43 @@ TEST_CASE("the memory of a freed stream is not stranded") {
             REQUIRE_OK(gpumem_buffer_free_async(buffer.release()));
         }
         REQUIRE_OK(gpumem_stream_free_async(stream.release()));
+        REQUIRE_OK(gpumem_context_wait(work.context, GPUMEM_WAIT_FOREVER));
         after_one_stream = round == 0 ? reserved_bytes_of(work.context) : after_one_stream;
     }
     CHECK(stats_of(work.context).peak_reserved_bytes <= 2 * after_one_stream);
     REQUIRE_OK(gpumem_context_trim(work.context, 0));
     CHECK(reserved_bytes_of(work.context) == 0);
     CHECK(marker.damage() == "");
+}
+
+TEST_CASE(
+    "the busy memory of freed streams piles up to a sixteenth of the device, and no further") {
+    NEEDS_SIMULATOR();
+    isolated({"GPUMEM_SIM_BYTES=8GiB", "GPUMEM_SIM_SEED=0"}, [] {
+        constexpr std::size_t size = 48 * MiB;
+        const Workspace work;
+        Marker marker(work);
+        const std::uint64_t waits = simulator().counts().host_waits;
+        // Each stream's work stays behind the gate.
+        Stream first = make_stream(work.context);
+        Gate gate(work, first);
+        const Event opened = make_event(work.context);
+        REQUIRE_OK(gpumem_event_record(opened, first));
+        for (std::uint32_t round = 0; round < 60; ++round) {
+            Stream stream = make_stream(work.context);
+            REQUIRE_OK(gpumem_stream_wait_event(stream, opened));
+            Buffer buffer = make_buffer(work.context, size, GPUMEM_MEMORY_DEVICE, stream);
+            REQUIRE_OK(marker.write(stream, buffer, {round, size}));
+            REQUIRE_OK(marker.check(stream, buffer, {round, size}));
+            REQUIRE_OK(gpumem_buffer_free_async(buffer.release()));
+            REQUIRE_OK(gpumem_stream_free_async(stream.release()));
+        }
+        CHECK(simulator().counts().host_waits == waits);
+        gate.open();
+        CHECK(marker.damage() == "");
+        CHECK(stats_of(work.context).peak_reserved_bytes >= 512 * MiB);
+        CHECK(stats_of(work.context).peak_reserved_bytes <= 512 * MiB + 2 * size);
+    });
 }
 
 TEST_CASE("memory freed on other threads is not stranded there") {

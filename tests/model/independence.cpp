@@ -28,6 +28,7 @@ Kernel load_set_words(gpumem_context_t context) {
 class IndependentStreams {
 public:
     explicit IndependentStreams(std::uint64_t seed) : dice_(seed) {
+        REQUIRE_OK(gpumem_context_get_default_stream(context_, queues_[0].stream.out()));
         for (std::size_t place = 1; place < queues_.size(); ++place) {
             renew(place);
         }
@@ -62,7 +63,8 @@ public:
     std::set<std::string> kinds_checked;
 
 private:
-    // The first has no handle, and is the default stream. Borrowed ones also serve pointers.
+    // The first is the default stream, by its handle, since NULL in a buffer's options names no
+    // stream. Borrowed ones also serve pointers.
     static constexpr std::size_t first_borrowed = 4;
     static constexpr std::size_t queue_count = 7;
     // Together these keep the live and busy bytes well under 2 GiB.

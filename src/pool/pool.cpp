@@ -96,7 +96,11 @@ void Pool::reclaim_held_back() {
 
 /// Never waits for the GPU.
 Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) {
+        lock.lock();
+        supplier_.note_contention();
+    }
     start();
     return supplier_.allocate(
         {.arena = arena, .request = request, .inherited_work = inherited_work, .limit = limit_});

@@ -13,6 +13,9 @@ constexpr uint64_t scattered_percent = 8;
 constexpr uint64_t slack_per_stream = 32 * mebibyte;
 constexpr uint64_t most_slack_for_streams = 256 * mebibyte;
 
+/// Threads that trade memory also queue for the pool's mutex, so their streams may keep more.
+constexpr uint64_t slack_per_contending_stream = 256 * mebibyte;
+
 /// Moving pages costs far more than looking for the best hole. So each request that no hole could
 /// serve makes the next refills look harder, for longer the larger it was.
 constexpr uint64_t bytes_per_careful_refill = 64 * 1024;
@@ -95,9 +98,10 @@ uint64_t Supplier::set_budget(RefillRequest &refill) {
     const uint64_t live_bytes = live.bytes + refill.request.size;
     const uint64_t peak = std::max({live.peak_bytes, live_bytes, needed_peak_});
     const uint64_t other_streams = std::max<uint64_t>(arenas_.asking_count(), 1) - 1;
-    const uint64_t slack =
-        std::max(peak / 1000 * slack_per_thousand,
-                 std::min(other_streams * slack_per_stream, most_slack_for_streams));
+    const uint64_t slack = std::max(
+        {peak / 1000 * slack_per_thousand,
+         std::min(other_streams * slack_per_stream, most_slack_for_streams),
+         is_contended_ ? std::min(other_streams * slack_per_contending_stream, peak / 2) : 0});
     // Where scattered live blocks pin more pages than that, no moving can make the pool tight, and
     // trying would only trade the same few pages back and forth.
     const bool is_scattered = forced_peak_ > peak + peak / 100 * scattered_percent;

@@ -35,7 +35,12 @@ public:
     /// Empty if there is no memory to be had without waiting for the GPU.
     Allocation allocate(RefillRequest refill);
 
-    void reset_peaks() noexcept { needed_peak_ = forced_peak_ = 0; }
+    /// Says that a request had to wait for another thread's.
+    void note_contention() noexcept { is_contended_ = true; }
+    void reset_peaks() noexcept {
+        needed_peak_ = forced_peak_ = 0;
+        is_contended_ = false;
+    }
 
 private:
     uint64_t set_budget(RefillRequest &refill);
@@ -52,6 +57,7 @@ private:
     HoleExchange exchange_{arenas_};
 
     bool started_ = false;
+    bool is_contended_ = false;
     uint64_t careful_refills_ = 0; // how many of the next refills gather all idle holes first
     uint64_t needed_peak_ = 0;     // the most that has been live or busy when it had to grow
     uint64_t forced_peak_ = 0;     // the most that it has had to hold with no idle page to move

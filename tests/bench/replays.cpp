@@ -143,6 +143,7 @@ void replay(Harness &harness, const std::string &name, const Trace &trace) {
     harness.add({"baseline_reserved_over_live", over_live(driver_reserved, trace)});
     harness.add({"remapped_bytes", static_cast<double>(stats.remapped_bytes)}); // in both passes
     harness.add({"completes_under_1_02", completes_under(1.02, trace) ? 1.0 : 0.0});
+    harness.add({"completes_under_1_04", completes_under(1.04, trace) ? 1.0 : 0.0});
 }
 
 void peer_replay(const Peer &peer, const std::string &name, const Trace &trace) {

@@ -121,6 +121,7 @@ def flags(pytorch: PyTorch) -> list[str]:
     return [
         "-std=c++17" if pytorch.release == OLDEST_PYTORCH else "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(pytorch.uses_cxx11_abi)}",
+        f"-DGPUMEM_TORCH_RELEASE={pytorch.release[0] * 100 + pytorch.release[1]}",
         *("-O2", "-shared", "-fPIC", "-fvisibility=hidden"),
     ]
 
@@ -130,7 +131,7 @@ def compile_adapter(pytorch: PyTorch, output: Path) -> None:
     for folder in (pytorch.folder / "include", *find_cuda_headers(header_folders(pytorch))):
         command += ["-isystem", str(folder)]
     command += [str(SOURCES / "adapter.cpp"), "-o", str(output), str(_native.library_path())]
-    command += [f"-L{pytorch.folder / 'lib'}", "-lc10", "-lc10_cuda"]
+    command += [f"-L{pytorch.folder / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
     result = subprocess.run(
         command,
         stdin=subprocess.DEVNULL,

@@ -15,8 +15,9 @@ nvcc_name = get_option('nvcc')
 for_wheel = get_option('wheel')
 if for_wheel
   python = import('python').find_installation(pure: false)
-  library_folder = python.get_install_dir() / 'gpumem/lib'
-  header_folder = python.get_install_dir() / 'gpumem/include'
+  package_folder = python.get_install_dir() / 'gpumem'
+  library_folder = package_folder / 'lib'
+  header_folder = package_folder / 'include'
   tool_folder = library_folder
   tool_run_path = '$ORIGIN'
 
@@ -32,6 +33,7 @@ if for_wheel
   endif
 else
   python = find_program('python3')
+  package_folder = get_option('libdir') / 'gpumem-python/gpumem'
   library_folder = get_option('libdir')
   header_folder = get_option('includedir')
   tool_folder = get_option('bindir')
@@ -39,6 +41,9 @@ else
   tool_run_path = '$ORIGIN/..' / get_option('libdir')
 endif
 nvcc = find_program(nvcc_name)
+
+# A command that takes a path and the folder to start from.
+relative_path = [python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")']
 
 # For install_data: meson-python cannot place what install_headers puts in a package.
 as_headers = {'install_dir': header_folder, 'install_tag': 'devel'}

@@ -13,6 +13,7 @@ constexpr const char *help_text = R"(Usage:
   gpumem info [--json]
   gpumem replay TRACE [--json] [--limit SIZE] [--verify] [--device N]
   gpumem report TRACE -o PAGE
+  gpumem run [--no-frameworks] -- COMMAND...
   gpumem --version | --help
 
 info shows the driver and its devices.
@@ -24,6 +25,9 @@ GPUMEM_TRACE=FILE. A plain one has one event a line: 'a ID BYTES' allocates and 
 report draws a trace as one HTML page: memory over time, what was live at the peak, leaks,
 and any fault. It needs no GPU.
 
+run starts a command. In every Python process from there on down, PyTorch and CuPy allocate
+from gpumem's pool, with no change to the program.
+
 rescue-helper is started by the library to read memory after a fault. Do not run it by hand.
 
 Options:
@@ -33,13 +37,18 @@ Options:
   --device N     the device's ordinal (default: 0)
   -o, --output PAGE
                  the file that report writes, or - for standard output
+  --no-frameworks
+                 leave PyTorch and CuPy on their own allocators
 
 Environment:
   GPUMEM_DRIVER  'sim' for the simulator, or a driver's path (default: NVIDIA's driver)
   GPUMEM_LIMIT   the default of --limit
 
 Exit status: 0 for success, 1 if the run failed, 2 if the command line or the trace is wrong.
+run gives its command's status, or 126 if that cannot be started and 127 if it is not found.
 )";
+
+constexpr const char *expected_commands = "expected 'info', 'replay', 'report' or 'run'";
 
 bool asks_for_help(const std::string &word) {
     return word == "--help" || word == "-h";
@@ -61,10 +70,13 @@ Command parse_command(const std::string &word) {
     if (word == "report") {
         return Command::report;
     }
+    if (word == "run") {
+        return Command::run;
+    }
     if (word == "rescue-helper") {
         return Command::rescue_helper;
     }
-    throw UsageError("unknown command '" + word + "': expected 'info', 'replay' or 'report'");
+    throw UsageError("unknown command '" + word + "': " + expected_commands);
 }
 
 std::string take_word(std::span<char *const> &words) {
@@ -126,16 +138,43 @@ bool take_option(const std::string &word, std::span<char *const> &words, Argumen
     return true;
 }
 
+// The options end where the program's words begin, so that its own are never taken for ours.
+Arguments parse_run(std::span<char *const> words) {
+    Arguments arguments;
+    arguments.command = Command::run;
+    while (!words.empty() && words.front()[0] == '-') {
+        const std::string word = take_word(words);
+        if (word == "--") {
+            break;
+        }
+        if (asks_for_help(word)) {
+            return Arguments{};
+        }
+        if (word != "--no-frameworks") {
+            throw UsageError("unknown option '" + word + "'");
+        }
+        arguments.frameworks = false;
+    }
+    if (words.empty()) {
+        throw UsageError("missing program: name one, as in 'gpumem run -- python train.py'");
+    }
+    arguments.program.assign(words.begin(), words.end());
+    return arguments;
+}
+
 } // namespace
 
 Arguments parse_arguments(std::span<char *const> words) {
     if (words.empty()) {
-        throw UsageError("missing command: expected 'info', 'replay' or 'report'");
+        throw UsageError(std::string("missing command: ") + expected_commands);
     }
     Arguments arguments;
     arguments.command = parse_command(take_word(words));
     if (arguments.command == Command::help) {
         return arguments;
+    }
+    if (arguments.command == Command::run) {
+        return parse_run(words);
     }
 
     std::vector<std::string> operands;

@@ -5,19 +5,22 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace gpumem::cli {
 
-enum class Command : uint8_t { help, version, info, replay, report, rescue_helper };
+enum class Command : uint8_t { help, version, info, replay, report, run, rescue_helper };
 
 struct Arguments {
     Command command = Command::help;
     bool json = false;
     bool verify = false;
+    bool frameworks = true;
     int32_t device = 0;
     std::optional<std::string> limit; // as text, since a percentage needs the device's size
     std::string trace;
     std::string output;
+    std::vector<char *> program; // its name and arguments
 };
 
 // `words` are those after the program's name. Throws UsageError.

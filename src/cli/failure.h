@@ -21,6 +21,15 @@ public:
     using std::runtime_error::runtime_error;
 };
 
+// The program that `run` was given could not be started.
+class StartError : public RunError {
+public:
+    StartError(const std::string &message, int exit_status)
+        : RunError(message), exit_status(exit_status) {}
+
+    int exit_status;
+};
+
 // The message of the call that has just failed, with its status's name.
 inline std::string describe_last_error(gpumem_status_t status) {
     return std::string(gpumem_last_error_message()) + " (" + gpumem_status_name(status) + ")";

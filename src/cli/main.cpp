@@ -29,6 +29,8 @@ void run(const Arguments &arguments) {
     case Command::report:
         run_report(arguments);
         break;
+    case Command::run:
+        run_program(arguments);
     case Command::rescue_helper:
         run_rescue_helper();
         break;
@@ -53,6 +55,8 @@ int main(int argc, char **argv) {
         return 0;
     } catch (const UsageError &error) {
         return report(error.what(), exit_wrong_input, "Try 'gpumem --help'.\n");
+    } catch (const StartError &error) {
+        return report(error.what(), error.exit_status);
     } catch (const gpumem::trace::Error &error) {
         return report(error.what(), exit_wrong_input);
     } catch (const std::bad_alloc &) {

@@ -24,6 +24,20 @@ report_dep = declare_dependency(
   ),
 )
 
+# Where `gpumem run` finds the Python package, from the tool's folder.
+installed_package = run_command(
+  relative_path,
+  get_option('prefix') / package_folder,
+  get_option('prefix') / tool_folder,
+  check: true,
+).stdout()
+package_in_checkout = run_command(
+  relative_path,
+  meson.project_source_root() / 'bindings/python/gpumem',
+  meson.current_build_dir(),
+  check: true,
+).stdout()
+
 gpumem_tool = executable(
   'gpumem',
   'arguments.cpp',
@@ -34,6 +48,11 @@ gpumem_tool = executable(
   'replayer.cpp',
   'report.cpp',
   'rescue_helper.cpp',
+  'run.cpp',
+  cpp_args: [
+    f'-DGPUMEM_INSTALLED_PACKAGE="@installed_package@"',
+    f'-DGPUMEM_PACKAGE_IN_CHECKOUT="@package_in_checkout@"',
+  ],
   dependencies: [gpumem_dep, report_dep],
   override_options: ['unity=on', 'unity_size=24'],
   install: true,

@@ -18,7 +18,7 @@ tool_environment = {
   'GPUMEM_OVERLAPPING_TOOL': overlapping_tool.full_path(),
   'GPUMEM_VERSION': meson.project_version(),
 }
-tool_test_needs = [gpumem_tool, overlapping_tool, gpumem_sim]
+tool_test_needs = [gpumem_tool, overlapping_tool, gpumem_sim, dlpack_library]
 
 if get_option('examples')
   training_loop = executable('training_loop', 'training_loop.c', dependencies: gpumem_dep)
@@ -35,6 +35,7 @@ foreach name : [
   'replay',
   'report',
   'rescue_helper',
+  'run',
   'trace_format',
   'trace_limits',
 ]

@@ -28,7 +28,7 @@ foreach name : [
     python,
     args: ['-B', files(f'test_@name@.py')],
     env: project_environment,
-    depends: [gpumem_lib, gpumem_sim, gpumem_tool],
+    depends: [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library],
     suite: 'project',
     timeout: 120,
   )

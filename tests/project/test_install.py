@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import sys
 import unittest
 from pathlib import Path
 
@@ -84,6 +85,18 @@ class Install(ProjectTest):
         output = self.output_of(tool, "info", "--json", GPUMEM_DRIVER="sim", LD_LIBRARY_PATH="")
         simulator = Path(json.loads(output)["driver"]["path"])
         self.assertEqual(simulator.resolve().parent, self.libraries.resolve())
+
+    def test_run_gives_a_python_that_lacks_it_the_installed_package(self):
+        (self.scratch / "torch.py").write_text("class version: cuda = '13.0'")
+        code = """if True:
+            import torch, gpumem
+            print(gpumem.Context().from_host(b"ok").to_bytes().decode())
+            print((gpumem.include_folder() / "gpumem.h").exists(), gpumem.__file__)
+        """
+        command = [self.staged("GPUMEM_BINDIR") / "gpumem", "run", sys.executable, "-c"]
+        settings = {"GPUMEM_DRIVER": "sim", "PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
+        output = self.output_of(*command, code, **settings)
+        self.assertEqual(output, f"ok\nTrue {self.libraries}/gpumem-python/gpumem/__init__.py\n")
 
 
 if __name__ == "__main__":

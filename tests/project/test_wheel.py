@@ -131,6 +131,13 @@ class Wheel(ProjectTest):
                 self.assertEqual(misuse.returncode, 2)
                 self.assertIn("no-such-command", misuse.stderr)
 
+    def test_run_installs_a_plug_in_when_its_framework_is_imported(self):
+        (self.scratch / "torch.py").write_text("class version: cuda = '13.0'")
+        code = "import sys, torch; print(sys.modules['gpumem.torch'].__file__)"
+        for tool in ([self.python, "-m", "gpumem"], [self.python.with_name("gpumem")]):
+            output = self.output_of(*tool, "run", "--", self.python, "-c", code)
+            self.assertEqual(output, f"{self.package}/torch/__init__.py\n")
+
     def test_a_rescue_after_a_fault_finds_the_packaged_tool(self):
         self.assertEqual(self.output_of(self.python, "-c", RESCUE), "[0, 1, 2, 3, 4]\n")
 

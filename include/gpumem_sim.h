@@ -48,7 +48,8 @@ int32_t gpumem_sim_hide_symbol(const char *entry_point);
 
 /* Changes a CUdevice_attribute until the next reset. A 0 for managed memory (83), its migration on
  * demand (89), virtual memory management (102) or its host NUMA form (141, of device 0) also turns
- * that feature off. The compute mode (20) is reported, but not enforced. */
+ * that feature off. The compute mode (20) is reported, but not enforced. An integrated GPU (18)
+ * reports half of its free memory. */
 int32_t gpumem_sim_set_attribute(int32_t device, int32_t attribute, int32_t value);
 
 /* Cuts (0) or restores (1) the peer path between two devices, both ways, until the next reset. At

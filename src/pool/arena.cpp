@@ -10,6 +10,7 @@ namespace gpumem {
 void Arena::open(Timeline *timeline) noexcept {
     const std::lock_guard guard(lock());
     timeline_ = timeline;
+    has_untracked_holes_ = timeline == nullptr;
 }
 
 void Arena::close() noexcept {
@@ -62,7 +63,9 @@ bool Arena::resize(Block *block, uint64_t size, PendingWork &work) {
     std::unique_lock guard(lock());
     BlockHeap &heap = this->heap(class_of(*block));
     const Range before = block->range();
-    if (!heap.resize(block, align_up(size, BlockHeap::granule))) {
+    // The block of a freed stream stays in its arena when that passes to a raw stream.
+    if ((has_untracked_holes_ && size > before.size()) ||
+        !heap.resize(block, align_up(size, BlockHeap::granule))) {
         return false;
     }
     try {

@@ -267,6 +267,7 @@ private:
     Reuse reuse_;
     Shared &shared_;
     bool is_traced_ = shared_.is_traced;
+    bool has_untracked_holes_ = false; // whether work that `pending_` lacks may be on them
     uint32_t handles_ = 0;
     std::atomic<uint32_t> stream_number_{0};
     std::shared_ptr<void> held_owner_;

@@ -9,11 +9,13 @@ namespace {
 
 /// Each end of a block can waste most of a page. A block of the first size gets the page of that
 /// index, which keeps the waste of huge pages near 3%.
-constexpr std::array<uint64_t, page_sizes.size()> least_block_for_page{0, 16 * mebibyte,
-                                                                       4 * gibibyte, 16 * gibibyte};
+constexpr std::array<uint64_t, page_sizes.size()> least_block_for_page{
+    0, 16 * mebibyte, least_on_huge_pages, 16 * gibibyte};
 /// Blocks that end inside 8 MiB pages waste tens of MiB in all, which a small pool cannot afford.
 constexpr uint64_t least_pool_for_large_pages = gibibyte;
 constexpr size_t first_huge_store = 2;
+/// Smaller blocks do not lie on huge pages even while those cannot be given back.
+constexpr uint64_t least_in_busy_huge_holes = 32 * mebibyte;
 
 /// Asking the driver is cheaper than creating this much only to give it back.
 constexpr uint64_t growth_worth_a_check = 256 * mebibyte;
@@ -52,6 +54,10 @@ Pages::Outcome Pages::supply(const RefillRequest &refill) {
         return {};
     }
     const DeviceScope scope(memory_.device());
+    if (const Allocation allocation = take_busy_huge_hole(refill)) {
+        return {allocation};
+    }
+    has_traded_huge_pages_ = has_traded_huge_pages_ && reserved_bytes_.reserved() != 0;
     size_t index = store_with_idle_pages(refill, preferred_store(refill));
     Outcome outcome = supply_from(refill, index);
     // Near a limit, small pages may fit where a large one does not.
@@ -61,6 +67,37 @@ Pages::Outcome Pages::supply(const RefillRequest &refill) {
     return outcome;
 }
 
+/// Past the budget, a smaller block gets the memory of its arena's free huge pages through the
+/// driver. That must wait for their work, so until it has ended the block lies on them.
+Allocation Pages::take_busy_huge_hole(const RefillRequest &refill) {
+    const Request &request = refill.request;
+    if (reserved_bytes_.room_below(refill.budget) >= request.padded_size()) {
+        return {};
+    }
+    Arena &arena = refill.arena;
+    const auto find_hole = [&] {
+        return arena.heap(SizeClass::huge)
+            .find_hole_if(std::max(request.padded_size(), page_sizes[first_huge_store]),
+                          [&](const Block *hole) { return hole->size >= request.padded_size(); });
+    };
+    MarkSet work;
+    std::unique_lock guard(arena.lock());
+    if (const Block *hole = find_hole()) {
+        arena.pending().collect(hole->range(), Access::write, work);
+    }
+    guard.unlock();
+    // It asks for any block, since only pages whose work is known to have ended are given back.
+    if ((work.have_ended() && !arena.standing.untracked_work) || request.largest_page != 0 ||
+        request.size < least_in_busy_huge_holes) {
+        return {};
+    }
+    guard.lock();
+    Block *hole = find_hole();
+    return hole != nullptr
+               ? arena.allocate_in(SizeClass::huge, hole, request, refill.inherited_work)
+               : Allocation{};
+}
+
 size_t Pages::preferred_store(const RefillRequest &refill) const noexcept {
     if (memory_.is_on_host() || refill.request.size_class() == SizeClass::small) {
         return 0;
@@ -68,7 +105,7 @@ size_t Pages::preferred_store(const RefillRequest &refill) const noexcept {
     if (refill.request.largest_page != 0) {
         return 1;
     }
-    size_t index = page_sizes.size() - 1;
+    size_t index = (has_traded_huge_pages_ ? first_huge_store : page_sizes.size()) - 1;
     while (refill.request.size < least_block_for_page[index]) {
         --index;
     }
@@ -256,9 +293,12 @@ uint64_t Pages::loosen(PageStore &store, Arena &arena, uint64_t bytes, bool ende
     }
     MarkSet work;
     PageStore::IdlePageCollector collector(store, arena);
+    // Only a caller that waits could release pages whose mark does not end by itself.
+    const UntrackedWork *untracked = arena.standing.untracked_work.get();
+    const bool takes_own = collector.can_take_own() &&
+                           !(ended_only && untracked != nullptr && !untracked->marks_end_unaided());
     const LockedArenas locked(arena, arenas_.spare());
-    const Holes holes =
-        find_holes(store, collector.can_take_own() ? &arena : nullptr, std::nullopt, bytes);
+    const Holes holes = find_holes(store, takes_own ? &arena : nullptr, std::nullopt, bytes);
     // The spare holes come last in the list, and small ones after large ones.
     for (const Site &site : holes.sites | std::views::reverse) {
         const Range hole = site.hole.hole->range();
@@ -283,15 +323,20 @@ void Pages::release_loose(uint64_t bytes) {
 
 /// Returns how much it has given back to the driver.
 uint64_t Pages::release_other_sizes(const Attempt &attempt, uint64_t bytes) {
+    const uint64_t reserved = reserved_bytes_.reserved();
+    const uint64_t excess = reserved - std::min(reserved, attempt.refill.budget) + bytes;
     uint64_t released = 0;
     for (PageStore &store : stores_ | std::views::reverse) {
-        // A huge page is not given up for a need that is far smaller.
+        // A huge page is not given up for an excess that is far smaller.
         const bool is_worth_it = attempt.refill.in_shortage ||
-                                 store.map().page_size() <= std::max(page_sizes[1], 4 * bytes);
+                                 store.map().page_size() <= std::max(page_sizes[1], 4 * excess);
         if (&store != &attempt.store && released < bytes && is_worth_it) {
             const uint64_t loose = loosen(store, attempt.refill.arena, bytes - released, true);
             store.release_loose(bytes - released);
             released += loose - store.loose_bytes();
+            has_traded_huge_pages_ =
+                has_traded_huge_pages_ || (loose != 0 && &store >= &stores_[first_huge_store] &&
+                                           attempt.size_class != SizeClass::huge);
         }
     }
     return released;

@@ -62,6 +62,7 @@ private:
         uint64_t allowed_bytes = 0;
     };
 
+    Allocation take_busy_huge_hole(const RefillRequest &refill);
     size_t preferred_store(const RefillRequest &refill) const noexcept;
     size_t store_with_idle_pages(const RefillRequest &refill, size_t preferred);
     Outcome supply_from(const RefillRequest &refill, size_t store_index);
@@ -80,6 +81,9 @@ private:
     uint64_t expected_bytes_;
     /// An integrated GPU can have more than the driver says is free, since the host drops caches.
     bool knows_free_bytes_;
+    /// Whether huge pages have gone back for the sake of smaller blocks since the pool was empty.
+    /// The same memory then serves blocks of both sizes in turn, which only one page size allows.
+    bool has_traded_huge_pages_ = false;
     std::array<PageStore, page_sizes.size()> stores_;
 };
 

@@ -25,12 +25,14 @@ struct RefillRequest {
     bool in_shortage = false;
 
     /// How much the arena gets. Small blocks come in chunks that double up to a page, so a stream
-    /// with one tiny block holds little, and one with many seldom asks.
+    /// with one tiny block holds little, and one with many seldom asks. A chunk holds a whole
+    /// number of such blocks, since its rest could serve no other stream that has the same sizes.
     uint64_t chunk_size() const noexcept {
-        return request.is_small()
-                   ? std::max(request.padded_size(),
-                              std::clamp(arena.owned_bytes(), 64 * kibibyte, page_sizes[0]))
-                   : request.block_size();
+        if (!request.is_small()) {
+            return request.block_size();
+        }
+        const uint64_t most = std::clamp(arena.owned_bytes(), 64 * kibibyte, page_sizes[0]);
+        return std::max(request.padded_size(), most - most % request.block_size());
     }
 };
 

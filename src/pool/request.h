@@ -18,6 +18,9 @@ inline constexpr std::array size_classes{SizeClass::small, SizeClass::general, S
 /// quicker, and small ones are tighter.
 inline constexpr std::array page_sizes{2 * mebibyte, 8 * mebibyte, 128 * mebibyte, 512 * mebibyte};
 
+/// Smaller blocks would pin huge pages when they are scattered.
+inline constexpr uint64_t least_on_huge_pages = 4 * gibibyte;
+
 struct Request {
     uint64_t size;
     uint64_t alignment; // a power of two, at least BlockHeap::granule
@@ -48,13 +51,12 @@ struct Request {
 
     /// The heaps to look in, in order. In a shortage any hole beats a failure.
     SmallVector<SizeClass, 3> usable_classes(bool in_shortage = false) const {
-        constexpr uint64_t least_in_huge_holes = 32 * mebibyte;
         SmallVector<SizeClass, 3> classes;
         classes.push_back(size_class());
         if (in_shortage && largest_page != page_sizes[0]) {
             classes.push_back(is_small() ? SizeClass::general : SizeClass::small);
         }
-        if (largest_page == 0 && (in_shortage || size >= least_in_huge_holes)) {
+        if (largest_page == 0 && (in_shortage || size >= least_on_huge_pages)) {
             classes.push_back(SizeClass::huge);
         }
         return classes;

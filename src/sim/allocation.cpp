@@ -117,6 +117,8 @@ CUresult api::cuMemGetInfo(std::size_t *free, std::size_t *total) {
     const Device &device = *current_context().device;
     if (free != nullptr) {
         *free = settings().device_bytes - device.counts.device_bytes;
+        // An integrated GPU does not count the host's caches as free, though they give way.
+        *free /= device.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0 ? 2 : 1;
     }
     if (total != nullptr) {
         *total = settings().device_bytes;

@@ -105,6 +105,8 @@ test_support_dep = declare_dependency(
 # These depend on how the pool gets its memory.
 memory_topics = [
   'buffers',
+  'device_order',
+  'independent_streams',
   'limits',
   'pointers',
   'pool',
@@ -112,6 +114,7 @@ memory_topics = [
   'private_pools',
   'resize',
   'sharing',
+  'shortages',
   'statistics',
 ]
 api_topics = memory_topics + [
@@ -152,6 +155,9 @@ api_topics = memory_topics + [
   'copy_threads',
   'late_readers',
   'many_streams',
+  'page_sizes',
+  'steady_costs',
+  'stream_successors',
   'address_limits',
 ]
 api_sources = []

@@ -118,3 +118,52 @@ TEST_CASE("random use never overlaps blocks or loses a byte") {
         }
     }
 }
+
+TEST_CASE("two spans merge only if both join at the edge between them") {
+    constexpr Range low{mebibyte, 2 * mebibyte};
+    constexpr Range high{2 * mebibyte, 3 * mebibyte};
+    for (const bool low_joins : {false, true}) {
+        for (const bool high_joins : {false, true}) {
+            for (const bool low_comes_first : {false, true}) {
+                CAPTURE(low_joins, high_joins, low_comes_first);
+                BlockHeap heap;
+                for (const bool is_low : {low_comes_first, !low_comes_first}) {
+                    is_low ? heap.add_span(low, {true, low_joins})
+                           : heap.add_span(high, {high_joins, true});
+                }
+                heap.check_invariants();
+                CHECK(any_hole_fits(heap, 2 * mebibyte, granule) == (low_joins && high_joins));
+            }
+        }
+    }
+}
+
+TEST_CASE("the parts of a slab merge again in another heap, but never with the next slab") {
+    constexpr uint64_t base = mebibyte;
+    constexpr Range slab{base, base + 3 * granule};
+    BlockHeap source;
+    BlockHeap destination;
+    source.add_span(slab, BlockHeap::Joins::never);
+    destination.add_span({base - granule, base}, joins);
+    destination.add_span({slab.end, slab.end + granule}, joins);
+
+    Block *merged = nullptr;
+    for (const auto &[index, expected] : {std::pair{1U, joins},
+                                          {0, BlockHeap::Joins{false, true}},
+                                          {2, BlockHeap::Joins{true, false}}}) {
+        const Range part{base + index * granule, base + (index + 1) * granule};
+        Block *hole = source.find_hole_if(
+            granule, [&](const Block *each) { return each->range().contains(part); });
+        REQUIRE(hole != nullptr);
+        const BlockHeap::Joins edges = source.remove(hole, part);
+        CHECK(edges == expected);
+        merged = destination.add_span(part, edges);
+        source.check_invariants();
+        destination.check_invariants();
+    }
+    CHECK(merged->range() == slab);
+    CHECK(merged->fills_its_span());
+    CHECK(destination.hole_starting_at(slab.begin) == nullptr);
+    CHECK(destination.hole_ending_at(slab.end) == nullptr);
+    CHECK(free_bytes(source) == 0);
+}

@@ -12,6 +12,7 @@ test(
     'page_map.cpp',
     'pending_work.cpp',
     'temporaries.cpp',
+    'waiting_lines.cpp',
     dependencies: [gpumem_core_dep, catch_main_dep],
     include_directories: kernel_include,
     override_options: ['unity=on', 'unity_size=16'],

@@ -92,3 +92,24 @@ TEST_CASE("every operation follows all the earlier ones that it conflicts with, 
         operations.push_back(next);
     }
 }
+
+TEST_CASE("the largest done part of a range lies between the work that is not known to be done") {
+    std::array<Timeline, 2> streams;
+    PendingWork work;
+    CHECK(work.largest_done_part({0, 1000}) == Range{0, 1000});
+    work.declare({100, 200}, Access::write, {streams.data(), 1});
+    work.declare({500, 900}, Access::read, {&streams[1], 1});
+    work.declare({600, 700}, Access::read, {streams.data(), 2});
+    CHECK(work.largest_done_part({0, 1000}) == Range{200, 500});
+    CHECK(work.largest_done_part({0, 250}) == Range{0, 100});
+    CHECK(work.largest_done_part({450, 2000}) == Range{900, 2000});
+    CHECK(work.largest_done_part({150, 550}) == Range{200, 500});
+    CHECK(work.largest_done_part({120, 180}).empty());
+
+    streams[0].note_done(1);
+    CHECK(work.largest_done_part({0, 1000}) == Range{0, 500});
+    streams[1].note_done(1);
+    CHECK(work.largest_done_part({400, 1000}) == Range{700, 1000});
+    streams[0].note_done(2);
+    CHECK(work.largest_done_part({0, 1000}) == Range{0, 1000});
+}

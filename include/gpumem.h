@@ -300,6 +300,28 @@ typedef void (*gpumem_block_callback_t)(void *user_data, const gpumem_block_info
 gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
                                         gpumem_block_callback_t visit, void *user_data);
 
+typedef struct gpumem_range {
+    uint64_t address;
+    uint64_t size;
+} gpumem_range_t;
+
+/* The addresses behind the device pool's reserved bytes, in order: runs of adjacent pages, or
+ * slabs. It writes at most `capacity` ranges, and `*out_count` gets the number that there are.
+ * `ranges` may be NULL if `capacity` is 0. Outside memory is not listed. Each block of a snapshot
+ * lies in one range, unless its pages are mapped a second time at addresses of its own: those of a
+ * buffer that has a `max_size` or was resized may be, and with GPUMEM_DEBUG those of any block. The
+ * list then has the pages at the pool's addresses. It makes no driver call, and works after a
+ * fault. Since 1.1. */
+gpumem_status_t gpumem_context_list_reserved(gpumem_context_t context, gpumem_range_t *ranges,
+                                             size_t capacity, size_t *out_count);
+
+/* Counts device memory that another allocator has supplied (a positive change) or taken back (a
+ * negative one). It counts in the device pool's live and reserved bytes, and against its limit, but
+ * is in no count of blocks, snapshot or trace. If the limit has no room, this first waits as a trim
+ * does; it does not run the pressure callback. Since 1.1.
+ * Errors: OUT_OF_DEVICE_MEMORY, INVALID_ARGUMENT (more is taken back than was counted). */
+gpumem_status_t gpumem_context_count_outside_memory(gpumem_context_t context, int64_t change_bytes);
+
 /* Changes the device pool's limit: 0 allows nothing, and all bits set means none. Live buffers
  * stay, even above it. If the pool holds more than the new limit, this waits as a trim does. */
 gpumem_status_t gpumem_context_set_limit(gpumem_context_t context, uint64_t limit_bytes);
@@ -738,32 +760,61 @@ enum {
      * every graph capture that other code makes on the device with
      * gpumem_context_begin_foreign_capture, since gpumem's mark on the device would ruin one. On
      * drivers before CUDA 12.5, such memory changes stream only in a trim or a shortage, which then
-     * waits for the device. */
+     * waits for the device. The memory starts at a multiple of 512 bytes and is padded to one,
+     * though the statistics count the requested size. */
     GPUMEM_POINTER_DEVICE_ORDERED = 1
 };
 
 typedef struct gpumem_pointer_options {
     uint32_t struct_size;
-    uint32_t flags; /* GPUMEM_POINTER_* */
+    uint32_t flags;    /* GPUMEM_POINTER_* */
+    const char *label; /* for messages, snapshots and traces; copied */
 } gpumem_pointer_options_t;
 
-/* With no flag this is gpumem_pointer_alloc. The other pointer functions apply. Since 1.1. */
+/* With no options this is gpumem_pointer_alloc. The other pointer functions apply. Since 1.1. */
 gpumem_status_t gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size,
                                                   void *raw_stream,
                                                   const gpumem_pointer_options_t *options,
                                                   void **out);
 
-/* Says that the memory is also used on another stream. Its reuse then waits for the work that is on
- * that stream at the time of the free. Ordering that use is the caller's job. Errors: NOT_FOUND. */
+/* Says that the memory is also used on another stream of its own device. Its reuse then waits for
+ * the work that is on that stream at the time of the free. Ordering that use is the caller's job.
+ * Errors: NOT_FOUND. */
 gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream);
+
+/* As gpumem_pointer_note_use, for a stream of `context`'s device, which may be another GPU. If the
+ * pointer is another context's, it keeps `context` alive, and its memory counts as live until that
+ * stream's work has ended, which a trim or a shortage waits for. A fault there ends that work too.
+ * It is `context` that must forget the stream and hear of captures on it. Since 1.1. */
+gpumem_status_t gpumem_pointer_note_use_in(void *address, gpumem_context_t context,
+                                           void *raw_stream);
+
+typedef struct gpumem_pointer_info {
+    uint32_t struct_size;
+    int32_t device;
+    size_t size;      /* as requested */
+    void *raw_stream; /* as given at allocation, NULL for the legacy default stream */
+} gpumem_pointer_info_t;
+
+/* For any address that is not a live pointer, NULL included, this succeeds just as cheaply, and
+ * gives a size of 0 and device 0. Works after a fault. Since 1.1. */
+gpumem_status_t gpumem_pointer_get_info(void *address, gpumem_pointer_info_t *out);
 
 /* The memory is reused after the work now on its stream. This is a `*_free_async`: it never waits,
  * and leaves the last error alone. Errors: NOT_FOUND (not a live pointer; nothing is harmed). */
 gpumem_status_t gpumem_pointer_free_async(void *address);
 
+/* As gpumem_pointer_free_async, for a caller that mixes allocators. `out` says what was freed, as
+ * gpumem_pointer_get_info would have, also when a fault is returned. So a size of 0 with device 0
+ * is success for an address that is not a live pointer. In a forked child, and once exit has begun,
+ * it gives a size of 0 and device -1 for every address. A bad `out` frees nothing. Since 1.1. */
+gpumem_status_t gpumem_pointer_free_if_live(void *address, gpumem_pointer_info_t *out);
+
 /* Call before destroying a stream that was given to the functions above, even if its pointers are
  * freed. gpumem does not touch it again, and its pointers can still be freed. An unknown stream is
- * no error. Freeing a stream from gpumem_stream_create does this by itself. */
+ * no error. Freeing a stream from gpumem_stream_create does this by itself. A live
+ * device-ordered pointer that is noted on the stream is reused only after the work that the
+ * stream's whole device has at its free; on drivers before CUDA 12.5 that free waits. */
 gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw_stream);
 
 /* Call these around a graph capture that other code makes on any of those streams. In between,
@@ -776,13 +827,21 @@ gpumem_status_t gpumem_context_end_foreign_capture(gpumem_context_t context);
 /* A private pool gives pointers for work whose end gpumem cannot see: the replays of a graph that
  * other code captures, or a stream that may be destroyed unannounced. Its memory comes from the
  * context's device pool, and counts there. It never moves, and a freed block is reused only by this
- * pool and for the same stream. The streams themselves are never touched. */
+ * pool and for the same stream. A stream is touched only during an allocation, which asks it for
+ * its id. */
 gpumem_status_t gpumem_private_pool_create(gpumem_context_t context, gpumem_private_pool_t *out);
 
 /* As gpumem_pointer_alloc, and the other pointer functions apply. It can be called during a
  * capture. When the pool grows, it waits for the work of the memory's last user. */
 gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t size, void *raw_stream,
                                           void **out);
+
+/* The same with options. Reuse stays that of a private pool, so GPUMEM_POINTER_DEVICE_ORDERED
+ * brings only its multiples of 512 bytes and its rules for noted streams. Since 1.1. */
+gpumem_status_t gpumem_private_pool_alloc_with_options(gpumem_private_pool_t pool, size_t size,
+                                                       void *raw_stream,
+                                                       const gpumem_pointer_options_t *options,
+                                                       void **out);
 
 /* Free it when its graphs will not be launched again. Its live pointers stay. The rest of its
  * memory goes back after a wait for the whole device: in the blocking form, unless a capture is

@@ -90,6 +90,8 @@ core_sources = files(
   'allocate/allocate.cpp',
   'allocate/guard.cpp',
   'allocate/resize.cpp',
+  'pointer/labels.cpp',
+  'pointer/ordered_free.cpp',
   'pointer/pointers.cpp',
   'pointer/private_pool.cpp',
   'pointer/raw_streams.cpp',
@@ -105,6 +107,7 @@ core_sources = files(
   'rescue/target.cpp',
   'context/allocation.cpp',
   'context/context.cpp',
+  'context/pointer_allocation.cpp',
   'context/skipped_frees.cpp',
   'context/stream_handle.cpp',
 )

@@ -212,6 +212,20 @@ public:
         return detail::get_struct<gpumem_pool_stats_t>(gpumem_context_get_stats, handle(),
                                                        static_cast<std::uint32_t>(kind));
     }
+    // The addresses behind the device pool's reserved bytes, in order.
+    std::vector<gpumem_range_t> reserved_ranges() const {
+        for (std::vector<gpumem_range_t> ranges;;) {
+            const std::size_t capacity = ranges.size();
+            ranges.resize(detail::get<std::size_t>(gpumem_context_list_reserved, handle(),
+                                                   ranges.data(), capacity));
+            if (ranges.size() <= capacity) {
+                return ranges;
+            }
+        }
+    }
+    void count_outside_memory(std::int64_t change_bytes) const {
+        check(gpumem_context_count_outside_memory(handle(), change_bytes));
+    }
     void reset_peaks() const { check(gpumem_context_reset_peaks(handle())); }
     void enable_peer(int device) const { check(gpumem_context_enable_peer(handle(), device)); }
     void make_current() const { check(gpumem_context_make_current(handle())); }
@@ -817,18 +831,65 @@ public:
     }
 };
 
-// ---- The allocator for Thrust -------------------------------------------------------------------
+// ---- Pointers without handles, and the allocator for Thrust -------------------------------------
+
+struct PointerOptions {
+    // The rules of PyTorch's allocator: see GPUMEM_POINTER_DEVICE_ORDERED.
+    bool device_ordered = false;
+    // It must outlive an Allocator that is given it.
+    const char *label = nullptr;
+};
 
 namespace detail {
 
 template <typename T>
 using RawPointer = T *;
 
+template <typename Function, typename Source>
+void *allocate_pointer(Function function, Source source, std::size_t size_bytes,
+                       CUstream_st *stream, const PointerOptions &options) {
+    auto raw = sized<gpumem_pointer_options_t>();
+    if (options.device_ordered) {
+        raw.flags |= GPUMEM_POINTER_DEVICE_ORDERED;
+    }
+    raw.label = options.label;
+    return get<void *>(function, source, size_bytes, stream, &raw);
+}
+
 } // namespace detail
 
-struct PointerOptions {
-    // The rules of PyTorch's allocator: see GPUMEM_POINTER_DEVICE_ORDERED.
-    bool device_ordered = false;
+// Empty if the address is not a live pointer.
+inline std::optional<gpumem_pointer_info_t> pointer_info(void *address) {
+    const auto info = detail::get_struct<gpumem_pointer_info_t>(gpumem_pointer_get_info, address);
+    return info.size != 0 ? std::optional(info) : std::nullopt;
+}
+
+// False if the address is another allocator's to free. Once exit has begun that cannot be told, and
+// this gives true. As with a destructor, a fault is left for Context::check_health.
+inline bool free_pointer_if_live(void *address) noexcept {
+    auto info = detail::sized<gpumem_pointer_info_t>();
+    gpumem_pointer_free_if_live(address, &info);
+    return info.size != 0 || info.device < 0;
+}
+
+// The stream is one of `context`'s device, which may be another GPU than the pointer's.
+inline void note_pointer_use(void *address, const Context &context, CUstream_st *stream) {
+    check(gpumem_pointer_note_use_in(address, context.handle(), stream));
+}
+
+// Pointers for work whose end gpumem cannot see, such as the replays of another library's graph.
+class PrivatePool : public detail::Owner<gpumem_private_pool_t, gpumem_private_pool_free,
+                                         gpumem_private_pool_free_async> {
+public:
+    using Owner::Owner;
+    explicit PrivatePool(const Context &context)
+        : Owner(detail::get<gpumem_private_pool_t>(gpumem_private_pool_create, context.handle())) {}
+
+    [[nodiscard]] void *allocate(std::size_t size_bytes, CUstream_st *stream = nullptr,
+                                 const PointerOptions &options = {}) const {
+        return detail::allocate_pointer(gpumem_private_pool_alloc_with_options, handle(),
+                                        size_bytes, stream, options);
+    }
 };
 
 // Device memory from a context's pool, in the order of one CUDA stream. Null is CUDA's legacy
@@ -864,12 +925,9 @@ public:
 
     pointer allocate(std::size_t count) const {
         static_assert(alignof(T) <= 256, "the pool's pointers are aligned to 256 bytes");
-        auto raw = detail::sized<gpumem_pointer_options_t>();
-        if (options_.device_ordered) {
-            raw.flags |= GPUMEM_POINTER_DEVICE_ORDERED;
-        }
-        return pointer(static_cast<T *>(detail::get<void *>(
-            gpumem_pointer_alloc_with_options, context_, detail::bytes<T>(count), stream_, &raw)));
+        return pointer(
+            static_cast<T *>(detail::allocate_pointer(gpumem_pointer_alloc_with_options, context_,
+                                                      detail::bytes<T>(count), stream_, options_)));
     }
     void deallocate(pointer address, std::size_t /*count*/) const noexcept {
         if constexpr (std::is_pointer_v<pointer>) {

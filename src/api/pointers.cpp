@@ -1,15 +1,43 @@
 // Pointers without handles.
 #include "api/call.h"
 #include "api/structs.h"
+#include "context/pointer_allocation.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
 
+namespace {
+
+PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_options_t *options) {
+    const auto given = read_options(options, GPUMEM_POINTER_DEVICE_ORDERED);
+    return {size, static_cast<CUstream>(raw_stream),
+            (given.flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0 ? PointerOrder::device
+                                                               : PointerOrder::stream,
+            given.label};
+}
+
+void write_info(const Pointers::Info &info, gpumem_pointer_info_t *out) {
+    if (out->struct_size == sizeof *out) [[likely]] {
+        *out = {sizeof *out, info.device, info.size, info.stream};
+    } else {
+        const gpumem_pointer_info_t whole{sizeof whole, info.device, info.size, info.stream};
+        write_resized(&whole, sizeof whole, out);
+    }
+}
+
+void require_info(const gpumem_pointer_info_t *out) {
+    if (out == nullptr || out->struct_size != sizeof *out) [[unlikely]] {
+        require_result(out);
+    }
+}
+
+} // namespace
+
 gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
                                      void **out) {
     return produce(out, [&] {
-        return to_pointer(find(context)->context().pointers().allocate(
-            size, static_cast<CUstream>(raw_stream), PointerOrder::stream));
+        return to_pointer(
+            allocate_pointer({to_address(context)}, request_for(size, raw_stream, nullptr)));
     });
 }
 
@@ -18,25 +46,57 @@ gpumem_status_t gpumem_pointer_alloc_with_options(gpumem_context_t context, size
                                                   const gpumem_pointer_options_t *options,
                                                   void **out) {
     return produce(out, [&] {
-        const uint32_t flags = read_options(options, GPUMEM_POINTER_DEVICE_ORDERED).flags;
-        const PointerOrder ordering = (flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0
-                                          ? PointerOrder::device
-                                          : PointerOrder::stream;
-        return to_pointer(find(context)->context().pointers().allocate(
-            size, static_cast<CUstream>(raw_stream), ordering));
+        return to_pointer(
+            allocate_pointer({to_address(context)}, request_for(size, raw_stream, options)));
     });
 }
 
 gpumem_status_t gpumem_pointer_note_use(void *address, void *raw_stream) {
     return call([&] {
         if (address != nullptr) {
-            Pointers::note_use(to_address(address), static_cast<CUstream>(raw_stream));
+            Pointers::note_use(to_address(address), nullptr, static_cast<CUstream>(raw_stream));
         }
+    });
+}
+
+gpumem_status_t gpumem_pointer_note_use_in(void *address, gpumem_context_t context,
+                                           void *raw_stream) {
+    return call([&] {
+        const auto handle = find(context);
+        if (address != nullptr) {
+            Pointers::note_use(to_address(address), &handle->context().pointers(),
+                               static_cast<CUstream>(raw_stream));
+        }
+    });
+}
+
+gpumem_status_t gpumem_pointer_get_info(void *address, gpumem_pointer_info_t *out) {
+    return call([&] {
+        require_info(out);
+        write_info(Pointers::info_of(to_address(address)), out);
     });
 }
 
 gpumem_status_t gpumem_pointer_free_async(void *address) {
     return free_quietly(address, [&] { return Pointers::free(to_address(address)); });
+}
+
+gpumem_status_t gpumem_pointer_free_if_live(void *address, gpumem_pointer_info_t *out) {
+    try {
+        require_info(out);
+        Pointers::Info info{.device = -1};
+        gpumem_status_t status = GPUMEM_SUCCESS;
+        if (process::is_running()) [[likely]] {
+            status = Pointers::free_if_live(to_address(address), info);
+        } else {
+            note_skipped_free(address);
+        }
+        write_info(info, out);
+        return status;
+    } catch (...) {
+        // In a forked child, another thread of the parent may have held the queue's lock.
+        return process::is_running() ? queue_current_error() : GPUMEM_ERROR_INVALID_ARGUMENT;
+    }
 }
 
 gpumem_status_t gpumem_context_forget_stream(gpumem_context_t context, void *raw_stream) {
@@ -61,7 +121,16 @@ gpumem_status_t gpumem_private_pool_create(gpumem_context_t context, gpumem_priv
 gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t size, void *raw_stream,
                                           void **out) {
     return produce(out, [&] {
-        return to_pointer(find(pool)->allocate(size, static_cast<CUstream>(raw_stream)));
+        return to_pointer(find(pool)->allocate(request_for(size, raw_stream, nullptr)));
+    });
+}
+
+gpumem_status_t gpumem_private_pool_alloc_with_options(gpumem_private_pool_t pool, size_t size,
+                                                       void *raw_stream,
+                                                       const gpumem_pointer_options_t *options,
+                                                       void **out) {
+    return produce(out, [&] {
+        return to_pointer(find(pool)->allocate(request_for(size, raw_stream, options)));
     });
 }
 

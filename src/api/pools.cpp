@@ -39,6 +39,33 @@ gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
     });
 }
 
+gpumem_status_t gpumem_context_list_reserved(gpumem_context_t context, gpumem_range_t *ranges,
+                                             size_t capacity, size_t *out_count) {
+    if (out_count != nullptr) {
+        *out_count = 0;
+    }
+    return call([&] {
+        require(out_count, "out_count");
+        require_bytes(ranges, capacity, "ranges");
+        const std::vector<Range> found =
+            find(context)->context_memory().pool(MemoryKind::device).reserved_ranges();
+        for (size_t index = 0; index < std::min(capacity, found.size()); ++index) {
+            ranges[index] = {found[index].begin, found[index].size()};
+        }
+        *out_count = found.size();
+    });
+}
+
+gpumem_status_t gpumem_context_count_outside_memory(gpumem_context_t context,
+                                                    int64_t change_bytes) {
+    return call([&] {
+        const auto handle = find(context);
+        Pool &pool = handle->context_memory().pool(MemoryKind::device);
+        const auto bits = static_cast<uint64_t>(change_bytes);
+        change_bytes >= 0 ? pool.add_outside(bits) : pool.remove_outside(0 - bits);
+    });
+}
+
 gpumem_status_t gpumem_context_set_limit(gpumem_context_t context, uint64_t limit_bytes) {
     return call(
         [&] { find(context)->context_memory().pool(MemoryKind::device).set_limit(limit_bytes); });

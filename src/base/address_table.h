@@ -19,15 +19,16 @@ constexpr uint64_t scatter(uint64_t address) noexcept {
 template <typename Value>
 class AddressTable {
 public:
-    /// The address must not be there yet.
-    void insert(uint64_t address, Value value) {
+    /// The address must not be there yet. If this throws, `value` has not been moved from.
+    template <typename Given>
+    void insert(uint64_t address, Given &&value) {
         Shard &shard = shard_of(address);
         const std::lock_guard lock(shard.lock);
         // Kept sparse, so that a search nearly always ends at its first place.
         if (4 * shard.count >= shard.entries.size()) [[unlikely]] {
             shard.grow();
         }
-        shard.entries[shard.find(address)] = {address, std::move(value)};
+        shard.entries[shard.find(address)] = {address, std::forward<Given>(value)};
         ++shard.count;
     }
 

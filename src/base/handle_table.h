@@ -143,6 +143,12 @@ public:
         return handle_of(slot, slot.state.load(std::memory_order_relaxed));
     }
 
+    /// Writes nothing, and keeps nothing alive.
+    static bool is_open(Handle handle) noexcept {
+        const Slot<T> *slot = slot_of(handle);
+        return slot != nullptr && is_open(handle, slot->state.load(std::memory_order_acquire));
+    }
+
     /// Whether `handle` is the open handle of `object`. Unlike `find`, it writes nothing, so many
     /// threads can ask without fighting over the slot's cache line.
     static bool is_open_handle_of(Handle handle, const Ref<T> &object) noexcept {

@@ -93,7 +93,7 @@ std::shared_ptr<Context> find_shared(const std::shared_ptr<Device> &device,
         fail(GPUMEM_ERROR_INVALID_STATE, "the shared context of device ", settings.device,
              " already exists without GPUMEM_CONTEXT_SLABS");
     }
-    const uint64_t limit = pool.limit();
+    const uint64_t limit = pool.users_limit();
     if (settings.limit && *settings.limit != limit) {
         fail(GPUMEM_ERROR_INVALID_STATE, "the shared context of device ", settings.device,
              " already exists with ",
@@ -150,7 +150,7 @@ Context::Context(std::shared_ptr<Device> device, PoolSettings settings)
     : device_(std::move(device)), ending_on_device_(shared_on<Ending>(device_)),
       context_memory_(
           device_, settings, [this] { release_for_pressure(); },
-          [this] { pointers_.release_retired(); }),
+          [this] { pointers_.release_for_shortage(); }),
       pointers_(context_memory_) {}
 
 void Context::end(Context *context) noexcept {
@@ -214,9 +214,9 @@ void Context::trim(uint64_t keep_bytes) {
     if (diagnostics.guards()) { // A freed buffer's memory is held until its margins are checked.
         context_memory_.wait_for_unmapping(Deadline::never());
     }
-    pointers_.release_retired();
+    pointers_.release_for_shortage();
     for (Pool &pool : context_memory_.pools()) {
-        pool.trim(keep_bytes);
+        pool.trim(keep_bytes - std::min(keep_bytes, pool.outside_bytes()));
     }
     context_memory_.wait_for_unmapping(Deadline::never());
     retired_code_.run_ready();

@@ -16,8 +16,8 @@ public:
     ~PrivatePoolHandle() { pool_->close(); }
 
     Device &device() const noexcept { return pointers_.device(); }
-    uint64_t allocate(uint64_t size, CUstream stream) const {
-        return pointers_.allocate_private(*pool_, size, stream);
+    uint64_t allocate(const PointerRequest &request) const {
+        return pointers_.allocate_private(*pool_, request);
     }
 
     /// For its blocking free.

@@ -220,7 +220,11 @@ inline constexpr BlockHeap::Joins BlockHeap::Joins::neighbours{true, true};
 // The usual allocate and free are inline: the calls would be a fifth of their cost.
 
 inline Block *BlockHeap::allocate(uint64_t size, uint64_t alignment) {
-    Block *hole = find_hole(size, alignment);
+    // Room for padding is sought only if the tightest hole needs some and has none.
+    Block *hole = find_hole(size, granule);
+    if (alignment != granule && !fits(*hole, size, alignment)) [[unlikely]] {
+        hole = find_hole(size, alignment);
+    }
     return hole == &none_ ? nullptr : cut(hole, size, alignment);
 }
 

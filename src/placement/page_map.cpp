@@ -118,6 +118,23 @@ uint64_t PageMap::address_of(SlotIndex slot) const noexcept {
     return region->addresses.begin + (slot - region->first_slot) * page_size_;
 }
 
+void PageMap::list_runs(std::vector<Range> &out) const {
+    for (SlotIndex first = next_with_home_bit(0, true); first < slots_.size();) {
+        const SlotIndex end = next_with_home_bit(first, false);
+        out.push_back({address_of(first), address_of(first) + (end - first) * page_size_});
+        first = next_with_home_bit(end, true);
+    }
+    if (loose_count_ != 0) {
+        std::vector<bool> is_listed(homes_.size());
+        for_each_mapping([&](uint64_t address, PageId page) {
+            if (homes_[page] == loose && !is_listed[page]) {
+                is_listed[page] = true;
+                out.push_back({address, address + page_size_});
+            }
+        });
+    }
+}
+
 void PageMap::check_invariants() const {
     bool sound =
         static_cast<uint64_t>(std::count(homes_.begin(), homes_.end(), loose)) == loose_count_;

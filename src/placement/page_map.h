@@ -101,6 +101,10 @@ public:
         }
     }
 
+    /// Adds runs of addresses that have each mapped page once: at its home, or if it is loose at an
+    /// alias. They come in no order, and may touch.
+    void list_runs(std::vector<Range> &out) const;
+
     /// Throws INTERNAL if the records contradict each other.
     void check_invariants() const;
 

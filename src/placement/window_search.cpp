@@ -1,7 +1,5 @@
 #include "placement/window_search.h"
 
-#include "placement/block_heap.h"
-
 #include <algorithm>
 #include <numeric>
 
@@ -28,8 +26,7 @@ constexpr uint64_t most_slots_tried = 8192;
 WindowSearch::WindowSearch(PageMap &map, std::span<const PageMap::Hole> holes,
                            const PageMap::Need &need)
     : map_(map), holes_(holes), need_(need),
-      size_(need.size + need.alignment -
-            (need.alignment < map.page_size() ? BlockHeap::granule : map.page_size())),
+      size_(need.size + need.alignment - std::min(need.alignment, map.page_size())),
       loose_pages_(need.may_use_loose_pages ? map.loose_pages() : std::vector<PageId>()),
       pages_(map.page_states_), partial_(map.partial_pages_) {
     for (const PageId page : loose_pages_) {
@@ -66,7 +63,9 @@ void WindowSearch::note_hole(uint32_t index, bool is_offered) noexcept {
     if (hole.is_own && need_.alignment < page_size) {
         if (hole.range.begin != whole.begin) {
             partial_[first - 1].at_end =
-                is_offered ? static_cast<uint32_t>(whole.begin - hole.range.begin) : 0;
+                is_offered ? static_cast<uint32_t>(
+                                 align_down(whole.begin - hole.range.begin, need_.alignment))
+                           : 0;
         }
         if (hole.range.end != whole.end) {
             partial_[end].at_start =

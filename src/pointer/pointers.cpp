@@ -3,44 +3,10 @@
 #include "allocate/allocate.h"
 #include "base/address_table.h"
 #include "base/immortal.h"
+#include "pointer/labels.h"
 
 namespace gpumem {
 namespace {
-
-/// The free of a block that must follow the work on some streams. One that is being captured
-/// cannot be marked, and this task then keeps the block until it can.
-class OrderedFree : public DeferredRelease {
-public:
-    explicit OrderedFree(Pointers &owner) noexcept : owner_(owner) {}
-
-    void follow(std::shared_ptr<UntrackedWork> work) {
-        if (std::find(works_.begin(), works_.end(), work) == works_.end()) {
-            works_.push_back(std::move(work));
-        }
-    }
-
-    /// Whether a use there needs no ordering, and the stream must not be touched.
-    virtual bool is_private_to(uint64_t /*stream_name*/) const noexcept { return false; }
-
-private:
-    bool find_work(MarkSet &out) final {
-        if (!works_.empty() && !owner_.try_marking(works_, marks_)) {
-            return false;
-        }
-        works_.clear();
-        if (!pass_to_next_user(marks_)) {
-            out.add(marks_);
-        }
-        return true;
-    }
-
-    /// Makes the memory's next user wait for `marks`. False if the free itself has to.
-    virtual bool pass_to_next_user(const MarkSet &marks) = 0;
-
-    Pointers &owner_;
-    std::vector<std::shared_ptr<UntrackedWork>> works_;
-    MarkSet marks_;
-};
 
 struct BlockFree final : OrderedFree {
     BlockFree(Pointers &owner, Allocation block) noexcept : OrderedFree(owner), allocation(block) {}
@@ -79,10 +45,18 @@ struct PrivateFree final : OrderedFree {
     std::shared_ptr<void> block;
 };
 
+/// With its address it fills one cache line of the table.
 struct LivePointer {
     Pointers *owner = nullptr; // kept alive by the block
     Allocation allocation;
     std::unique_ptr<OrderedFree> ordered_free; // null for a plain block that one stream uses
+    uint64_t size = 0;
+    CUstream stream = nullptr;
+    PointerOrder order = PointerOrder::stream;
+
+    Pointers::Info info() const noexcept {
+        return {owner->device().ordinal(), size, stream == CU_STREAM_LEGACY ? nullptr : stream};
+    }
 };
 
 AddressTable<LivePointer> &live_pointers() noexcept {
@@ -96,36 +70,64 @@ AddressTable<LivePointer> &live_pointers() noexcept {
          "or was already freed");
 }
 
+[[gnu::noinline]] void free_in_order(std::unique_ptr<OrderedFree> ordered_free) {
+    bool ready = false;
+    deferring_errors([&] { ready = ordered_free->is_ready(); });
+    if (ready) {
+        ordered_free->run();
+    } else {
+        Worker::releases().post(std::move(ordered_free));
+    }
+}
+
 } // namespace
 
-uint64_t Pointers::allocate(uint64_t size, CUstream stream, PointerOrder order) {
+Arena *Pointers::arena_for(const PointerRequest &request) {
     device().require_alive();
-    if (size == 0) {
-        return 0;
-    }
-    Arena &arena = streams_.arena_of(stream, order);
+    return request.size == 0 ? nullptr : &streams_.arena_of(request.stream, request.order);
+}
+
+uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
     if (diagnostics.guards()) [[unlikely]] {
-        return allocate_guarded(size, stream, arena, order);
+        return allocate_guarded(arena, request);
+    }
+    const char *label = intern_label(request.label);
+    std::unique_ptr<BlockFree> ending;
+    if (label == nullptr) [[unlikely]] {
+        ending = std::make_unique<BlockFree>(*this, Allocation{});
+        label = ending->keep_label(request.label);
     }
     PendingWork inherited;
-    const Allocation allocation = pool_.allocate(arena, {size, BlockHeap::granule, ""}, inherited);
+    const Allocation allocation = pool_.allocate(arena, request.for_pool(label), inherited);
+    if (ending) {
+        ending->allocation = allocation;
+    }
+    return hand_out(allocation, request, inherited, std::move(ending));
+}
+
+uint64_t Pointers::hand_out(Allocation allocation, const PointerRequest &request,
+                            PendingWork &inherited_work,
+                            std::unique_ptr<OrderedFree> ordered_free) {
     const Range range = allocation.block->range();
+    LivePointer pointer{this,         allocation,     std::move(ordered_free),
+                        request.size, request.stream, request.order};
     try {
-        if (!inherited.empty()) [[unlikely]] {
-            MarkSet marks;
-            inherited.collect(range, Access::write, marks);
-            follow(stream, marks);
+        if (!inherited_work.empty()) [[unlikely]] {
+            follow(request.stream, range, inherited_work);
         }
-        live_pointers().insert(range.begin, {this, allocation, nullptr});
+        live_pointers().insert(range.begin, std::move(pointer));
     } catch (...) {
-        arena.free(allocation.block, inherited);
+        allocation.arena->free(allocation.block, inherited_work);
         throw;
     }
     return range.begin;
 }
 
-/// Later work on the stream starts after `marks`.
-void Pointers::follow(CUstream stream, const MarkSet &marks) const {
+/// Later work on the stream starts after the work on that range.
+[[gnu::noinline]] void Pointers::follow(CUstream stream, Range range,
+                                        const PendingWork &work) const {
+    MarkSet marks;
+    work.collect(range, Access::write, marks);
     const Driver &driver = device().driver();
     const EnqueueScope scope(device());
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -140,29 +142,52 @@ void Pointers::follow(CUstream stream, const MarkSet &marks) const {
     }
 }
 
-uint64_t Pointers::allocate_guarded(uint64_t size, CUstream stream, Arena &arena,
-                                    PointerOrder order) {
+uint64_t Pointers::allocate_guarded(Arena &arena, const PointerRequest &request) {
     auto ending = std::make_unique<GuardedFree>(*this);
-    ending->follow(order == PointerOrder::device ? context_memory_.streams().device_work()
-                                                 : streams_.work_on(stream, order));
-    ending->buffer = allocate_from(context_memory_, pool_, arena, {size, BlockHeap::granule, ""});
+    ending->follow({request.order == PointerOrder::device
+                        ? device_work()
+                        : streams_.work_on(request.stream, request.order),
+                    this});
+    ending->buffer = allocate_from(context_memory_, pool_, arena, request.for_pool(request.label));
     const uint64_t address = ending->buffer->address();
-    live_pointers().insert(address, {this, {&arena, nullptr}, std::move(ending)});
+    live_pointers().insert(address, LivePointer{this,
+                                                {&arena, nullptr},
+                                                std::move(ending),
+                                                request.size,
+                                                request.stream,
+                                                request.order});
     return address;
 }
 
-uint64_t Pointers::allocate_private(PrivatePool &pool, uint64_t size, CUstream stream) {
+uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &request) {
     device().require_alive();
-    if (size == 0) {
+    if (request.size == 0) {
         return 0;
     }
-    const StreamIdentity identity = StreamIdentity::of(device(), stream);
+    const StreamIdentity identity = StreamIdentity::of(device(), request.stream);
     auto ending = std::make_unique<PrivateFree>(*this, identity.name);
-    PrivatePool::Taken taken = pool.allocate(size, identity);
+    PrivatePool::Taken taken =
+        pool.allocate(request.for_pool(ending->keep_label(request.label)), identity);
     ending->block = std::move(taken.block);
-    live_pointers().insert(taken.address,
-                           {this, {&pool_.arenas().common(), nullptr}, std::move(ending)});
+    live_pointers().insert(taken.address, LivePointer{this,
+                                                      {&pool_.arenas().common(), nullptr},
+                                                      std::move(ending),
+                                                      request.size,
+                                                      request.stream,
+                                                      request.order});
     return taken.address;
+}
+
+void Pointers::release_for_shortage() {
+    if (has_had_late_frees_) {
+        context_memory_.wait_for_unmapping(Deadline::never());
+    }
+    release_retired();
+}
+
+std::shared_ptr<void> Pointers::late_free_token() {
+    has_had_late_frees_ = true;
+    return context_memory_.unmapping_token();
 }
 
 void Pointers::release_retired() {
@@ -186,23 +211,21 @@ void Pointers::begin_capture() {
     pool_.wait_for_refills();
 }
 
-bool Pointers::try_marking(std::span<const std::shared_ptr<UntrackedWork>> works, MarkSet &out) {
+bool Pointers::try_marking(UntrackedWork &work, MarkSet &out) {
     auto lock = captures_.hold_off_announcements();
-    SmallVector<UntrackedWork::Permit, 4> permits;
-    for (const auto &work : works) {
-        if (!permits.emplace_back(work->permit_marking())) {
+    try {
+        const UntrackedWork::Permit permit = work.permit_marking();
+        if (!permit) {
             return false;
         }
-    }
-    for (const auto &work : works) {
-        if (work->marks_end_unaided()) {
-            work->mark(out);
+        if (work.marks_end_unaided()) {
+            work.mark(out);
+        } else if (lock.unlock(); !device().is_dead()) {
+            work.wait();
         }
-    }
-    lock.unlock();
-    for (const auto &work : works) {
-        if (!work->marks_end_unaided() && !device().is_dead()) {
-            work->wait();
+    } catch (const Error &error) {
+        if (!error.ends_all_work()) {
+            throw;
         }
     }
     return true;
@@ -230,13 +253,13 @@ bool Pointers::find_last_work(MarkSet &out) {
     return true;
 }
 
-bool Pointers::is_live(uint64_t address) {
-    bool found = false;
-    live_pointers().visit(address, [&](const LivePointer &) { found = true; });
-    return found;
+Pointers::Info Pointers::info_of(uint64_t address) noexcept {
+    Info info;
+    live_pointers().visit(address, [&](const LivePointer &pointer) { info = pointer.info(); });
+    return info;
 }
 
-void Pointers::note_use(uint64_t address, CUstream stream) {
+void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
     Pointers *owner = nullptr;
     bool is_own = false;
     PointerOrder order = PointerOrder::stream;
@@ -246,16 +269,19 @@ void Pointers::note_use(uint64_t address, CUstream stream) {
         is_own = RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
                  (pointer.ordered_free &&
                   pointer.ordered_free->is_private_to(StreamIdentity::name_of(stream)));
-        order = RawStreams::order_of(*pointer.allocation.arena);
+        order = pointer.order;
         context = pointer.allocation.arena->owner();
     });
     if (owner == nullptr) {
         refuse_pointer(address);
     }
-    if (is_own) {
+    user = user != nullptr ? user : owner;
+    // The default streams of all devices have the same names.
+    if (is_own && &user->device() == &owner->device()) {
         return;
     }
-    const std::shared_ptr<UntrackedWork> work = owner->streams_.work_on(stream, order);
+    const OrderedFree::Note note{user->streams_.work_on(stream, order), user,
+                                 order == PointerOrder::device};
     live_pointers().visit(address, [&](LivePointer &pointer) {
         if (pointer.owner != owner) {
             return;
@@ -263,27 +289,32 @@ void Pointers::note_use(uint64_t address, CUstream stream) {
         if (!pointer.ordered_free) {
             pointer.ordered_free = std::make_unique<BlockFree>(*owner, pointer.allocation);
         }
-        pointer.ordered_free->follow(work);
+        pointer.ordered_free->follow(note);
     });
 }
 
-gpumem_status_t Pointers::free(uint64_t address) {
+[[gnu::flatten]] gpumem_status_t Pointers::free_if_live(uint64_t address, Info &out) {
     LivePointer pointer;
     if (!live_pointers().take(address, pointer)) {
-        refuse_pointer(address);
+        out = {};
+        return GPUMEM_SUCCESS;
     }
+    out = pointer.info();
     const gpumem_status_t status = pointer.owner->device().status();
     if (!pointer.ordered_free) [[likely]] {
         PendingWork none;
         pointer.allocation.arena->free(pointer.allocation.block, none);
-        return status;
-    }
-    bool ready = false;
-    deferring_errors([&] { ready = pointer.ordered_free->is_ready(); });
-    if (ready) {
-        pointer.ordered_free->run();
     } else {
-        Worker::releases().post(std::move(pointer.ordered_free));
+        free_in_order(std::move(pointer.ordered_free));
+    }
+    return status;
+}
+
+gpumem_status_t Pointers::free(uint64_t address) {
+    Info info;
+    const gpumem_status_t status = free_if_live(address, info);
+    if (info.size == 0) {
+        refuse_pointer(address);
     }
     return status;
 }

@@ -3,6 +3,7 @@
 
 #include "base/lock_order.h"
 #include "memory/buffer.h"
+#include "pointer/ordered_free.h"
 #include "pointer/private_pool.h"
 #include "pointer/raw_streams.h"
 
@@ -17,25 +18,55 @@ public:
 
     Device &device() const noexcept { return context_memory_.device(); }
 
-    uint64_t allocate(uint64_t size, CUstream stream, PointerOrder order = PointerOrder::stream);
-    static void note_use(uint64_t address, CUstream stream);
-    /// Returns the fatal status that is already known, or success.
+    Pool &pool() const noexcept { return pool_; }
+
+    /// Null for a size of 0.
+    Arena *arena_for(const PointerRequest &request);
+    /// `arena` is the one that `arena_for` gives.
+    uint64_t allocate(Arena &arena, const PointerRequest &request);
+    /// Makes a pointer of a block that has been taken for the request, or frees it and throws.
+    uint64_t hand_out(Allocation allocation, const PointerRequest &request,
+                      PendingWork &inherited_work,
+                      std::unique_ptr<OrderedFree> ordered_free = nullptr);
+
+    /// The stream is one of `user`'s device, or if that is null of the pointer's own.
+    static void note_use(uint64_t address, Pointers *user, CUstream stream);
+
+    /// A size of 0 means that the address is not a live pointer.
+    struct Info {
+        int device = 0;
+        uint64_t size = 0;
+        CUstream stream = nullptr;
+    };
+    static Info info_of(uint64_t address) noexcept;
+    /// These two return the fatal status that is already known, or success.
+    static gpumem_status_t free_if_live(uint64_t address, Info &out);
     static gpumem_status_t free(uint64_t address);
 
-    static bool is_live(uint64_t address);
+    static bool is_live(uint64_t address) noexcept { return info_of(address).size != 0; }
 
     std::shared_ptr<PrivatePool> make_private_pool() {
         return std::make_shared<PrivatePool>(context_memory_, retired_);
     }
-    uint64_t allocate_private(PrivatePool &pool, uint64_t size, CUstream stream);
+    uint64_t allocate_private(PrivatePool &pool, const PointerRequest &request);
     /// Gives the pool the chunks that private pools have finished with, after waiting for the
     /// device. Does nothing if there are none, or during a capture, which the wait would ruin.
     void release_retired();
+    /// The same, after waiting for the freed pointers that other contexts' streams still use.
+    void release_for_shortage();
+    /// For the free of such a pointer to hold, once nothing but running work is in its way.
+    std::shared_ptr<void> late_free_token();
+
+    /// Keeps the context alive.
+    std::shared_ptr<void> context() const noexcept { return pool_.arenas().common().owner(); }
+    const std::shared_ptr<DeviceWork> &device_work() const noexcept {
+        return context_memory_.streams().device_work();
+    }
 
     void begin_capture();
     void end_capture() { captures_.end_announced(); }
-    /// Marks each of them. False, with no mark added, if that could disturb a capture.
-    bool try_marking(std::span<const std::shared_ptr<UntrackedWork>> works, MarkSet &out);
+    /// False, with no mark added, if that could disturb a capture. A dead device needs no mark.
+    bool try_marking(UntrackedWork &work, MarkSet &out);
 
     void forget(CUstream stream) { streams_.forget(stream); }
     /// For the context's end. False if a stream is being captured, and cannot be forgotten yet.
@@ -45,14 +76,15 @@ public:
     bool find_last_work(MarkSet &out);
 
 private:
-    void follow(CUstream stream, const MarkSet &marks) const;
-    uint64_t allocate_guarded(uint64_t size, CUstream stream, Arena &arena, PointerOrder order);
+    void follow(CUstream stream, Range range, const PendingWork &work) const;
+    uint64_t allocate_guarded(Arena &arena, const PointerRequest &request);
 
     ContextMemory &context_memory_;
     Pool &pool_;
     Captures &captures_;
     ReleaseQueue retired_;
     RawStreams streams_;
+    std::atomic<bool> has_had_late_frees_{false};
     bool has_marked_last_work_ = false;
     MarkSet last_work_; // on the whole device
 };

@@ -31,8 +31,8 @@ struct Chunk final : DeferredRelease {
 } // namespace
 
 struct PrivatePool::Live {
-    explicit Live(std::shared_ptr<PrivatePool> owner)
-        : owner(std::move(owner)), entry(this->owner->pool_.arenas().common(), "") {}
+    Live(std::shared_ptr<PrivatePool> owner, const char *label)
+        : owner(std::move(owner)), entry(this->owner->pool_.arenas().common(), label) {}
     Live(const Live &) = delete;
     Live &operator=(const Live &) = delete;
     ~Live() {
@@ -52,21 +52,21 @@ PrivatePool::PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired)
     : context_(context_memory.pool(MemoryKind::device).arenas().common().owner()),
       pool_(context_memory.pool(MemoryKind::device)), retired_(retired) {}
 
-PrivatePool::Taken PrivatePool::allocate(uint64_t size, StreamIdentity stream) {
-    const auto live = std::make_shared<Live>(shared_from_this());
+PrivatePool::Taken PrivatePool::allocate(const Request &request, StreamIdentity stream) {
+    const auto live = std::make_shared<Live>(shared_from_this(), request.label);
     {
         const std::lock_guard lock(mutex_);
         live->part = part_for(stream);
-        if (size < Request::size_limit) {
-            live->block = live->part->heap.allocate_thoroughly(align_up(size, BlockHeap::granule),
-                                                               BlockHeap::granule);
+        if (request.size < Request::size_limit) {
+            live->block =
+                live->part->heap.allocate_thoroughly(request.block_size(), request.alignment);
         }
     }
     if (live->block == nullptr) {
-        live->block = add_chunk(live->part->heap, size);
+        live->block = add_chunk(live->part->heap, request);
     }
     const uint64_t address = live->block->address;
-    live->entry.show({address, address + size});
+    live->entry.show({address, address + request.size});
     pool_.arenas().note_growth(live->entry.arena());
     return {address, live};
 }
@@ -92,14 +92,18 @@ std::shared_ptr<PrivatePool::Part> PrivatePool::part_for(StreamIdentity stream) 
     return part;
 }
 
-Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
+Block *PrivatePool::add_chunk(BlockHeap &heap, const Request &request) {
     auto chunk = std::make_unique<Chunk>();
     PendingWork inherited;
     {
         const Captures::CapturingThread capturing;
-        chunk->allocation =
-            pool_.allocate(pool_.arenas().common(),
-                           {chunk_size_for(size), BlockHeap::granule, "", 0, true}, inherited);
+        chunk->allocation = pool_.allocate(pool_.arenas().common(),
+                                           {.size = chunk_size_for(request.size),
+                                            .alignment = request.alignment,
+                                            .label = "",
+                                            .hidden = true,
+                                            .granule = request.granule},
+                                           inherited);
     }
     const Range range = chunk->allocation.block->range();
     std::unique_lock lock(mutex_, std::defer_lock);
@@ -120,7 +124,7 @@ Block *PrivatePool::add_chunk(BlockHeap &heap, uint64_t size) {
         sanitizer_annotations::add_block(range, "");
     }
     chunks_.at(range.begin) = std::move(chunk);
-    return heap.allocate_in(hole, align_up(size, BlockHeap::granule), BlockHeap::granule);
+    return heap.allocate_in(hole, request.block_size(), request.alignment);
 }
 
 void PrivatePool::free(Part &part, Block *block) noexcept {

@@ -18,7 +18,8 @@ public:
         uint64_t address;
         std::shared_ptr<void> block; // frees it, and keeps this pool and its context alive
     };
-    Taken allocate(uint64_t size, StreamIdentity stream);
+    /// The label must outlive the block.
+    Taken allocate(const Request &request, StreamIdentity stream);
 
     /// From now on, each chunk retires once it has no live block.
     void close() noexcept;
@@ -37,7 +38,7 @@ private:
     };
 
     std::shared_ptr<Part> part_for(StreamIdentity stream);
-    Block *add_chunk(BlockHeap &heap, uint64_t size);
+    Block *add_chunk(BlockHeap &heap, const Request &request);
     void free(Part &part, Block *block) noexcept;
     void close(Part &part) noexcept;
     void retire(BlockHeap &heap, Block *hole) noexcept;

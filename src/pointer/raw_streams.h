@@ -3,16 +3,11 @@
 
 #include "base/address_table.h"
 #include "memory/context_memory.h"
+#include "pointer/pointer_request.h"
 #include "stream/stream_identity.h"
 #include "stream/untracked_stream.h"
 
 namespace gpumem {
-
-/// Which work a freed pointer's memory must outlast before another stream gets it.
-enum class PointerOrder : bool {
-    stream, // that of its own stream
-    device  // all that was queued on the device
-};
 
 /// A stream has an arena for each order that it allocates in. One that is only noted as a user has
 /// none, so the pool never hears of it.
@@ -36,9 +31,6 @@ public:
     static bool is_arena_of(const Arena &arena, CUstream stream) noexcept {
         return arena.stream_key.load(std::memory_order_relaxed) / 2 ==
                StreamIdentity::name_of(stream);
-    }
-    static PointerOrder order_of(const Arena &arena) noexcept {
-        return static_cast<PointerOrder>(arena.stream_key.load(std::memory_order_relaxed) % 2);
     }
 
     /// What stands for the work on a stream, for memory that is used there.

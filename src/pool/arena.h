@@ -155,10 +155,12 @@ public:
 
     // The functions from here on need the lock.
 
-    /// The constant-time form of `allocate`, for the least alignment.
+    /// The constant-time form of `allocate`, for an alignment that equals the granule.
     Allocation allocate_quickly(const Request &request, PendingWork &inherited_work) {
         Block *block = std::exchange(last_freed_, nullptr);
-        if (block == nullptr || block->size != request.block_size()) {
+        if (block == nullptr || block->size != request.block_size() ||
+            (request.granule != BlockHeap::granule &&
+             (block->address & (request.granule - 1)) != 0)) {
             merge(block);
             const uint8_t size_class = request.is_small() ? 0 : 1;
             block = heaps_[size_class].allocate(request.block_size(), request.alignment);

@@ -7,7 +7,7 @@ LiveTotals::Totals LiveTotals::read() noexcept {
     while (count_next_changed()) {
     }
     raise_peak_if_passed();
-    return {allowed_, blocks_, peak_};
+    return {allowed_, blocks_, peak_, outside_, peak_with_outside_};
 }
 
 void LiveTotals::reset_peak() noexcept {
@@ -15,17 +15,26 @@ void LiveTotals::reset_peak() noexcept {
     while (count_next_changed()) {
     }
     peak_ = allowed_;
+    peak_with_outside_ = allowed_ + outside_;
+}
+
+void LiveTotals::set_outside(uint64_t bytes) noexcept {
+    const std::lock_guard guard(lock_);
+    while (count_next_changed()) {
+    }
+    outside_ = bytes;
+    raise_peak_if_passed();
 }
 
 void LiveTotals::raise_allowance(Arena &arena) noexcept {
     const std::lock_guard guard(lock_);
     count(arena);
-    while (allowed_ > peak_ && count_next_changed()) {
+    while (allowed_ > ceiling() && count_next_changed()) {
     }
     raise_peak_if_passed();
     // Only an arena that is posted will be asked for an allowance that it does not use.
     if (arena.totals_link.is_posted()) {
-        const uint64_t share = (peak_ - allowed_) / 2;
+        const uint64_t share = (ceiling() - allowed_) / 2;
         allowed_ += share;
         arena.allowance.store(arena.allowance.load(std::memory_order_relaxed) + share,
                               std::memory_order_relaxed);
@@ -53,6 +62,7 @@ bool LiveTotals::count_next_changed() noexcept {
 
 void LiveTotals::raise_peak_if_passed() noexcept {
     peak_ = std::max(peak_, allowed_);
+    peak_with_outside_ = std::max(peak_with_outside_, allowed_ + outside_);
 }
 
 } // namespace gpumem

@@ -24,19 +24,28 @@ public:
         uint64_t bytes;
         uint64_t blocks;
         uint64_t peak_bytes;
+        uint64_t outside_bytes;
+        uint64_t peak_with_outside;
     };
     Totals read() noexcept;
     void reset_peak() noexcept;
+    /// Memory that another allocator supplies has a peak of its own with the pool's, since the
+    /// pool's growth must follow only what it serves itself.
+    void set_outside(uint64_t bytes) noexcept;
 
 private:
     void raise_allowance(Arena &arena) noexcept;
     void count(Arena &arena) noexcept;
     bool count_next_changed() noexcept;
     void raise_peak_if_passed() noexcept;
+    /// The most that the arenas can have live with neither peak passed.
+    uint64_t ceiling() const noexcept { return std::min(peak_, peak_with_outside_ - outside_); }
 
     PostedList<Arena> &changed_;
     SpinLock<LockRank::live_totals> lock_;
     uint64_t peak_ = 0;
+    uint64_t outside_ = 0;
+    uint64_t peak_with_outside_ = 0;
     uint64_t allowed_ = 0; // the sum of the allowances
     uint64_t blocks_ = 0;  // the sum of the counted blocks
 };

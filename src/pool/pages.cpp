@@ -357,6 +357,23 @@ void Pages::collect_loose_work(MarkSet &out) const {
     }
 }
 
+std::vector<Range> Pages::list_runs() {
+    std::vector<Range> parts;
+    for (PageStore &store : stores_) {
+        store.map().list_runs(parts);
+    }
+    std::ranges::sort(parts, {}, &Range::begin);
+    std::vector<Range> runs;
+    for (const Range part : parts) {
+        if (!runs.empty() && runs.back().end == part.begin) {
+            runs.back().end = part.end;
+        } else {
+            runs.push_back(part);
+        }
+    }
+    return runs;
+}
+
 void Pages::add_peer(CUdevice peer) {
     const DeviceScope scope(memory_.device());
     VirtualMemory before = memory_;

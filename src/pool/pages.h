@@ -38,6 +38,9 @@ public:
 
     void collect_loose_work(MarkSet &out) const;
 
+    /// The runs of adjacent pages, in the order of their addresses.
+    std::vector<Range> list_runs();
+
     void add_peer(CUdevice peer);
 
     /// The pages under a live block. Empty if it lies in a slab.

@@ -17,7 +17,7 @@ PoolSettings settings_for(MemoryKind kind, PoolSettings settings) noexcept {
 } // namespace
 
 Pool::Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelief &relief)
-    : device_(device), kind_(kind), limit_(settings.limit),
+    : device_(device), kind_(kind), users_limit_(settings.limit), limit_(settings.limit),
       quick_limit_(diagnostics.watches() ? 0 : settings.limit), slabs_only_(settings.slabs_only),
       relief_(relief),
       arenas_(settings_for(kind, settings).reuse, settings.is_main && diagnostics.traces),
@@ -107,15 +107,68 @@ Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork 
 }
 
 void Pool::start() {
-    supplier_.start(limit_);
+    supplier_.start(users_limit_);
     flags_.store(supplier_.pages() != nullptr ? 0 : uint32_t{GPUMEM_POOL_USES_SLABS},
                  std::memory_order_relaxed);
 }
 
 void Pool::set_limit(uint64_t limit) {
-    limit_ = limit;
-    quick_limit_ = diagnostics.watches() ? 0 : limit;
-    trim(limit);
+    {
+        const std::lock_guard lock(mutex_);
+        users_limit_ = limit;
+        update_limit();
+    }
+    trim(limit_);
+}
+
+/// The mutex must be held.
+void Pool::update_limit() noexcept {
+    limit_ = users_limit_ - std::min<uint64_t>(users_limit_, outside_bytes());
+    quick_limit_ = diagnostics.watches() ? 0 : limit();
+}
+
+/// The mutex must be held.
+void Pool::set_outside(uint64_t bytes) noexcept {
+    reserved_bytes_.set_outside(bytes);
+    arenas_.totals().set_outside(bytes);
+    update_limit();
+}
+
+bool Pool::try_adding_outside(uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    // The second bound keeps the totals from overflowing where there is no limit.
+    const bool has_room = bytes <= reserved_bytes_.room_below(limit_) &&
+                          bytes < Request::size_limit - outside_bytes();
+    if (has_room) {
+        set_outside(outside_bytes() + bytes);
+    }
+    return has_room;
+}
+
+void Pool::add_outside(uint64_t bytes) {
+    if (try_adding_outside(bytes)) {
+        return;
+    }
+    if (const uint64_t limit = limit_; bytes <= limit && bytes < Request::size_limit) {
+        relief_.release_retired();
+        // Other threads may take the room that the first trim makes.
+        for (const uint64_t keep_bytes : {limit - bytes, uint64_t{0}}) {
+            trim(keep_bytes);
+            if (try_adding_outside(bytes)) {
+                return;
+            }
+        }
+    }
+    fail_for_memory({bytes, BlockHeap::granule, ""});
+}
+
+void Pool::remove_outside(uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (bytes > outside_bytes()) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "cannot take back ", Bytes{bytes},
+             " of outside memory, as the count is ", Bytes{outside_bytes()});
+    }
+    set_outside(outside_bytes() - bytes);
 }
 
 uint64_t Pool::excess_over(uint64_t keep_bytes) const noexcept {
@@ -198,16 +251,26 @@ bool Pool::visit_page_at(uint64_t address, const PageVisitor &visit) {
     return page.has_value();
 }
 
+std::vector<Range> Pool::reserved_ranges() {
+    std::unique_lock lock(mutex_);
+    Pages *pages = supplier_.pages();
+    std::vector<Range> ranges = pages != nullptr ? pages->list_runs() : std::vector<Range>();
+    supplier_.slabs().list(ranges);
+    lock.unlock();
+    std::ranges::sort(ranges, {}, &Range::begin);
+    return ranges;
+}
+
 gpumem_pool_stats_t Pool::statistics() {
     gpumem_pool_stats_t stats{};
     stats.flags = flags_;
     const LiveTotals::Totals live = arenas_.totals().read();
     stats.live_blocks = live.blocks;
-    stats.live_bytes = live.bytes;
-    stats.peak_live_bytes = live.peak_bytes;
-    stats.reserved_bytes = reserved_bytes_.reserved();
+    stats.live_bytes = live.bytes + live.outside_bytes;
+    stats.peak_live_bytes = live.peak_with_outside;
+    stats.reserved_bytes = reserved_bytes_.reserved() + live.outside_bytes;
     stats.peak_reserved_bytes = std::max(reserved_bytes_.peak(), stats.reserved_bytes);
-    stats.limit_bytes = limit_;
+    stats.limit_bytes = users_limit_;
     stats.remapped_bytes = reserved_bytes_.remapped();
     stats.failed_allocations = failures_;
     return stats;

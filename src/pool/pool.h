@@ -29,12 +29,21 @@ public:
 
     ArenaSet &arenas() noexcept { return arenas_; }
     MemoryKind kind() const noexcept { return kind_; }
+    /// On its own memory: what outside memory leaves of the user's limit.
     uint64_t limit() const noexcept { return limit_; }
+    uint64_t users_limit() const noexcept { return users_limit_; }
     bool is_slabs_only() const noexcept { return slabs_only_; }
     /// Not while it is over a limit that was lowered, nor when the diagnostics must see each block.
     bool allows_quick_path() const noexcept { return reserved_bytes_.reserved() <= quick_limit_; }
     uint64_t reserved_bytes() const noexcept { return reserved_bytes_.reserved(); }
     void set_limit(uint64_t limit);
+
+    /// Memory that another allocator supplies. It counts in the statistics and narrows the limit,
+    /// and the pool's other figures, such as `reserved_bytes`, leave it out.
+    uint64_t outside_bytes() const noexcept { return reserved_bytes_.outside(); }
+    /// Can wait as a trim does.
+    void add_outside(uint64_t bytes);
+    void remove_outside(uint64_t bytes);
 
     /// An arena for a new stream, whose work is either on `timeline` or untracked. Give it back
     /// with Arena::close.
@@ -67,11 +76,17 @@ public:
     /// call.
     bool visit_page_at(uint64_t address, const PageVisitor &visit);
 
+    /// The addresses behind `reserved_bytes`, in order. Makes no driver call.
+    std::vector<Range> reserved_ranges();
+
     gpumem_pool_stats_t statistics();
     void reset_peaks();
 
 private:
     void start();
+    void update_limit() noexcept;
+    void set_outside(uint64_t bytes) noexcept;
+    bool try_adding_outside(uint64_t bytes);
     void reclaim_held_back();
     uint64_t excess_over(uint64_t keep_bytes) const noexcept;
     void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &lock);
@@ -82,6 +97,7 @@ private:
 
     Device &device_;
     MemoryKind kind_;
+    std::atomic<uint64_t> users_limit_;
     std::atomic<uint64_t> limit_;
     std::atomic<uint64_t> quick_limit_;
     bool slabs_only_;

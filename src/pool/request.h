@@ -33,6 +33,8 @@ struct Request {
     uint64_t whole_size = 0;
     /// The caller has another way, so a failure is not counted and the user is not asked for room.
     bool is_optional = false;
+    /// The block is padded to a multiple of this, which is at most the alignment.
+    uint64_t granule = BlockHeap::granule;
 
     uint64_t size_needed() const noexcept { return std::max(size, whole_size); }
 
@@ -40,9 +42,10 @@ struct Request {
     static constexpr uint64_t size_limit = BlockHeap::size_limit / 2;
 
     bool is_small() const noexcept { return size < mebibyte; }
-    uint64_t block_size() const noexcept { return align_up(size, BlockHeap::granule); }
-    /// A hole of this size holds the block wherever it starts.
-    uint64_t padded_size() const noexcept { return block_size() + alignment - BlockHeap::granule; }
+    uint64_t block_size() const noexcept { return align_up(size, granule); }
+    /// A hole of this size holds the block if it starts at a multiple of the granule, as all do
+    /// among blocks of one granule. Where granules are mixed this is only a guide to a search.
+    uint64_t padded_size() const noexcept { return block_size() + alignment - granule; }
 
     /// Where it goes unless it lies on huge pages.
     SizeClass size_class() const noexcept {

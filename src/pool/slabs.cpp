@@ -20,7 +20,8 @@ Slabs::~Slabs() {
 
 Allocation Slabs::supply(const RefillRequest &refill) {
     const Request &request = refill.request;
-    const uint64_t needed = align_up(request.padded_size(), slab_granule);
+    const uint64_t room_to_align = has_met_odd_start_ ? request.granule - BlockHeap::granule : 0;
+    const uint64_t needed = align_up(request.padded_size() + room_to_align, slab_granule);
     const SizeClass size_class = request.size_class();
     const uint64_t usual = size_class != SizeClass::small ? std::max(needed, shared_slab) : needed;
 
@@ -40,6 +41,7 @@ Allocation Slabs::supply(const RefillRequest &refill) {
     if (!slab) {
         return {};
     }
+    has_met_odd_start_ = has_met_odd_start_ || slab->raw.begin % request.granule != 0;
 
     std::unique_lock guard(refill.arena.lock());
     Block *hole = nullptr;
@@ -88,6 +90,12 @@ void Slabs::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_
         pool_lock.unlock();
         wait_and_free(slab, work);
         pool_lock.lock();
+    }
+}
+
+void Slabs::list(std::vector<Range> &out) const {
+    for (const auto &entry : slabs_) {
+        out.push_back(entry.second.raw);
     }
 }
 

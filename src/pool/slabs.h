@@ -28,6 +28,9 @@ public:
     /// `keep_bytes` reserved. `pool_lock` is let go of meanwhile.
     void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock);
 
+    /// Adds the addresses of each slab.
+    void list(std::vector<Range> &out) const;
+
 private:
     struct Slab {
         Range raw; // as the driver gave it
@@ -47,6 +50,8 @@ private:
     Device &device_;
     MemoryKind kind_;
     bool is_announced_;
+    /// The driver promises only 256 bytes of alignment, though it has always given more.
+    bool has_met_odd_start_ = false;
     ArenaSet &arenas_;
     ReservedBytes &reserved_bytes_;
     std::map<uint64_t, Slab> slabs_; // by the start of their spans

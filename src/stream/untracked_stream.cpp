@@ -60,6 +60,11 @@ bool UntrackedStream::is_idle() {
     return device.check_done(device.driver().cuStreamQuery(stream_->raw()), "cuStreamQuery");
 }
 
+bool UntrackedStream::is_forgotten() {
+    const std::lock_guard lock(mutex_);
+    return !stream_;
+}
+
 bool UntrackedStream::is_over() {
     const std::lock_guard lock(mutex_);
     return !stream_ && !is_abandoned_ && (!last_work_ || last_work_->has_ended());

@@ -30,6 +30,7 @@ public:
     bool marks_end_unaided() const noexcept override {
         return !is_abandoned_ || streams_.device_work()->marks_end_unaided();
     }
+    bool is_forgotten() override;
     bool is_over() override;
 
 private:

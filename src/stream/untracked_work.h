@@ -36,6 +36,9 @@ public:
     /// Whether so many such marks are open that no more should be made for the sake of tightness.
     virtual bool has_too_many_marks() noexcept { return false; }
 
+    /// Whether its marks no longer cover new work, as its stream must not be touched any more.
+    virtual bool is_forgotten() { return false; }
+
     /// Whether it has all ended, and no more can come.
     virtual bool is_over() { return false; }
 };

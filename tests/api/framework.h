@@ -66,6 +66,20 @@ struct Framework {
     Context pool = make_context(limit);
 };
 
+constexpr std::uint32_t device_ordered = GPUMEM_POINTER_DEVICE_ORDERED;
+
+inline gpumem_pointer_options_t pointer_options(std::uint32_t flags, const char *label = nullptr) {
+    return {sizeof(gpumem_pointer_options_t), flags, label};
+}
+
+inline Pointer make_pointer(gpumem_context_t context, std::size_t size, void *raw_stream,
+                            const gpumem_pointer_options_t &options) {
+    Pointer pointer;
+    REQUIRE_OK(
+        gpumem_pointer_alloc_with_options(context, size, raw_stream, &options, pointer.out()));
+    return pointer;
+}
+
 inline void end_foreign_capture(CUstream stream) {
     CUgraph graph = nullptr;
     REQUIRE_CUDA(cuda().cuStreamEndCapture(stream, &graph));

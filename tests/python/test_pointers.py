@@ -24,3 +24,46 @@ def test_only_a_device_ordered_pointer_takes_the_per_thread_stream(context: gpum
     pointer = context.alloc_pointer(1000, PER_THREAD_STREAM, device_ordered=True)
     assert context.stats().live_bytes == 1000
     gpumem.free_pointer(pointer)
+
+
+def test_a_pointer_takes_its_own_label_or_else_the_scopes(context: gpumem.Context) -> None:
+    with context.private_pool() as pool, gpumem.label("scope"):
+        pointers = [
+            context.alloc_pointer(1),
+            context.alloc_pointer(2, label="own"),
+            pool.alloc_pointer(3, device_ordered=True),
+            pool.alloc_pointer(4, device_ordered=True, label="own"),
+        ]
+        labels = {block.size: block.label for block in context.snapshot()}
+        assert labels == {1: "scope", 2: "own", 3: "scope", 4: "own"}
+        assert pointers[3] - pointers[2] == 512
+        for pointer in pointers:
+            gpumem.free_pointer(pointer)
+
+
+def test_a_pointer_is_described_until_it_is_freed(context: gpumem.Context) -> None:
+    stream = context.stream()
+    pointer = context.alloc_pointer(1000, stream)
+    context.note_pointer_use(pointer, 0)
+    expected = gpumem.PointerInfo(device=0, size=1000, stream=stream.raw)
+    assert gpumem.pointer_info(pointer) == expected
+    assert gpumem.free_pointer_if_live(pointer) == expected
+    assert gpumem.pointer_info(pointer) is None
+    assert gpumem.free_pointer_if_live(pointer) is None
+    with pytest.raises(gpumem.NotFound):
+        context.note_pointer_use(pointer, 0)
+
+
+def test_outside_memory_is_reserved_but_in_no_range(context: gpumem.Context) -> None:
+    assert context.reserved_ranges() == []
+    pointer = context.alloc_pointer(1000)
+    context.count_outside_memory(500)
+    (held,) = context.reserved_ranges()
+    assert pointer in held
+    assert context.stats().reserved_bytes == len(held) + 500
+    with pytest.raises(gpumem.InvalidArgument):
+        context.count_outside_memory(-501)
+    with pytest.raises(gpumem.OutOfRange):
+        context.count_outside_memory(2**63)
+    context.count_outside_memory(-500)
+    gpumem.free_pointer(pointer)

@@ -191,6 +191,49 @@ void private_pools() {
     finish();
 }
 
+void pointers_beside_another_allocator() {
+    start_other_library();
+    CUstream own = make_other_stream();
+    CUstream another = make_other_stream();
+    gpumem_context_t context = make_context({.limit_bytes = 8 * mebibyte});
+    gpumem_context_t user = make_context();
+    const std::string long_label(300, 'x');
+    const gpumem_pointer_options_t options{.struct_size = sizeof options,
+                                           .flags = GPUMEM_POINTER_DEVICE_ORDERED,
+                                           .label = long_label.c_str()};
+    gpumem_pointer_info_t info{.struct_size = sizeof info};
+    gpumem_private_pool_t pool = nullptr;
+    MUST(gpumem_private_pool_create(context, &pool));
+    for (const bool is_private : {false, true}) {
+        void *address = nullptr;
+        if (is_private) {
+            MUST(gpumem_private_pool_alloc_with_options(pool, few_bytes, own, &options, &address));
+        } else {
+            MUST(gpumem_pointer_alloc_with_options(context, few_bytes, own, &options, &address));
+        }
+        MUST(gpumem_pointer_get_info(address, &info));
+        CHECK(info.size == few_bytes && info.raw_stream == own);
+        MUST(gpumem_pointer_note_use_in(address, user, another));
+        if (is_private) {
+            MUST(gpumem_context_forget_stream(user, another));
+        }
+        fill_raw(address, 1, another);
+        gpumem_range_t range{};
+        std::size_t count = 0;
+        MUST(gpumem_context_list_reserved(context, &range, 1, &count));
+        CHECK(count != 0 && range.size != 0);
+        FREE(gpumem_pointer_free_if_live(address, &info));
+        CHECK(info.size == few_bytes);
+    }
+    FREE(gpumem_private_pool_free_async(pool));
+    MUST(gpumem_context_count_outside_memory(context, 2 * mebibyte));
+    EXPECT(gpumem_context_count_outside_memory(context, 8 * mebibyte),
+           GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY);
+    MUST(gpumem_context_count_outside_memory(context, -std::int64_t{2 * mebibyte}));
+    MUST(gpumem_context_trim(context, 0));
+    finish();
+}
+
 } // namespace
 
 Subjects neighbour_subjects() {
@@ -204,6 +247,7 @@ Subjects neighbour_subjects() {
         {"neighbours", "pointers-on-raw-streams", pointers_on_raw_streams},
         {"neighbours", "device-ordered-pointers", device_ordered_pointers},
         {"neighbours", "private-pools", private_pools},
+        {"neighbours", "pointers-beside-another-allocator", pointers_beside_another_allocator},
     };
 }
 

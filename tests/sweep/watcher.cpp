@@ -59,7 +59,8 @@ void check_failure(FunctionIndex function, gpumem_status_t status) {
     GPUMEM_REAL(gpumem_last_error_get)(&detail);
     const char *message = GPUMEM_REAL(gpumem_last_error_message)();
     const bool has_message = detail.status == status && *message != '\0';
-    if (status == GPUMEM_ERROR_INTERNAL || !(has_message || name.ends_with("_free_async"))) {
+    if (status == GPUMEM_ERROR_INTERNAL ||
+        !(has_message || name.ends_with("_free_async") || name.ends_with("_free_if_live"))) {
         complain("%s gave %s, and the last error is \"%s\"", watched_names[function],
                  GPUMEM_REAL(gpumem_status_name)(status), message);
     }
@@ -71,7 +72,8 @@ struct Call {
 
     bool is_free() const {
         const std::string_view name = watched_names[function];
-        return name.ends_with("_free") || name.ends_with("_free_async");
+        return name.ends_with("_free") || name.ends_with("_free_async") ||
+               name.ends_with("_free_if_live");
     }
 
     void note_output(void *value, FunctionIndex free) const {
@@ -112,7 +114,8 @@ struct Call {
     void note(void **out) const {
         if (function == index_of_gpumem_pointer_alloc ||
             function == index_of_gpumem_pointer_alloc_with_options ||
-            function == index_of_gpumem_private_pool_alloc) {
+            function == index_of_gpumem_private_pool_alloc ||
+            function == index_of_gpumem_private_pool_alloc_with_options) {
             note_output(*out, index_of_gpumem_pointer_free_async);
         }
     }

@@ -41,7 +41,14 @@ from ._heaps import Heap, HeapStats
 from ._kernels import Kernel, Module, indirect, reads
 from ._labels import label
 from ._native import include_folder
-from ._pointers import PrivatePool, free_pointer, note_pointer_use
+from ._pointers import (
+    PointerInfo,
+    PrivatePool,
+    free_pointer,
+    free_pointer_if_live,
+    note_pointer_use,
+    pointer_info,
+)
 from ._process import (
     DeviceInfo,
     DriverInfo,
@@ -97,6 +104,7 @@ __all__ = [
     "OutOfMemory",
     "OutOfRange",
     "PoolStats",
+    "PointerInfo",
     "PrivatePool",
     "ReadOnly",
     "RescueState",
@@ -115,10 +123,12 @@ __all__ = [
     "driver_info",
     "fault",
     "free_pointer",
+    "free_pointer_if_live",
     "include_folder",
     "indirect",
     "label",
     "note_pointer_use",
+    "pointer_info",
     "parse_size",
     "reads",
     "rescue_batch",

@@ -28,7 +28,7 @@ from ._heaps import Heap
 from ._kernels import Module
 from ._labels import given_or_current
 from ._native import check, library
-from ._pointers import PrivatePool
+from ._pointers import PrivatePool, pointer_options
 from ._pressure import Pressure, PressureCallback, shared_pressure
 from ._resource import Resource, create, handle_of
 from ._streams import Event, Stream, capturing, raw_stream, stream_handle
@@ -152,6 +152,20 @@ class Context(Resource):
         finally:
             forget(token)
         return blocks
+
+    def reserved_ranges(self) -> list[range]:
+        """The addresses behind the device pool's reserved bytes, in order. Works after a fault."""
+        count = ctypes.c_size_t(64)
+        while True:
+            found = (_native.gpumem_range_t * count.value)()
+            check(library().gpumem_context_list_reserved(self.handle, found, len(found), count))
+            if count.value <= len(found):
+                return [range(one.address, one.address + one.size) for one in found[: count.value]]
+
+    def count_outside_memory(self, change_bytes: int) -> None:
+        """Counts another allocator's device memory in the statistics and against the limit."""
+        change = integer(change_bytes, "the change", -(2**63), 2**63 - 1)
+        check(library().gpumem_context_count_outside_memory(self.handle, change))
 
     def set_pressure_callback(self, callback: PressureCallback | None) -> None:
         """Calls back with the kind and size of an allocation that is about to fail.
@@ -377,17 +391,23 @@ class Context(Resource):
 
     # Pointers without handles
 
-    def alloc_pointer(self, size: int, stream: object = 0, *, device_ordered: bool = False) -> int:
+    def alloc_pointer(
+        self, size: int, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+    ) -> int:
         """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
 
         With `device_ordered` the rules are those of PyTorch's allocator: freed memory passes to
         another stream only after all the work that was on the device at its free. Every graph
         capture that another library makes on the device must then be inside `foreign_capture`.
         """
-        flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
-        options = _native.gpumem_pointer_options_t(flags=flags)
+        options = pointer_options(device_ordered, label)
         allocate = library().gpumem_pointer_alloc_with_options
         return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream), options)
+
+    def note_pointer_use(self, address: int, stream: object) -> None:
+        """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""
+        note = library().gpumem_pointer_note_use_in
+        check(note(integer(address, "the address"), self.handle, raw_stream(stream)))
 
     def forget_stream(self, stream: object) -> None:
         """Call before destroying a stream that pointers were allocated for or used on."""

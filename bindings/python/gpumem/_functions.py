@@ -1,6 +1,16 @@
 """The functions of gpumem.h and gpumem_sim.h: each one's result type, then its parameters'."""
 
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 from ._structs import (
@@ -22,8 +32,10 @@ from ._structs import (
     gpumem_heap_stats_t,
     gpumem_launch_options_t,
     gpumem_pitched_copy_t,
+    gpumem_pointer_info_t,
     gpumem_pointer_options_t,
     gpumem_pool_stats_t,
+    gpumem_range_t,
     gpumem_rescue_item_t,
     gpumem_rescue_options_t,
     gpumem_sim_counts_t,
@@ -57,6 +69,14 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_context_get_stats": (Status, Handle, c_uint32, POINTER(gpumem_pool_stats_t)),
     "gpumem_context_reset_peaks": (Status, Handle),
     "gpumem_context_snapshot": (Status, Handle, c_uint32, Callback, c_void_p),
+    "gpumem_context_list_reserved": (
+        Status,
+        Handle,
+        POINTER(gpumem_range_t),
+        c_size_t,
+        POINTER(c_size_t),
+    ),
+    "gpumem_context_count_outside_memory": (Status, Handle, c_int64),
     "gpumem_context_set_limit": (Status, Handle, c_uint64),
     "gpumem_context_set_pressure_callback": (Status, Handle, Callback, c_void_p),
     "gpumem_context_enable_peer": (Status, Handle, c_int32),
@@ -179,12 +199,23 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         POINTER(c_void_p),
     ),
     "gpumem_pointer_note_use": (Status, c_void_p, c_void_p),
+    "gpumem_pointer_note_use_in": (Status, c_void_p, Handle, c_void_p),
+    "gpumem_pointer_get_info": (Status, c_void_p, POINTER(gpumem_pointer_info_t)),
     "gpumem_pointer_free_async": (Status, c_void_p),
+    "gpumem_pointer_free_if_live": (Status, c_void_p, POINTER(gpumem_pointer_info_t)),
     "gpumem_context_forget_stream": (Status, Handle, c_void_p),
     "gpumem_context_begin_foreign_capture": (Status, Handle),
     "gpumem_context_end_foreign_capture": (Status, Handle),
     "gpumem_private_pool_create": (Status, Handle, POINTER(Handle)),
     "gpumem_private_pool_alloc": (Status, Handle, c_size_t, c_void_p, POINTER(c_void_p)),
+    "gpumem_private_pool_alloc_with_options": (
+        Status,
+        Handle,
+        c_size_t,
+        c_void_p,
+        POINTER(gpumem_pointer_options_t),
+        POINTER(c_void_p),
+    ),
     "gpumem_private_pool_free": (Status, Handle),
     "gpumem_private_pool_free_async": (Status, Handle),
     "gpumem_module_load": (Status, Handle, c_void_p, c_size_t, POINTER(Handle)),

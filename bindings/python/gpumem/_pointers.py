@@ -1,10 +1,23 @@
 """Device memory without handles. As with cudaMallocAsync, it belongs to its stream's order."""
 
+from dataclasses import dataclass
+
+from . import _native
 from ._convert import integer
 from ._errors import NotFound
+from ._labels import given_or_current
 from ._native import check, check_quiet, library
 from ._resource import Resource, create
 from ._streams import raw_stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointerInfo:
+    """A pointer as it was asked for. A `stream` of 0 is the legacy default stream."""
+
+    device: int
+    size: int
+    stream: int
 
 
 class PrivatePool(Resource):
@@ -12,9 +25,25 @@ class PrivatePool(Resource):
 
     _noun = "private_pool"
 
-    def alloc_pointer(self, size: int, stream: object = 0) -> int:
-        allocate = library().gpumem_private_pool_alloc
-        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream))
+    def alloc_pointer(
+        self, size: int, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+    ) -> int:
+        """As `Context.alloc_pointer`. Once freed, the memory serves only this pool and stream."""
+        options = pointer_options(device_ordered, label)
+        allocate = library().gpumem_private_pool_alloc_with_options
+        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream), options)
+
+
+def pointer_options(device_ordered: bool, label: str) -> _native.gpumem_pointer_options_t:
+    flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
+    return _native.gpumem_pointer_options_t(flags=flags, label=given_or_current(label))
+
+
+def pointer_info(address: int) -> PointerInfo | None:
+    """None if the address is not a live pointer."""
+    out = _native.gpumem_pointer_info_t()
+    check(library().gpumem_pointer_get_info(integer(address, "the address"), out))
+    return _described(out)
 
 
 def note_pointer_use(address: int, stream: object) -> None:
@@ -28,3 +57,16 @@ def free_pointer(address: int) -> None:
     if status == NotFound.status:
         raise NotFound(f"{address:#x} is not a live pointer")
     check_quiet(status)
+
+
+def free_pointer_if_live(address: int) -> PointerInfo | None:
+    """As `free_pointer`, and says what it freed. None, and no error, for any other address."""
+    out = _native.gpumem_pointer_info_t()
+    check_quiet(library().gpumem_pointer_free_if_live(integer(address, "the address"), out))
+    return _described(out)
+
+
+def _described(info: _native.gpumem_pointer_info_t) -> PointerInfo | None:
+    if info.size == 0:
+        return None
+    return PointerInfo(device=info.device, size=info.size, stream=info.raw_stream or 0)

@@ -92,6 +92,13 @@ class gpumem_block_info_t(Sized):
     )
 
 
+class gpumem_range_t(ctypes.Structure):
+    _fields_ = (
+        ("address", c_uint64),
+        ("size", c_uint64),
+    )
+
+
 class gpumem_context_info_t(Sized):
     _fields_ = (
         ("struct_size", c_uint32),
@@ -205,6 +212,16 @@ class gpumem_pointer_options_t(Sized):
     _fields_ = (
         ("struct_size", c_uint32),
         ("flags", c_uint32),
+        ("label", c_char_p),
+    )
+
+
+class gpumem_pointer_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("device", c_int32),
+        ("size", c_size_t),
+        ("raw_stream", c_void_p),
     )
 
 

@@ -6,6 +6,7 @@ use crate::handle::{flag, lock, nanoseconds, output, sized, text, Handle};
 use crate::options::options;
 use crate::{sys, DevicePointer};
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -164,6 +165,39 @@ impl Context {
             sys::gpumem_context_snapshot(self.handle(), kind as u32, Some(visit), data)
         })?;
         Ok(blocks)
+    }
+
+    /// The addresses behind the device pool's reserved bytes, in order. Works after a fault.
+    pub fn reserved_ranges(&self) -> Result<Vec<Range<u64>>> {
+        let mut found = Vec::new();
+        loop {
+            let count = output(0, |out| unsafe {
+                sys::gpumem_context_list_reserved(
+                    self.handle(),
+                    found.as_mut_ptr(),
+                    found.len(),
+                    out,
+                )
+            })?;
+            if count <= found.len() {
+                return Ok(found[..count]
+                    .iter()
+                    .map(|one| one.address..one.address + one.size)
+                    .collect());
+            }
+            found.resize(
+                count,
+                sys::gpumem_range_t {
+                    address: 0,
+                    size: 0,
+                },
+            );
+        }
+    }
+
+    /// Counts another allocator's device memory in the statistics and against the limit.
+    pub fn count_outside_memory(&self, change_bytes: i64) -> Result<()> {
+        check(unsafe { sys::gpumem_context_count_outside_memory(self.handle(), change_bytes) })
     }
 
     /// Changes the device pool's limit. Live buffers stay, even above it.

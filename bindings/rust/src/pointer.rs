@@ -1,7 +1,7 @@
 //! Device memory without handles, under the rules of `cudaMallocAsync`. Streams are `CUstream`s.
 
 use crate::error::{check, check_bare, Result};
-use crate::handle::{flag, output, sized, Handle};
+use crate::handle::{c_string, flag, label_pointer, output, sized, Handle};
 use crate::options::options;
 use crate::{sys, Context};
 use std::ffi::c_void;
@@ -12,8 +12,44 @@ options! {
     PointerOptions<'a> {
         /// The rules of PyTorch's allocator. Freed memory is reused at once on the same stream. It
         /// passes to another stream, or is unmapped, only after all the work that was queued on the
-        /// whole device at its free.
+        /// whole device at its free. It starts at a multiple of 512 bytes, and is padded to one.
         device_ordered(bool): bool,
+        /// For messages, snapshots and traces.
+        label(&'a str): &'a str,
+    }
+}
+
+impl PointerOptions<'_> {
+    fn allocate(
+        &self,
+        call: impl FnOnce(&sys::gpumem_pointer_options_t, &mut *mut c_void) -> sys::gpumem_status_t,
+    ) -> Result<*mut c_void> {
+        let label = c_string(self.label)?;
+        let options = sized!(gpumem_pointer_options_t,
+            flags: flag(self.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED),
+            label: label_pointer(&label),
+        );
+        output(null_mut(), |out| call(&options, out))
+    }
+}
+
+/// A pointer as it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PointerInfo {
+    pub device: i32,
+    pub size: usize,
+    /// NULL for the legacy default stream.
+    pub stream: *mut c_void,
+}
+
+impl PointerInfo {
+    fn from_raw(info: sys::gpumem_pointer_info_t) -> Option<Self> {
+        (info.size != 0).then_some(Self {
+            device: info.device,
+            size: info.size,
+            stream: info.raw_stream,
+        })
     }
 }
 
@@ -39,11 +75,8 @@ pub unsafe fn allocate_with(
     stream: *mut c_void,
     options: &PointerOptions<'_>,
 ) -> Result<*mut c_void> {
-    let options = sized!(gpumem_pointer_options_t,
-        flags: flag(options.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED),
-    );
-    output(null_mut(), |out| {
-        sys::gpumem_pointer_alloc_with_options(context.handle(), size, stream, &options, out)
+    options.allocate(|options, out| {
+        sys::gpumem_pointer_alloc_with_options(context.handle(), size, stream, options, out)
     })
 }
 
@@ -55,12 +88,50 @@ pub unsafe fn note_use(address: *mut c_void, stream: *mut c_void) -> Result<()> 
     check(sys::gpumem_pointer_note_use(address, stream))
 }
 
+/// As [`note_use`], for a stream of `context`'s device, which may be another GPU.
+///
+/// # Safety
+/// `stream` must stay valid until [`forget_stream`] on `context`.
+pub unsafe fn note_use_in(
+    address: *mut c_void,
+    context: &Context,
+    stream: *mut c_void,
+) -> Result<()> {
+    check(sys::gpumem_pointer_note_use_in(
+        address,
+        context.handle(),
+        stream,
+    ))
+}
+
+/// `None` if the address is not a live pointer. Works after a fault.
+#[allow(clippy::not_unsafe_ptr_arg_deref)] // The address is only looked up.
+pub fn info(address: *mut c_void) -> Result<Option<PointerInfo>> {
+    output(sized!(gpumem_pointer_info_t), |out| unsafe {
+        sys::gpumem_pointer_get_info(address, out)
+    })
+    .map(PointerInfo::from_raw)
+}
+
 /// The memory is reused after the work now on its streams. Never waits.
 ///
 /// # Safety
 /// The pointer must be the caller's, and no more work may be queued on it.
 pub unsafe fn free_async(address: *mut c_void) -> Result<()> {
     check_bare(sys::gpumem_pointer_free_async(address), "freeing a pointer")
+}
+
+/// As [`free_async`], and says what it freed. `None`, and no error, for any other address.
+///
+/// # Safety
+/// If it is a live pointer it must be the caller's, and no more work may be queued on it.
+pub unsafe fn free_if_live(address: *mut c_void) -> Result<Option<PointerInfo>> {
+    let mut info = sized!(gpumem_pointer_info_t);
+    check_bare(
+        sys::gpumem_pointer_free_if_live(address, &mut info),
+        "freeing a pointer",
+    )?;
+    Ok(PointerInfo::from_raw(info))
 }
 
 /// Call before destroying a stream that was given to this module.
@@ -99,6 +170,21 @@ impl PrivatePool {
     pub unsafe fn allocate(&self, size: usize, stream: *mut c_void) -> Result<*mut c_void> {
         output(null_mut(), |out| {
             sys::gpumem_private_pool_alloc(self.0 .0, size, stream, out)
+        })
+    }
+
+    /// The same, with other settings.
+    ///
+    /// # Safety
+    /// As for [`PrivatePool::allocate`].
+    pub unsafe fn allocate_with(
+        &self,
+        size: usize,
+        stream: *mut c_void,
+        options: &PointerOptions<'_>,
+    ) -> Result<*mut c_void> {
+        options.allocate(|options, out| {
+            sys::gpumem_private_pool_alloc_with_options(self.0 .0, size, stream, options, out)
         })
     }
 

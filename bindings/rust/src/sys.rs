@@ -241,6 +241,13 @@ pub struct gpumem_block_info_t {
     pub label: *const c_char,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_range_t {
+    pub address: u64,
+    pub size: u64,
+}
+
 pub type gpumem_block_callback_t =
     Option<unsafe extern "C" fn(user_data: *mut c_void, block: *const gpumem_block_info_t)>;
 
@@ -275,6 +282,16 @@ extern "C" {
         kind: u32,
         visit: gpumem_block_callback_t,
         user_data: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_context_list_reserved(
+        context: gpumem_context_t,
+        ranges: *mut gpumem_range_t,
+        capacity: usize,
+        out_count: *mut usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_context_count_outside_memory(
+        context: gpumem_context_t,
+        change_bytes: i64,
     ) -> gpumem_status_t;
     pub fn gpumem_context_set_limit(context: gpumem_context_t, limit_bytes: u64)
         -> gpumem_status_t;
@@ -689,6 +706,17 @@ pub const GPUMEM_POINTER_DEVICE_ORDERED: u32 = 1;
 pub struct gpumem_pointer_options_t {
     pub struct_size: u32,
     pub flags: u32,
+    pub label: *const c_char,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_pointer_info_t {
+    pub struct_size: u32,
+    pub device: i32,
+    pub size: usize,
+    pub raw_stream: *mut c_void,
 }
 
 extern "C" {
@@ -709,7 +737,20 @@ extern "C" {
         address: *mut c_void,
         raw_stream: *mut c_void,
     ) -> gpumem_status_t;
+    pub fn gpumem_pointer_note_use_in(
+        address: *mut c_void,
+        context: gpumem_context_t,
+        raw_stream: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_pointer_get_info(
+        address: *mut c_void,
+        out: *mut gpumem_pointer_info_t,
+    ) -> gpumem_status_t;
     pub fn gpumem_pointer_free_async(address: *mut c_void) -> gpumem_status_t;
+    pub fn gpumem_pointer_free_if_live(
+        address: *mut c_void,
+        out: *mut gpumem_pointer_info_t,
+    ) -> gpumem_status_t;
     pub fn gpumem_context_forget_stream(
         context: gpumem_context_t,
         raw_stream: *mut c_void,
@@ -724,6 +765,13 @@ extern "C" {
         pool: gpumem_private_pool_t,
         size: usize,
         raw_stream: *mut c_void,
+        out: *mut *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_private_pool_alloc_with_options(
+        pool: gpumem_private_pool_t,
+        size: usize,
+        raw_stream: *mut c_void,
+        options: *const gpumem_pointer_options_t,
         out: *mut *mut c_void,
     ) -> gpumem_status_t;
     pub fn gpumem_private_pool_free(pool: gpumem_private_pool_t) -> gpumem_status_t;

@@ -4,9 +4,11 @@ Importing this does not import PyTorch.
 """
 
 import ctypes
+import os
 import threading
+import warnings
 
-from .. import _native
+from .. import _labels, _native
 from ._build import AdapterError, build
 from ._rescue import rescue
 
@@ -14,6 +16,10 @@ __all__ = ["AdapterError", "build", "install", "rescue"]
 
 _installing = threading.Lock()
 _adapter: ctypes.CDLL | None = None
+_REGISTRATION_SETTINGS = (
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+)
 
 
 def install() -> None:
@@ -27,6 +33,22 @@ def install() -> None:
         _adapter = _adapter or _load()
         if failure := _adapter.gpumem_torch_install():
             raise RuntimeError(f"gpumem cannot become PyTorch's allocator: {failure.decode()}")
+        if _adapter.gpumem_torch_set_label not in _labels.listeners:
+            _labels.listeners.append(_adapter.gpumem_torch_set_label)
+            _adapter.gpumem_torch_set_label(_labels.current())
+        _turn_off_registration()
+
+
+def _turn_off_registration() -> None:
+    """NCCL would go on using pages that have moved. PyTorch does this for expandable segments."""
+    for name in _REGISTRATION_SETTINGS:
+        if os.environ.get(name, "0").lower() not in ("0", "n", "no", "f", "false"):
+            os.environ[name] = "0"
+            warnings.warn(
+                f"gpumem's pages can move, so {name} is turned off. "
+                "Register a torch.cuda.MemPool with NCCL instead",
+                stacklevel=3,
+            )
 
 
 def _load() -> ctypes.CDLL:
@@ -38,4 +60,6 @@ def _load() -> ctypes.CDLL:
     except OSError as error:
         raise AdapterError(f"{error}. Delete {path} to have it built again") from error
     adapter.gpumem_torch_install.restype = ctypes.c_char_p
+    adapter.gpumem_torch_set_label.argtypes = [ctypes.c_char_p]
+    adapter.gpumem_torch_set_label.restype = None
     return adapter

@@ -1,87 +1,102 @@
 // gpumem as PyTorch's CUDA allocator. gpumem.torch compiles this against the installed PyTorch,
 // since only a subclass can supply statistics, OutOfMemoryError and the pools of graphs.
-#include "device_pool.hpp"
+#include "history.hpp"
+#include "native_pools.hpp"
+#include "statistics.hpp"
 
-#include <atomic>
 #include <c10/core/impl/GPUTrace.h>
-#include <c10/cuda/CUDAGuard.h>
-#include <deque>
-#include <optional>
-#include <unordered_map>
+#include <c10/util/env.h>
 
 namespace gpumem_torch {
 namespace {
 
-namespace caching = c10::cuda::CUDACachingAllocator;
-using c10::DeviceIndex;
-using c10::MempoolId_t;
+using c10::CachingAllocator::format_size;
 
-[[noreturn]] void refuse(const char *feature) {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "gpumem's allocator does not support ", feature);
-    std::abort();
-}
+void free_tensor(void *address);
 
-/// PyTorch gives its own streams odd ids, and the default one 0. Another's id is its address.
-bool is_external(c10::cuda::CUDAStream stream) {
-    return stream.id() != 0 && stream.id() % 2 == 0;
-}
+struct Device {
+    Device(DeviceIndex index, CUDAAllocator &native) : pool(index), history(pool, native), pools(pool, native) {}
 
-void free_pointer(void *address);
+    c10::Device name() const { return {c10::DeviceType::CUDA, pool.device()}; }
 
-class Allocator final : public caching::CUDAAllocator {
+    DevicePool pool;
+    Statistics statistics{pool};
+    History history;
+    NativePools pools;
+};
+
+/// It forwards to PyTorch's own allocator, which keeps the private pools, opens other processes'
+/// tensors, and calls cudaMalloc while caching is off.
+class Allocator final : public Forwarding {
 public:
-    explicit Allocator(caching::CUDAAllocator &replaced) : replaced_(replaced) {
-        for (int device = 0; device < C10_COMPILE_TIME_MAX_GPUS; ++device) {
-            devices_.emplace_back(static_cast<DeviceIndex>(device));
+    using Forwarding::recordStream;
+
+    explicit Allocator(CUDAAllocator &native)
+        : Forwarding(native), free_native_(deleter_of_cached_blocks(native)),
+          never_caches_(c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true),
+          caches_(native.isEnabled() && !never_caches_) {
+        for (size_t index = 0; index < devices_.size(); ++index) {
+            devices_[index] = std::make_unique<Device>(static_cast<DeviceIndex>(index), native);
         }
     }
 
     // Allocation.
 
     c10::DataPtr allocate(size_t size) override {
-        const DeviceIndex device = c10::cuda::current_device();
-        void *address = allocate_on(device, size, std::nullopt);
-        return {address, address, free_pointer, c10::Device(c10::DeviceType::CUDA, device)};
+        if (C10_UNLIKELY(!caches_.load(std::memory_order_relaxed))) {
+            return target_.allocate(size);
+        }
+        Device &device = current();
+        void *address = size == 0 ? nullptr : allocate_on(device, size, stream_of(device));
+        return {address, address, free_tensor, device.name()};
     }
     void *raw_alloc(size_t size) override {
-        return allocate_on(c10::cuda::current_device(), size, std::nullopt);
+        return size == 0 ? nullptr : raw_alloc_with_stream(size, stream_of(current()));
     }
     void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-        return allocate_on(c10::cuda::current_device(), size, stream);
+        return size == 0 || !caches_ ? target_.raw_alloc_with_stream(size, stream)
+                                     : allocate_on(current(), size, stream);
     }
-    c10::DeleterFnPtr raw_deleter() const override { return free_pointer; }
 
+    /// Graph trees need all tensors to have this one.
+    c10::DeleterFnPtr raw_deleter() const override {
+        return caches_ ? free_tensor : target_.raw_deleter();
+    }
     void raw_delete(void *address) override {
-        if (address == nullptr) {
-            return;
+        if (address != nullptr && !free_if_ours(address)) {
+            target_.raw_delete(address);
+            follow_pools();
         }
-        std::unique_lock lock(mutex_);
-        const auto entry = live_.extract(address);
-        lock.unlock();
-        TORCH_CHECK(!entry.empty(), "invalid device pointer: ", address);
-        const auto [size, device] = entry.mapped();
-        if (const auto *tracer = c10::impl::GPUTrace::get_trace()) {
-            (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA,
-                                                     reinterpret_cast<uintptr_t>(address));
+    }
+    void free(void *address) {
+        if (address != nullptr && C10_UNLIKELY(!free_if_ours(address))) {
+            free_native_(address);
+            follow_pools();
         }
-        gpumem_pointer_free_async(address); // A fault is PyTorch's next call's to report.
-        on(device).note_freed(size);
-        tell_profiler(device, address, -static_cast<int64_t>(rounded(size)));
     }
 
     void recordStream(const c10::DataPtr &pointer, c10::cuda::CUDAStream stream) override {
         // Memory that another library or process owns is that one's to keep alive.
-        if (pointer.get() != nullptr && pointer.get_deleter() == free_pointer) {
-            check(gpumem_pointer_note_use(pointer.get_context(), stream.stream()));
+        void *address = pointer.get_context();
+        if (address == nullptr || pointer.get_deleter() != free_tensor) {
+            return;
         }
+        if (find(address).size != 0) {
+            check(gpumem_pointer_note_use_in(address, on(stream.device_index()).pool.context(), stream.stream()));
+            return;
+        }
+        c10::DataPtr native(address, address, free_native_, pointer.device());
+        const auto disown = c10::make_scope_exit([&] { native.release_context(); });
+        target_.recordStream(native, stream);
     }
 
     void *getBaseAllocation(void *address, size_t *size) override {
-        const std::lock_guard lock(mutex_);
-        const auto found = live_.find(address);
-        TORCH_CHECK(found != live_.end(), "invalid device pointer: ", address);
+        const gpumem_pointer_info_t info = find(address);
+        if (info.size == 0) {
+            return target_.getBaseAllocation(address, size);
+        }
         if (size != nullptr) {
-            *size = rounded(found->second.size);
+            *size = counted_size(info.size);
         }
         return address;
     }
@@ -89,56 +104,58 @@ public:
     // The pool.
 
     void init(int device_count) override {
-        replaced_.init(device_count); // It still opens other processes' tensors.
-        is_initialized_ = true;
+        target_.init(device_count);
+        device_count_ = device_count;
     }
-    bool initialized() override { return is_initialized_; }
     std::string name() override { return "gpumem"; }
-    bool isEnabled() const override { return true; }
     void enable(bool value) override {
-        if (!value) {
-            refuse("turning caching off; GPUMEM_DEBUG=1 finds the same bugs");
-        }
+        target_.enable(value);
+        caches_ = value && !never_caches_;
     }
 
-    /// Only ~MemPool names a pool, and it must not throw. That pool's memory goes back at the next
-    /// trim or shortage.
     void emptyCache(MempoolId_t id) override {
-        if (id != MempoolId_t{0, 0}) {
-            return;
+        if (is_any_pool_used()) {
+            target_.emptyCache(id);
+            follow_pools();
         }
-        for (DevicePool &device : devices_) {
-            device.empty_cache();
-        }
+        for_each_device([&](Device &device) {
+            if (id == default_pool && device.pool.started_context() != nullptr) {
+                trim(device, stream_of(device));
+            }
+        });
     }
 
     /// The most that cuDNN may try for a workspace. Idle pages count, as they can be put together.
-    void cacheInfo(DeviceIndex device, size_t *largest) override {
-        const gpumem_pool_stats_t figures = on(device).pool_stats();
+    void cacheInfo(DeviceIndex index, size_t *largest) override {
+        DevicePool &pool = on(index).pool;
+        const gpumem_pool_stats_t figures = pool.figures();
         const uint64_t reachable =
-            std::min(figures.limit_bytes, figures.reserved_bytes + memory_of(device).first);
+            std::min(figures.limit_bytes, figures.reserved_bytes + pool.memory().free_bytes);
         *largest = std::max<size_t>(*largest, reachable - std::min(reachable, figures.live_bytes));
     }
 
-    double getMemoryFraction(DeviceIndex device) override {
-        const uint64_t limit = on(device).pool_stats().limit_bytes;
-        return limit == UINT64_MAX
-                   ? 1
-                   : static_cast<double>(limit) / static_cast<double>(memory_of(device).second);
+    double getMemoryFraction(DeviceIndex index) override {
+        DevicePool &pool = on(index).pool;
+        const auto total = static_cast<double>(pool.memory().total_bytes);
+        return std::min(static_cast<double>(pool.figures().limit_bytes) / total, 1.0);
     }
-    void setMemoryFraction(double fraction, DeviceIndex device) override {
+    void setMemoryFraction(double fraction, DeviceIndex index) override {
         TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction);
-        const auto limit =
-            static_cast<uint64_t>(fraction * static_cast<double>(memory_of(device).second));
-        check(gpumem_context_set_limit(on(device).context(), fraction == 1 ? UINT64_MAX : limit));
+        on(index).pool.set_fraction(fraction);
     }
 
-    DeviceStats getDeviceStats(DeviceIndex device) override { return on(device).stats(); }
-    void resetAccumulatedStats(DeviceIndex device) override { on(device).reset_totals(); }
-    void resetPeakStats(DeviceIndex device) override { on(device).reset_peaks(); }
-    std::vector<caching::StreamSegmentSize>
-    getExpandableSegmentSizes(DeviceIndex /*device*/) override {
-        return {};
+    DeviceStats getDeviceStats(DeviceIndex index) override {
+        Device &device = on(index);
+        follow_pools();
+        return device.statistics.read();
+    }
+    void resetAccumulatedStats(DeviceIndex index) override {
+        on(index).statistics.reset_totals();
+        target_.resetAccumulatedStats(index);
+    }
+    void resetPeakStats(DeviceIndex index) override {
+        on(index).statistics.reset_peaks();
+        target_.resetPeakStats(index);
     }
     void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
         const std::lock_guard lock(mutex_);
@@ -147,32 +164,42 @@ public:
 
     // Graphs, and torch.cuda.MemPool.
 
-    void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
-                             std::function<bool(cudaStream_t)> filter) override {
-        on(device).begin_diverting(id, std::move(filter));
+    void beginAllocateToPool(DeviceIndex index, MempoolId_t id, StreamFilter filter) override {
+        on(index).pools.begin_diverting(id, std::move(filter));
     }
-    void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
-        on(device).end_diverting(id);
+    void endAllocateToPool(DeviceIndex index, MempoolId_t id) override { on(index).pools.end_diverting(id); }
+    void releasePool(DeviceIndex index, MempoolId_t id) override { on(index).pools.release(id); }
+    void createOrIncrefPool(DeviceIndex index, MempoolId_t id, std::shared_ptr<CUDAAllocator> users) override {
+        on(index).pools.hold(id, std::move(users));
     }
-    void releasePool(DeviceIndex device, MempoolId_t id) override { on(device).release(id); }
-    int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {
-        return on(device).holders_of(id);
+    void setUseOnOOM(DeviceIndex index, MempoolId_t id, bool lends) override {
+        on(index).pools.set_lending(id, lends);
     }
-    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
-                            std::shared_ptr<CUDAAllocator> source) override {
-        if (source) {
-            refuse("a MemPool with an allocator of its own");
+
+    caching::CheckpointDelta
+    setCheckpointPoolState(DeviceIndex index, std::shared_ptr<caching::AllocatorState> state) override {
+        caching::CheckpointDelta delta = target_.setCheckpointPoolState(index, std::move(state));
+        for (c10::DataPtr &pointer : delta.dataptrs_allocd) {
+            take_over(pointer);
         }
-        on(device).hold(id);
+        follow_pools();
+        return delta;
     }
-    // These two are hints, and ~MemPool gives the first.
-    void setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*id*/, bool /*lends*/) override {}
-    void setNoSplit(DeviceIndex /*device*/, MempoolId_t /*id*/) override {}
 
-    // Copies.
+#if GPUMEM_TORCH_RELEASE >= 213
+    c10::DataPtr allocateWithAddress(size_t size, void *address) override {
+        c10::DataPtr pointer = target_.allocateWithAddress(size, address);
+        take_over(pointer);
+        follow_pools();
+        return pointer;
+    }
+#endif
 
-    void enablePeerAccess(DeviceIndex device, DeviceIndex owner) override {
-        check(gpumem_context_enable_peer(on(owner).context(), static_cast<unsigned char>(device)));
+    // Other devices and processes.
+
+    void enablePeerAccess(DeviceIndex index, DeviceIndex owner) override {
+        target_.enablePeerAccess(index, owner); // for imported tensors, which are not mapped pages
+        check(gpumem_context_enable_peer(on(owner).pool.context(), static_cast<unsigned char>(index)));
     }
     cudaError_t memcpyAsync(void *destination, int destination_device, const void *source,
                             int source_device, size_t size, cudaStream_t stream,
@@ -182,134 +209,282 @@ public:
                    : cudaMemcpyPeerAsync(destination, destination_device, source, source_device,
                                          size, stream);
     }
-    void copy_data(void *destination, const void *source, size_t size) const override {
-        C10_CUDA_CHECK(cudaMemcpy(destination, source, size, cudaMemcpyDeviceToDevice));
-    }
-    std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-        return replaced_.getIpcDevPtr(std::move(handle));
+    caching::ShareableHandle shareIpcHandle(void *address) override {
+        TORCH_CHECK_NOT_IMPLEMENTED(find(address).size == 0,
+                                    "gpumem's allocator does not support sending CUDA tensors to "
+                                    "other processes; send CPU tensors");
+        return target_.shareIpcHandle(address);
     }
 
-    // What needs the insides of PyTorch's own allocator.
+    // Snapshots and history.
 
-    caching::ShareableHandle shareIpcHandle(void * /*address*/) override {
-        refuse("sending CUDA tensors to other processes; send CPU tensors");
+    caching::SnapshotInfo snapshot(MempoolId_t id, bool with_traces) override {
+        caching::SnapshotInfo result = target_.snapshot(id, with_traces);
+        result.device_traces.clear();
+        for_each_device([&](Device &device) {
+            Segments segments = id == default_pool ? segments_of(device.pool) : Segments{};
+            device.history.add_stacks_to(segments);
+            if (with_traces) {
+                result.device_traces.push_back(device.history.events_before(segments));
+            }
+            std::move(segments.begin(), segments.end(), std::back_inserter(result.segments));
+        });
+        std::sort(result.segments.begin(), result.segments.end(), [](const auto &left, const auto &right) {
+            return std::pair(left.device, left.address) < std::pair(right.device, right.address);
+        });
+        return result;
     }
-    caching::SnapshotInfo snapshot(MempoolId_t /*id*/, bool /*with_traces*/) override {
-        refuse("memory snapshots; use GPUMEM_TRACE and `gpumem report`");
+
+    bool isHistoryEnabled() override { return has_history_; }
+    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
+                       RecordContext when, bool clears, const std::vector<std::string> &skipped) override {
+        target_.recordHistory(enabled, recorder, most_entries, when, clears, skipped);
+        watch_native();
+        has_history_ = enabled;
+        for_each_device([&](Device &device) {
+            device.history.configure(enabled, recorder, most_entries, when, clears, skipped);
+        });
     }
-    bool isHistoryEnabled() override { return false; }
-    void recordHistory(bool enabled, caching::CreateContextFn /*recorder*/, size_t /*most*/,
-                       caching::RecordContext /*when*/, bool /*clears*/,
-                       const std::vector<std::string> & /*skipped*/) override {
-        if (enabled) {
-            refuse("memory history; use GPUMEM_TRACE and `gpumem report`");
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+        watch_native();
+        for_each_device([&](Device &device) { device.history.attach(tracker); });
+    }
+
+    void pushCompileContext(std::string &region) override {
+        target_.pushCompileContext(region);
+        if (has_history_) {
+            compile_regions.push_back(region);
         }
     }
-    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker /*tracker*/) override {
-        refuse("allocator hooks, such as TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+    void popCompileContext() override {
+        target_.popCompileContext();
+        if (!compile_regions.empty()) {
+            compile_regions.pop_back();
+        }
     }
-    std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex /*device*/,
-                                                                MempoolId_t /*id*/) override {
-        refuse(graph_trees);
+
+#if GPUMEM_TORCH_RELEASE >= 212
+    Stack getContextForPointer(const void *address) override {
+        Stack stack = target_.getContextForPointer(address);
+        const auto holds = [&](uintptr_t start) {
+            return number_of(address) - start < find(reinterpret_cast<void *>(start)).size;
+        };
+        for_each_device([&](Device &device) { stack = stack ? stack : device.history.stack_of(address, holds); });
+        return stack;
     }
-    caching::CheckpointDelta
-    setCheckpointPoolState(DeviceIndex /*device*/,
-                           std::shared_ptr<caching::AllocatorState> /*state*/) override {
-        refuse(graph_trees);
+#endif
+
+#if GPUMEM_TORCH_RELEASE >= 214
+    void annotateMemory(const void *address, const std::string &text) override {
+        if (const gpumem_pointer_info_t info = find(address); info.size != 0) {
+            owner_of(info).history.annotate(address, info.size, info.raw_stream, text);
+        } else {
+            target_.annotateMemory(address, text);
+        }
     }
-    bool checkPoolLiveAllocations(DeviceIndex /*device*/, MempoolId_t /*id*/,
-                                  const std::unordered_set<void *> & /*expected*/) override {
-        refuse(graph_trees);
-    }
+#endif
 
 private:
-    static constexpr const char *graph_trees =
-        "the CUDA graph trees of torch.compile's modes \"reduce-overhead\" and \"max-autotune\"";
-
-    struct Live {
-        size_t size;
-        DeviceIndex device;
-    };
-
-    DevicePool &on(DeviceIndex device) {
-        TORCH_CHECK(device >= 0 && device < c10::cuda::device_count(), "Invalid device argument ",
-                    static_cast<int>(device));
-        return devices_[static_cast<unsigned char>(device)];
+    static c10::DeleterFnPtr deleter_of_cached_blocks(CUDAAllocator &native) {
+        const bool was_enabled = native.isEnabled();
+        native.enable(true);
+        const c10::DeleterFnPtr deleter = native.raw_deleter();
+        native.enable(was_enabled);
+        return deleter;
     }
 
-    /// Free and total bytes.
-    std::pair<uint64_t, uint64_t> memory_of(DeviceIndex device) {
-        std::pair<uint64_t, uint64_t> bytes;
-        check(gpumem_context_get_device_memory(on(device).context(), &bytes.first, &bytes.second));
-        return bytes;
+    Device &on(DeviceIndex index) {
+        TORCH_CHECK(index >= 0 && index < c10::cuda::device_count(), "Invalid device argument ",
+                    static_cast<int>(index));
+        return *devices_[static_cast<unsigned char>(index)];
+    }
+    Device &current() {
+        return C10_LIKELY(device_count_.load(std::memory_order_relaxed) == 1) ? *devices_[0] : on(c10::cuda::current_device());
+    }
+    Device &owner_of(const gpumem_pointer_info_t &info) { return *devices_[static_cast<size_t>(info.device)]; }
+    static cudaStream_t stream_of(const Device &device) {
+        return c10::cuda::getCurrentCUDAStream(device.pool.device()).stream();
+    }
+    template <typename Visitor>
+    void for_each_device(Visitor &&visit) {
+        std::for_each_n(devices_.begin(), device_count_.load(), [&](auto &device) { visit(*device); });
     }
 
-    void *allocate_on(DeviceIndex device, size_t size, std::optional<cudaStream_t> named) {
-        if (size == 0) {
-            return nullptr;
+    void *allocate_on(Device &device, size_t size, cudaStream_t stream) {
+        if (C10_UNLIKELY(device.pools.takes(stream))) {
+            return allocate_in_pool(device, size, stream);
         }
-        const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device);
-        const cudaStream_t stream = named.value_or(current.stream());
         void *address = nullptr;
-        const gpumem_status_t status = on(device).allocate(
-            size, stream, stream != current.stream() || is_external(current), &address);
-        if (status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
-            report_shortage(device, size);
+        gpumem_status_t status = device.pool.allocate(size, stream, &address);
+        if (C10_UNLIKELY(status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY)) {
+            if (device.pools.is_used()) {
+                if ((address = device.pools.borrow(size, stream)) != nullptr) {
+                    follow_pools();
+                    return address;
+                }
+                target_.emptyCache(default_pool); // the segments that outlived their pools
+                device.statistics.note_retry();
+                status = device.pool.allocate(size, stream, &address);
+            }
+            if (status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
+                report_shortage(device, size, stream, gpumem_last_error_message());
+            }
         }
         check(status);
-        {
-            const std::lock_guard lock(mutex_);
-            live_.emplace(address, Live{size, device});
+        device.statistics.note_allocation(size);
+        if (C10_UNLIKELY(device.history.is_watching())) {
+            device.history.note_allocation(address, size, stream);
         }
         if (const auto *tracer = c10::impl::GPUTrace::get_trace()) {
-            (*tracer)->trace_gpu_memory_allocation(c10::kCUDA,
-                                                   reinterpret_cast<uintptr_t>(address));
+            (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, number_of(address));
         }
-        tell_profiler(device, address, static_cast<int64_t>(rounded(size)));
+        tell_profiler(device, address, static_cast<int64_t>(counted_size(size)));
         return address;
     }
 
-    [[noreturn]] void report_shortage(DeviceIndex device, size_t size) {
-        const std::string message = gpumem_last_error_message(); // An observer may change it.
-        const auto [free_bytes, total_bytes] = memory_of(device);
-        const gpumem_pool_stats_t figures = on(device).pool_stats();
-        c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), figures.live_bytes,
-                                         figures.reserved_bytes,
-                                         c10::Device(c10::DeviceType::CUDA, device));
+    void *allocate_in_pool(Device &device, size_t size, cudaStream_t stream) {
+        void *address = size < too_large ? device.pools.allocate(size, stream) : nullptr;
+        if (address == nullptr && size < too_large) {
+            trim(device, stream);
+            device.statistics.note_retry();
+            address = device.pools.allocate(size, stream);
+        }
+        if (address == nullptr) {
+            report_shortage(device, size, stream, "the request was for a graph or a MemPool");
+        }
+        follow_pools();
+        return address;
+    }
+
+    /// False for the tensors of PyTorch's own allocator.
+    bool free_if_ours(void *address) {
+        if (C10_UNLIKELY(is_segment(address))) {
+            return false;
+        }
+        if (C10_UNLIKELY(is_watched_.load(std::memory_order_relaxed))) {
+            if (const gpumem_pointer_info_t info = find(address); info.size != 0 && owner_of(info).history.is_watching()) {
+                owner_of(info).history.note_free(address, info.size, info.raw_stream);
+            }
+        }
+        auto info = sized<gpumem_pointer_info_t>();
+        gpumem_pointer_free_if_live(address, &info); // A fault is PyTorch's next call's to report.
+        if (C10_UNLIKELY(info.size == 0)) {
+            return info.device < 0; // at exit and in a forked child, where nothing need be freed
+        }
+        owner_of(info).statistics.note_free(info.size);
+        if (const auto *tracer = c10::impl::GPUTrace::get_trace()) {
+            (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, number_of(address));
+        }
+        tell_profiler(owner_of(info), address, -static_cast<int64_t>(counted_size(info.size)));
+        return true;
+    }
+
+    bool is_segment(const void *address) {
+        bool found = false;
+        if (C10_UNLIKELY(DevicePool::may_be_segment(address))) {
+            for_each_device([&](Device &device) { found = found || device.pool.is_segment(address); });
+        }
+        return found;
+    }
+
+    /// The size is 0 for the tensors of PyTorch's own allocator.
+    gpumem_pointer_info_t find(const void *address) {
+        auto info = sized<gpumem_pointer_info_t>();
+        if (!is_segment(address)) {
+            gpumem_pointer_get_info(const_cast<void *>(address), &info);
+        }
+        return info;
+    }
+
+    void take_over(c10::DataPtr &pointer) const {
+        static_cast<void>(pointer.compare_exchange_deleter(free_native_, free_tensor));
+    }
+
+    bool is_any_pool_used() {
+        bool is_used = false;
+        for_each_device([&](Device &device) { is_used = is_used || device.pools.is_used(); });
+        return is_used;
+    }
+
+    void follow_pools() {
+        for_each_device([&](Device &device) {
+            if (device.pools.is_used()) {
+                device.statistics.follow(target_);
+            }
+        });
+    }
+
+    static void trim(Device &device, cudaStream_t stream) {
+        device.pools.trim(stream);
+        if (device.history.is_watching()) {
+            device.history.note_trim();
+        }
+    }
+
+    void watch_native() {
+        if (target_.initialized() && !is_watched_.exchange(true)) {
+            target_.attachAllocatorTraceTracker(
+                [this](const TraceEntry &event) { on(event.device_).history.note_native(event); });
+        }
+    }
+
+    /// Tools parse the message's opening, so that is PyTorch's.
+    [[noreturn]] void report_shortage(Device &device, size_t size, cudaStream_t stream, const std::string &detail) {
+        TORCH_CHECK_WITH(OutOfMemoryError, size < too_large,
+                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
+        const auto [free_bytes, total_bytes] = device.pool.memory();
+        const gpumem_pool_stats_t figures = device.pool.figures();
+        const auto allocated = static_cast<uint64_t>(device.statistics.allocated_bytes());
+        device.statistics.note_failure();
+        if (device.history.is_watching()) {
+            device.history.note_shortage(counted_size(size), stream, free_bytes);
+        }
+        c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), allocated, figures.reserved_bytes, device.name());
         std::unique_lock lock(mutex_);
         const std::vector<caching::OutOfMemoryObserver> observers = observers_;
         lock.unlock();
         for (const caching::OutOfMemoryObserver &observer : observers) {
-            observer(device, rounded(size), std::min(total_bytes, figures.limit_bytes), free_bytes);
+            observer(device.pool.device(), counted_size(size), std::min(total_bytes, figures.limit_bytes), free_bytes);
         }
-        C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. gpumem: " + message);
+        C10_THROW_ERROR(
+            OutOfMemoryError,
+            c10::str("CUDA out of memory. Tried to allocate ", format_size(counted_size(size)), ". GPU ",
+                     static_cast<int>(device.pool.device()), " has a total capacity of ", format_size(total_bytes),
+                     " of which ", format_size(free_bytes), " is free. ",
+                     figures.limit_bytes < total_bytes ? format_size(figures.limit_bytes) + " allowed; " : "",
+                     "Of the allocated memory ", format_size(allocated), " is allocated by PyTorch, and ",
+                     format_size(figures.reserved_bytes - std::min(figures.reserved_bytes, allocated)),
+                     " is reserved by PyTorch but unallocated. gpumem: ", detail));
     }
 
-    void tell_profiler(DeviceIndex device, void *address, int64_t change) {
-        if (c10::memoryProfilingEnabled()) {
-            const DeviceStats stats = on(device).stats();
-            c10::reportMemoryUsageToProfiler(address, change, stats.allocated_bytes[0].current,
-                                             stats.reserved_bytes[0].current,
-                                             c10::Device(c10::DeviceType::CUDA, device));
+    static void tell_profiler(Device &device, void *address, int64_t change) {
+        if (C10_UNLIKELY(c10::memoryProfilingEnabled())) {
+            c10::reportMemoryUsageToProfiler(address, change, static_cast<size_t>(device.statistics.allocated_bytes()),
+                                             device.pool.figures().reserved_bytes, device.name());
         }
     }
 
-    caching::CUDAAllocator &replaced_;
-    std::deque<DevicePool> devices_;
-    std::atomic<bool> is_initialized_{false};
+    static constexpr size_t too_large = size_t{1} << 60;
+
+    c10::DeleterFnPtr free_native_;
+    bool never_caches_;
+    std::atomic<bool> caches_;
+    std::atomic<int> device_count_{0};
+    std::atomic<bool> has_history_{false};
+    std::atomic<bool> is_watched_{false}; // whether there has ever been history or a trace hook
+    std::array<std::unique_ptr<Device>, C10_COMPILE_TIME_MAX_GPUS> devices_;
 
     std::mutex mutex_;
-    std::unordered_map<void *, Live> live_;
     std::vector<caching::OutOfMemoryObserver> observers_;
 };
 
 Allocator *installed = nullptr; // never destroyed
 
-void free_pointer(void *address) {
-    installed->raw_delete(address);
+void free_tensor(void *address) {
+    installed->free(address);
 }
 
-bool has_been_used(caching::CUDAAllocator &allocator) {
+bool has_been_used(CUDAAllocator &allocator) {
     for (DeviceIndex device = 0; allocator.initialized() && device < c10::cuda::device_count();
          ++device) {
         if (allocator.name() != "native" ||
@@ -323,15 +498,17 @@ bool has_been_used(caching::CUDAAllocator &allocator) {
 } // namespace
 } // namespace gpumem_torch
 
+#pragma GCC visibility push(default)
+
 /// Null, or why it could not be done. Calls must not overlap.
-extern "C" __attribute__((visibility("default"))) const char *gpumem_torch_install() noexcept {
+extern "C" const char *gpumem_torch_install() noexcept {
     using namespace gpumem_torch;
     static std::string failure;
     try {
         if (installed != nullptr) {
             return nullptr;
         }
-        caching::CUDAAllocator &current = *caching::get();
+        CUDAAllocator &current = *caching::get();
         if (has_been_used(current)) {
             return "it is too late: PyTorch has already allocated CUDA memory. Call "
                    "gpumem.torch.install() before the first CUDA tensor is made";
@@ -348,3 +525,10 @@ extern "C" __attribute__((visibility("default"))) const char *gpumem_torch_insta
         return failure.c_str();
     }
 }
+
+/// Labels the tensors of this thread and of its backward passes. Null stands for none.
+extern "C" void gpumem_torch_set_label(const char *label) noexcept {
+    gpumem_torch::Label::set(label);
+}
+
+#pragma GCC visibility pop

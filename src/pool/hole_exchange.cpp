@@ -21,6 +21,13 @@ uint64_t unused_bytes(const Arena &arena) noexcept {
     return arena.owned_bytes() - std::min(arena.owned_bytes(), arena.live_bytes());
 }
 
+/// Refused unless the arena's marks need a wait for the device, and that would ruin no capture.
+UntrackedWork::Permit permit_device_wait(const Arena &arena) {
+    UntrackedWork *work = arena.standing.untracked_work.get();
+    return work != nullptr && !work->marks_end_unaided() ? work->permit_marking()
+                                                         : UntrackedWork::Permit{};
+}
+
 /// The start of `room` that serves the request, or an empty range.
 Range part_for(const RefillRequest &refill, Range room) noexcept {
     const uint64_t end =
@@ -298,6 +305,35 @@ uint64_t HoleExchange::give_all(Arena &source, Arena &to, const Selection &selec
         }
     }
     return moved;
+}
+
+uint64_t HoleExchange::bytes_behind_device_wait(const Arena &asking) {
+    uint64_t bytes = 0;
+    for (const Arena *source : all_sources(asking)) {
+        bytes += permit_device_wait(*source) ? unused_bytes(*source) : 0;
+    }
+    return bytes;
+}
+
+void HoleExchange::offer_behind_device_wait(const Arena &asking, Gathered &gathered) {
+    for (Arena *source : all_sources(asking)) {
+        if (UntrackedWork::Permit permit = permit_device_wait(*source)) {
+            offer::withdraw(*source);
+            offer::make(*source, [&] { return select(*source, {0, std::nullopt}); });
+            gathered.marks.add(source->standing.offer_work);
+            gathered.permit = std::move(permit);
+        }
+    }
+}
+
+void HoleExchange::collect_ended_offers() {
+    for (Arena *source : all_sources(arenas_.spare())) {
+        if (!source->standing.offered.empty() && source->standing.offer_work.have_ended()) {
+            offer::hand_over(*source, arenas_.spare());
+            arenas_.note_giving(*source, true);
+        }
+    }
+    refresh(true);
 }
 
 void HoleExchange::join_spare_neighbours(Arena &arena, SizeClass size_class) {

@@ -74,6 +74,14 @@ public:
     /// `will_wait` for the marks also gets holes whose marks end in no other way.
     void gather_all(Arena &to, uint64_t bytes, bool will_wait, Gathered &gathered);
 
+    /// On an old driver, a mark on the whole device ends only when somebody waits for it. This
+    /// gives the bytes of other arenas that such a wait would set free.
+    uint64_t bytes_behind_device_wait(const Arena &asking);
+    /// Makes those arenas offer all their holes. Once `gathered.marks` have been waited for,
+    /// `collect_ended_offers` makes the holes spare.
+    void offer_behind_device_wait(const Arena &asking, Gathered &gathered);
+    void collect_ended_offers();
+
     /// Moves the spare holes that touch a hole at an edge of the arena, so that the two merge.
     void join_spare_neighbours(Arena &arena, SizeClass size_class);
 

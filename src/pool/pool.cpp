@@ -61,8 +61,10 @@ Allocation Pool::allocate_with_relief(Arena &arena, const Request &request,
                                                                : UINT64_MAX)) {
         return {};
     }
-    Allocation allocation = find_or_make(arena, request, inherited_work);
+    const bool is_old_driver = device_.driver().cuCtxRecordEvent == nullptr;
+    Allocation allocation = find_or_make(arena, request, inherited_work, is_old_driver);
     if (!allocation) {
+        reclaim_behind_device_wait(arena);
         relief_.release_retired();
         reclaim_held_back();
         allocation = find_or_make(arena, request, inherited_work);
@@ -94,16 +96,33 @@ void Pool::reclaim_held_back() {
     exchange.held_back().free_ended(SIZE_MAX);
 }
 
+void Pool::reclaim_behind_device_wait(const Arena &asking) {
+    std::unique_lock lock(mutex_);
+    HoleExchange::Gathered gathered;
+    supplier_.exchange().offer_behind_device_wait(asking, gathered);
+    if (!gathered.marks.empty()) {
+        lock.unlock();
+        gathered.marks.wait_until_ended();
+        gathered.permit = {};
+        lock.lock();
+        supplier_.exchange().collect_ended_offers();
+    }
+}
+
 /// Never waits for the GPU.
-Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work) {
+Allocation Pool::find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work,
+                              bool may_wait_for_device) {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) {
         lock.lock();
         supplier_.note_contention();
     }
     start();
-    return supplier_.allocate(
-        {.arena = arena, .request = request, .inherited_work = inherited_work, .limit = limit_});
+    return supplier_.allocate({.arena = arena,
+                               .request = request,
+                               .inherited_work = inherited_work,
+                               .limit = limit_,
+                               .may_wait_for_device = may_wait_for_device});
 }
 
 void Pool::start() {

@@ -88,11 +88,13 @@ private:
     void set_outside(uint64_t bytes) noexcept;
     bool try_adding_outside(uint64_t bytes);
     void reclaim_held_back();
+    void reclaim_behind_device_wait(const Arena &asking);
     uint64_t excess_over(uint64_t keep_bytes) const noexcept;
     void release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &lock);
     Allocation allocate_with_relief(Arena &arena, const Request &request,
                                     PendingWork &inherited_work);
-    Allocation find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work);
+    Allocation find_or_make(Arena &arena, const Request &request, PendingWork &inherited_work,
+                            bool may_wait_for_device = false);
     [[noreturn]] void fail_for_memory(const Request &request);
 
     Device &device_;

@@ -23,6 +23,8 @@ struct RefillRequest {
     uint64_t peak = 0;
     /// Whether the block may bring another stream's work with it.
     bool in_shortage = false;
+    /// Whether the caller will wait for the device and ask again, if this request gets nothing.
+    bool may_wait_for_device = false;
 
     /// How much the arena gets. Small blocks come in chunks that double up to a page, so a stream
     /// with one tiny block holds little, and one with many seldom asks. A chunk holds a whole

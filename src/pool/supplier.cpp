@@ -144,6 +144,11 @@ uint64_t Supplier::room_to_stay_independent(uint64_t limit) {
 
 /// Takes no more busy memory than it must: one hole, or else enough pages, or else all there is.
 Allocation Supplier::allocate_in_shortage(RefillRequest refill, uint64_t limit) {
+    // Such memory cannot be inherited, and growing instead would take the reserve.
+    if (refill.may_wait_for_device &&
+        exchange_.bytes_behind_device_wait(refill.arena) >= refill.request.size) {
+        return {};
+    }
     const bool may_inherit = settings_.reuse == Arena::Reuse::inheriting;
     refill.budget = std::min(refill.budget, refill.limit);
     refill.limit = limit;

@@ -123,6 +123,25 @@ TEST_CASE("device-ordered memory moves freely between streams on an idle device"
     CHECK(jobs.marker.damage() == "");
 }
 
+TEST_CASE("an old driver's device-ordered memory leaves the reserve, and does not pile up") {
+    NEEDS_SIMULATOR();
+    for (const bool frees_streams : {false, true}) {
+        CAPTURE(frees_streams);
+        isolated({"GPUMEM_SIM_HIDE=cuCtxRecordEvent", "GPUMEM_SIM_BYTES=8GiB"}, [frees_streams] {
+            StreamJobs jobs(40);
+            for (Stream &stream : jobs.streams) {
+                jobs.run(Owner::device_ordered_pointer, stream, 256 * MiB);
+                if (frees_streams) {
+                    REQUIRE_OK(gpumem_stream_free_async(stream.release()));
+                }
+            }
+            CHECK(stats_of(jobs.work.context).peak_reserved_bytes <=
+                  (frees_streams ? GiB : 7 * GiB));
+            CHECK(jobs.marker.damage() == "");
+        });
+    }
+}
+
 TEST_CASE("each thread's per-thread stream is a stream of its own, also after the thread's end") {
     on_old_and_new_drivers([] {
         for (const std::size_t size : {KiB, Framework::large}) {

@@ -79,6 +79,11 @@ TEST_CASE("the holes between one stream's live blocks serve another at the limit
     check_all_scattered_holes_serve();
 }
 
+TEST_CASE("the holes between one stream's live blocks serve another with an old driver too") {
+    NEEDS_SIMULATOR();
+    isolated({"GPUMEM_SIM_HIDE=cuCtxRecordEvent"}, check_all_scattered_holes_serve);
+}
+
 TEST_CASE("the whole limit passes from many streams' small blocks to one buffer") {
     for (const Owner owner : all_owners) {
         CAPTURE(owner);

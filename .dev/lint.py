@@ -15,6 +15,7 @@ from tidy import run_clang_tidy
 SOURCE_FOLDERS = [".dev", "bindings", "docs", "include", "kernels", "src", "tests"]
 OPTIX_EXAMPLE = ROOT / "docs" / "examples" / "optix"
 TORCH_ADAPTER = ROOT / "bindings" / "python" / "gpumem" / "torch"
+TORCH_CHURN = ROOT / "tests" / "bench" / "torch_churn.cpp"
 CARGO_OUTPUT = ROOT / "bindings" / "rust" / "target"
 C_SOURCES = {".c", ".cpp"}
 C_FAMILY = C_SOURCES | {".h", ".hpp", ".cu", ".cuh"}
@@ -62,6 +63,7 @@ def lint() -> int:
     # These cannot be parsed without PyTorch's and RMM's headers.
     plugins = (peers.SOURCES, TORCH_ADAPTER)
     parsable = [file for file in find_files(C_SOURCES) if file.parent not in plugins]
+    parsable.remove(TORCH_CHURN)
     if not optix_sdk():
         say("clang-tidy skips the OptiX example: OPTIX_SDK is not set")
         parsable = [file for file in parsable if file.parent != OPTIX_EXAMPLE]

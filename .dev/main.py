@@ -10,6 +10,7 @@ import compatibility
 import fuzz
 import lint
 import peers
+import pytorch
 import rust
 import tools
 import wheels
@@ -77,15 +78,13 @@ def bench(extra: list[str]) -> int:
         for plugin in peers.prepare(build.nvcc, folder / "peers"):
             command += ["--peer", plugin]
     extra = [word for word in extra if word != "--peers"]
-    return run([*command, *extra]) or bench_training(build.folder, extra)
+    return run([*command, *extra]) or bench_pytorch(build.folder, extra)
 
 
-def bench_training(build_folder: Path, extra: list[str]) -> int:
-    """Adds torch_step to the results, with the Python package in the checkout."""
-    search = [str(ROOT / "bindings" / "python"), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+def bench_pytorch(build_folder: Path, extra: list[str]) -> int:
+    """Adds PyTorch's workloads to the results, with the Python package in the checkout."""
     os.environ["GPUMEM_BUILD_DIR"] = str(build_folder)
-    script = ROOT / "tests" / "bench" / "torch_step.py"
+    script = ROOT / "tests" / "bench" / "torch_bench.py"
     return run(["python3", "-B", script, "--json", build_folder / "bench.json", *extra])
 
 
@@ -138,6 +137,10 @@ def make_parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "bench", add_help=False, help="run the benchmarks on a GPU; --peers adds PyTorch and RMM"
     )
+    adapting = commands.add_parser("torch", help="check the adapter against a PyTorch release")
+    adapting.add_argument(
+        "release", metavar="RELEASE", nargs="?", default=pytorch.NEWEST, help="such as 2.12"
+    )
     commands.add_parser("build", help="build everything and run nothing")
     commands.add_parser("wheel", help="build the Python sdist and wheel into build/dist")
     commands.add_parser("lint", help="check the format, and run the static checks")
@@ -177,6 +180,8 @@ def main() -> int:
             return install(options.prefix)
         case "bench":
             return bench(extra)
+        case "torch":
+            return pytorch.check(options.release)
         case "lint":
             return lint.lint()
         case "format":

@@ -22,8 +22,9 @@ CHECKERS = ["clang-tidy==22.1.8", "mypy==2.5.0"]
 # The last NumPy for Python 3.10 has no wheels for the newest Pythons.
 NUMPY = "numpy==2.2.6" if sys.version_info < (3, 14) else "numpy==2.5.5"
 TESTERS = [NUMPY, "pytest==9.2.0"]
+PIP = "pip==25.2"
 # Given a pip of its own, `build` needs no ensurepip, which Debian's Python lacks.
-PACKAGERS = ["build==1.6.1", "pip==25.2"]
+PACKAGERS = ["build==1.6.1", PIP]
 
 BIN = VENV / "bin"
 PYTHON = BIN / "python"

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ import pytest
 from gpumem.torch import AdapterError, _build
 
 PYTORCH = _build.PyTorch(Path("/site/torch"), "2.11.0+cu130", "abc", "13.0", True)
+FUTURE_PYTORCH = dataclasses.replace(PYTORCH, version="3.0.0")
+JUNK_COMPILER = """sh -c 'until [ "$1" = -o ]; do shift; done; echo built > "$2"' sh"""
+FAILING_COMPILER = "sh -c 'echo In file a.h; echo a.h:1: error: no such member; seq 5000; exit 1'"
 MAKER = """
 import os, signal, sys, time
 from pathlib import Path
@@ -41,6 +45,18 @@ def add_headers(folder, *names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     return folder
+
+
+def failure_of(step, cache):
+    """The message and the log. The whole traceback is short, and names the log."""
+    with pytest.raises(AdapterError) as failure:
+        step()
+    (log,) = cache.glob("*.log")
+    printed = "".join(traceback.format_exception(failure.type, failure.value, None))
+    assert len(printed.splitlines()) <= 4
+    assert len(printed.replace(str(cache), "")) < 600
+    assert str(log) in printed
+    return str(failure.value), log.read_text()
 
 
 @pytest.fixture
@@ -74,24 +90,67 @@ def test_a_killed_build_is_done_again_and_leaves_nothing(tmp_path):
 
 
 def test_a_cached_adapter_needs_no_compiler(cache, monkeypatch):
-    monkeypatch.setenv(
-        "CXX", """sh -c 'until [ "$1" = -o ]; do shift; done; echo built > "$2"' sh"""
-    )
+    monkeypatch.setenv("CXX", JUNK_COMPILER)
     path = _build.build()
     assert (path.parent, path.read_text()) == (cache, "built\n")
     monkeypatch.setenv("CXX", "absent")
     assert _build.build() == path
 
 
-@pytest.mark.parametrize(
-    ("compiler", "message"),
-    [("sh -c 'echo no such member; exit 1'", "\nno such member"), ("absent", "CXX names")],
-)
-def test_a_failed_build_says_why_and_caches_nothing(cache, monkeypatch, compiler, message):
-    monkeypatch.setenv("CXX", compiler)
-    with pytest.raises(AdapterError, match=message):
+def test_a_missing_compiler_is_named_and_caches_nothing(cache, monkeypatch):
+    monkeypatch.setenv("CXX", "absent")
+    with pytest.raises(AdapterError, match="CXX names the compiler absent"):
         _build.build()
     assert [file.suffix for file in cache.iterdir()] == [".lock"]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "reason"),
+    [
+        (FAILING_COMPILER, "error: no such member"),
+        ("sh -c 'seq 5000; echo killed; exit 1'", "killed"),
+        ("false", "ended with status 1"),
+        ("sh -c 'echo error: $(seq 5000); exit 1'", "error: 1 2 3"),
+    ],
+)
+def test_a_failed_build_says_why_briefly_and_caches_nothing(cache, monkeypatch, compiler, reason):
+    monkeypatch.setenv("CXX", compiler)
+    message, log = failure_of(_build.build, cache)
+    assert "does not compile with PyTorch 2.11.0+cu130" in message
+    assert reason in message
+    assert "known to work" not in message
+    assert reason in log
+    assert sorted(file.suffix for file in cache.iterdir()) == [".lock", ".log"]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "step", "logged"),
+    [(FAILING_COMPILER, "compile", "\n5000\n"), (JUNK_COMPILER, "load", "file too short")],
+)
+def test_a_future_release_that_does_not_fit_names_those_that_do(
+    cache, monkeypatch, compiler, step, logged
+):
+    monkeypatch.setattr(_build, "find_pytorch", lambda: FUTURE_PYTORCH)
+    monkeypatch.setenv("CXX", compiler)
+    message, log = failure_of(_build.load, cache)
+    assert f"does not {step} with PyTorch 3.0.0" in message
+    assert f"known to work with PyTorch 2.11 to 2.{_build.NEWEST_PYTORCH[1]}:" in message
+    assert logged in log
+
+
+def test_a_future_release_that_fits_is_used(cache, monkeypatch):
+    monkeypatch.setattr(_build, "find_pytorch", lambda: FUTURE_PYTORCH)
+    monkeypatch.setenv("CXX", JUNK_COMPILER)
+    assert _build.build().read_text() == "built\n"
+
+
+def test_a_damaged_adapter_is_named_even_if_no_log_can_be_written(cache, monkeypatch):
+    monkeypatch.setenv("CXX", JUNK_COMPILER)
+    path = _build.build()
+    path.with_suffix(".log").mkdir()
+    with pytest.raises(AdapterError, match=r"file too short\n.*could not be kept") as failure:
+        _build.load()
+    assert f"Delete {path}" in str(failure.value)
 
 
 def test_having_no_compiler_is_explained(cache, monkeypatch):
@@ -126,7 +185,7 @@ def test_the_key_follows_the_sources_and_pytorchs_build_but_no_path(tmp_path, mo
         assert _build.cache_key(dataclasses.replace(PYTORCH, **change)) != key
     monkeypatch.setattr(_build, "SOURCES", shutil.copytree(_build.SOURCES, tmp_path / "moved"))
     assert _build.cache_key(dataclasses.replace(PYTORCH, folder=tmp_path)) == key
-    (tmp_path / "moved" / "device_pool.hpp").write_text("changed")
+    (tmp_path / "moved" / "adapter.cpp").write_text("changed")
     assert _build.cache_key(PYTORCH) != key
 
 

@@ -1,9 +1,11 @@
 """Compiles the allocator against the installed PyTorch, once, into a cache."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,12 +19,17 @@ from .. import _native
 
 SOURCES = Path(__file__).resolve().parent
 OLDEST_PYTORCH = (2, 11)
+NEWEST_PYTORCH = (2, 16)  # that `./dev torch` has passed with. Newer ones are tried too.
 # Wheels split these up: CUDA 13's runtime comes without crt/, which Triton's wheel has.
 CUDA_HEADERS = ("cuda_runtime.h", "cuda.h", "crt/host_config.h")
 
 
 class AdapterError(RuntimeError):
     """The adapter for PyTorch cannot be built or loaded. The message says what is missing."""
+
+
+class CompileError(AdapterError):
+    """The message is the compiler's command and all its output."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,55 @@ def build() -> Path:
     target = cache_folder() / f"torch-{pytorch.version}-{cache_key(pytorch)}.so"
     try:
         make_once(target, lambda output: compile_adapter(pytorch, output))
+    except CompileError as error:
+        raise misfit(pytorch, "compile", str(error), target) from None
     except OSError as error:
         raise AdapterError(
             f"cannot write the adapter to {target.parent} ({error}): "
             "set GPUMEM_CACHE_DIR to a folder that you can write"
         ) from error
     return target
+
+
+def load() -> ctypes.CDLL:
+    """Opens the adapter for the installed PyTorch, after `build`."""
+    # The adapter has no search path, so it binds to the libraries that are loaded by now.
+    path = build()
+    _native.library()
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        failure = misfit(find_pytorch(), "load", str(error), path)
+        raise AdapterError(f"{failure}\nDelete {path} to have it built again.") from None
+
+
+def misfit(pytorch: PyTorch, step: str, output: str, adapter: Path) -> AdapterError:
+    """Writes a failed step's output beside the adapter, and gives an error of a few lines."""
+    lines = [f"the adapter does not {step} with PyTorch {pytorch.version}."]
+    if pytorch.release > NEWEST_PYTORCH:
+        lines.append(
+            f"It is known to work with PyTorch {dotted(OLDEST_PYTORCH)} to "
+            f"{dotted(NEWEST_PYTORCH)}: install one of those, or a newer gpumem."
+        )
+    else:
+        lines.append(first_error(output))
+    log = adapter.with_suffix(".log")
+    try:
+        log.write_text(f"{output}\n", errors="replace")
+        lines.append(f"The whole output is in {log}")
+    except OSError as error:
+        lines.append(f"The output could not be kept: {error}")
+    return AdapterError("\n".join(lines))
+
+
+def first_error(output: str) -> str:
+    """The first line that reports an error, or else the last line, cut to a readable length."""
+    found = re.search(r"\berror: .*", output.split("\n", 1)[-1])  # past the compiler's command
+    return (found[0] if found else output.strip().rpartition("\n")[2])[:300]
+
+
+def dotted(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release))
 
 
 def find_pytorch() -> PyTorch:
@@ -69,7 +119,7 @@ def find_pytorch() -> PyTorch:
         torch.compiled_with_cxx11_abi(),
     )
     if found.release < OLDEST_PYTORCH:
-        oldest = ".".join(map(str, OLDEST_PYTORCH))
+        oldest = dotted(OLDEST_PYTORCH)
         raise AdapterError(f"the adapter needs PyTorch {oldest} or later, not {found.version}")
     return found
 
@@ -127,10 +177,16 @@ def flags(pytorch: PyTorch) -> list[str]:
 
 
 def compile_adapter(pytorch: PyTorch, output: Path) -> None:
+    inputs = [*sorted(SOURCES.glob("*.cpp")), _native.library_path()]
+    compile_library(pytorch, inputs, output)
+
+
+def compile_library(pytorch: PyTorch, inputs: Iterable[Path], output: Path) -> None:
+    """Makes a shared library from sources that use PyTorch's C++ interface."""
     command = [*find_compiler(), *flags(pytorch), f"-I{_native.include_folder()}"]
     for folder in (pytorch.folder / "include", *find_cuda_headers(header_folders(pytorch))):
         command += ["-isystem", str(folder)]
-    command += [str(SOURCES / "adapter.cpp"), "-o", str(output), str(_native.library_path())]
+    command += [*map(str, inputs), "-o", str(output)]
     command += [f"-L{pytorch.folder / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
     result = subprocess.run(
         command,
@@ -141,10 +197,8 @@ def compile_adapter(pytorch: PyTorch, output: Path) -> None:
         errors="replace",
     )
     if result.returncode != 0 or not output.exists():
-        raise AdapterError(
-            f"the adapter does not compile against PyTorch {pytorch.version}:\n"
-            f"{shlex.join(command)}\n{result.stdout[:4000]}"
-        )
+        printed = result.stdout or f"The compiler ended with status {result.returncode}."
+        raise CompileError(f"{shlex.join(command)}\n{printed}")
 
 
 def find_compiler() -> list[str]:

@@ -27,6 +27,14 @@ def test_a_scope_labels_a_heap(context):
         assert [block.label for block in context.snapshot()] == ["scratch"]
 
 
+def test_a_scope_labels_pointers(context):
+    with gpumem.label("raw"), context.private_pool() as pool:
+        addresses = [context.alloc_pointer(1), pool.alloc_pointer(1)]
+        assert [block.label for block in context.snapshot()] == ["raw", "raw"]
+        for address in addresses:
+            gpumem.free_pointer(address)
+
+
 def test_listeners_hear_each_change_even_when_the_body_raises(monkeypatch):
     heard = []
     monkeypatch.setattr(_labels, "listeners", [heard.append])

@@ -1,5 +1,6 @@
 dlpack_library = shared_library(
   'gpumem_dlpack',
+  'cupy.c',
   'dlpack.c',
   dependencies: [gpumem_dep, system_libraries],
   # Other libraries' arrays hold its deleter, and may outlive the interpreter.

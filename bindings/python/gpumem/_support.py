@@ -48,7 +48,7 @@ _OF_PYTHON = (
     "PyCapsule_SetName",
     "PyErr_NoMemory",
 )
-_OF_DRIVER = ((b"cuCtxPushCurrent", 4000), (b"cuCtxSynchronize", 2000), (b"cuCtxPopCurrent", 4000))
+_OF_DRIVER = (("cuCtxPushCurrent", 4000), ("cuCtxSynchronize", 2000), ("cuCtxPopCurrent", 4000))
 
 
 @ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_uint64, c_void_p)  # type: ignore[untyped-decorator]
@@ -81,17 +81,21 @@ def _close_gate() -> None:
 
 
 @functools.cache
-def support_with_driver() -> ctypes.CDLL:
-    """The same library, ready to wait for a whole device."""
-    info = _native.gpumem_driver_info_t()
+def driver_function(name: str, version: int) -> int:
+    """The address of an entry point in the driver that the library uses."""
+    info, address = _native.gpumem_driver_info_t(), c_void_p()
     check(library().gpumem_driver_get_info(info))
     look_up = ctypes.CDLL(info.path).cuGetProcAddress_v2
-    addresses = []
-    for name, version in _OF_DRIVER:
-        address = c_void_p()
-        if look_up(name, ctypes.byref(address), version, c_uint64(0), None) != 0 or not address:
-            raise UnusableDriver(f"the CUDA driver lacks {name.decode()}")
-        addresses.append(address)
+    result = look_up(name.encode(), ctypes.byref(address), version, c_uint64(0), None)
+    if result != 0 or address.value is None:
+        raise UnusableDriver(f"the CUDA driver lacks {name}")
+    return address.value
+
+
+@functools.cache
+def support_with_driver() -> ctypes.CDLL:
+    """The library of `support`, ready to wait for a whole device."""
+    addresses = [driver_function(name, version) for name, version in _OF_DRIVER]
     support().gpumem_python_set_driver((c_void_p * len(addresses))(*addresses))
     return support()
 

@@ -1,62 +1,27 @@
-"""What PyTorch's users rely on still works on gpumem's pool, and the rest raises."""
+"""PyTorch's ordinary tensors on gpumem's pool: statistics, limits, streams and labels."""
 
 import ctypes
-import gc
 
 import pytest
+from torch_rig import MEBIBYTE, SLOW, block, holds, torch
 
 import gpumem
 import gpumem.torch
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("torch._inductor.config")
-
-MEBIBYTE = 1 << 20
-SLOW = 200_000_000  # clock cycles
+pytest_plugins = ["torch_rig"]
 
 
-@pytest.fixture(scope="module")
-def context():
-    gpumem.torch.install()
-    with gpumem.Context(shared=True) as shared:
-        yield shared
-
-
-@pytest.fixture(autouse=True)
-def clean_pool(context):
-    gc.collect()
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-
-
-def block(mebibytes, value=None):
-    tensor = torch.empty(mebibytes * MEBIBYTE, dtype=torch.uint8, device="cuda")
-    return tensor if value is None else tensor.fill_(value)
-
-
-def holds(tensor, value):
-    return bool((tensor == value).all())
-
-
-def warm_up(work):
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        work()
-    torch.cuda.synchronize()
-
-
-def test_a_tensor_is_a_block_of_the_shared_pool(context):
-    before = context.stats().live_bytes
+def test_a_tensor_is_a_block_of_the_shared_pool(shared):
+    before = shared.stats().live_bytes
     tensor = block(3, 7)
     assert torch.cuda.get_allocator_backend() == "gpumem"
-    assert context.stats().live_bytes == before + 3 * MEBIBYTE
+    assert shared.stats().live_bytes == before + 3 * MEBIBYTE
     assert holds(tensor, 7)
     del tensor
-    assert context.stats().live_bytes == before
+    assert shared.stats().live_bytes == before
 
 
-def test_the_statistics_follow_the_tensors(context):
+def test_the_statistics_follow_the_tensors(shared):
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.reset_accumulated_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -64,7 +29,7 @@ def test_the_statistics_follow_the_tensors(context):
     block(64)
     assert torch.cuda.memory_allocated() == before + 512
     assert torch.cuda.max_memory_allocated() == before + 512 + 64 * MEBIBYTE
-    assert torch.cuda.memory_reserved() == context.stats().reserved_bytes
+    assert torch.cuda.memory_reserved() == shared.stats().reserved_bytes
     assert torch.cuda.max_memory_reserved() >= torch.cuda.max_memory_allocated()
     assert torch.cuda.memory_stats()["allocation.all.allocated"] == 2
     assert torch.accelerator.memory_allocated() == before + 512
@@ -83,7 +48,8 @@ def test_empty_cache_gives_memory_back():
 
 def test_running_out_raises_pytorchs_error_and_the_program_goes_on():
     failures = torch.cuda.memory_stats().get("num_ooms", 0)
-    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+    opening = r"^CUDA out of memory\. Tried to allocate [\d.]+ GiB\. GPU 0 has a total capacity of"
+    with pytest.raises(torch.OutOfMemoryError, match=opening):
         block(torch.cuda.mem_get_info()[1] // MEBIBYTE + 1024)
     assert torch.cuda.memory_stats()["num_ooms"] == failures + 1
     assert holds(block(8, 3), 3)
@@ -158,21 +124,6 @@ def test_an_external_stream_can_be_destroyed_before_its_tensors():
     assert holds(block(128, 6), 6)
 
 
-def test_a_mem_pool_serves_tensors_and_can_be_deleted_before_them():
-    pool = torch.cuda.MemPool(use_on_oom=True, no_split=True)
-    with torch.cuda.use_mem_pool(pool):
-        assert pool.use_count() == 2
-        address = block(64).data_ptr()
-    outside = block(64, 1)
-    with torch.cuda.use_mem_pool(pool):
-        inside = block(64, 2)
-    assert inside.data_ptr() == address != outside.data_ptr()
-    del pool
-    torch.cuda.empty_cache()
-    assert holds(inside, 2)
-    assert holds(outside, 1)
-
-
 def test_raw_allocations_are_counted():
     before = torch.cuda.memory_allocated()
     address = torch.cuda.caching_allocator_alloc(MEBIBYTE, stream=torch.cuda.Stream())
@@ -201,114 +152,85 @@ def test_a_rehearsed_rescue_waits_for_the_work_on_a_side_stream():
     assert saved["part"].stride() == (1, 8)
 
 
-def test_a_graphs_temporaries_stay_its_own():
-    inputs, graph = torch.ones(8 * MEBIBYTE, device="cuda"), torch.cuda.CUDAGraph()
-    warm_up(lambda: (inputs * 2 + 1) * 3)
-    with torch.cuda.graph(graph):
-        outputs = (inputs * 2 + 1) * 3
-    torch.cuda.empty_cache()
-    others = [block(32, 9) for _ in range(8)]
-    inputs.fill_(2)
-    graph.replay()
-    assert holds(outputs, 15)
-    assert all(holds(other, 9) for other in others)
+def test_a_tensor_that_another_stream_still_reads_does_not_reach_a_third():
+    """It has no record_stream: its own stream waits for the reader before it allocates again."""
+    owner, reader, third = (torch.cuda.Stream() for _ in range(3))
+    copy = block(300, 0)
+    torch.cuda._sleep(1)
+    for _ in range(10):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(owner):
+            source = block(300, 1)
+        reader.wait_stream(owner)
+        with torch.cuda.stream(reader):
+            torch.cuda._sleep(SLOW // 4)
+            copy.copy_(source)
+        del source
+        with torch.cuda.stream(third):
+            other = block(300, 2)
+        owner.wait_stream(reader)
+        torch.cuda.synchronize()
+        assert holds(copy, 1)
+        assert holds(other, 2)
+        del other
 
 
-def test_graphs_share_a_pool_and_give_it_back(context):
-    inputs = torch.ones(32 * MEBIBYTE, device="cuda")
-    warm_up(lambda: (inputs + 1).amax())
-    first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(first):
-        temporary = inputs + 1
-        address, middle = temporary.data_ptr(), temporary.amax()
-        del temporary
-    with torch.cuda.graph(second, pool=first.pool()):
-        outputs = inputs + middle
-    assert outputs.data_ptr() == address
-    inputs.fill_(3)
-    first.replay()
-    second.replay()
-    assert holds(outputs, 7)
-
-    torch.cuda.empty_cache()
-    reserved = context.stats().reserved_bytes
-    del first, second, middle, outputs
-    torch.cuda.empty_cache()
-    assert context.stats().reserved_bytes <= reserved - 100 * MEBIBYTE
+def test_a_stream_does_not_wait_for_another_on_account_of_memory():
+    slow, quick = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda._sleep(1)
+    block(1, 0)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(slow):
+        busy = block(256, 1)
+        torch.cuda._sleep(10 * SLOW)
+    del busy
+    with torch.cuda.stream(quick):
+        block(256, 2)
+    quick.synchronize()
+    assert not slow.query()
 
 
-def test_a_capture_can_fork_to_a_stream_that_is_recorded():
-    inputs, side = torch.ones(MEBIBYTE, device="cuda"), torch.cuda.Stream()
-    warm_up(lambda: inputs * 2 + 1)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        doubled = inputs * 2
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            branch = doubled + 1
-        doubled.record_stream(side)
-        del doubled
-        trunk = inputs * 10
-        torch.cuda.current_stream().wait_stream(side)
-    inputs.fill_(2)
-    graph.replay()
-    assert holds(branch, 5)
-    assert holds(trunk, 20)
+def test_tensors_are_aligned_as_pytorchs_are():
+    tensors = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in range(1, 2000, 99)]
+    assert {tensor.data_ptr() % 512 for tensor in tensors} == {0}
 
 
-def test_a_captured_backward_pass_gives_the_eager_gradients():
-    layers = torch.nn.Linear(128, 512), torch.nn.ReLU(), torch.nn.Linear(512, 8)
-    model, inputs = torch.nn.Sequential(*layers).cuda(), torch.randn(64, 128, device="cuda")
-
-    def gradients():
-        return torch.autograd.grad(model(inputs).square().mean(), list(model.parameters()))
-
-    warm_up(gradients)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = gradients()
-    for _ in range(2):
-        inputs.normal_()
-        graph.replay()
-        torch.testing.assert_close(captured, gradients())
+def test_caching_can_be_turned_off_and_on(shared):
+    earlier = block(8, 1)
+    live = shared.stats().live_bytes
+    torch.cuda.memory.caching_allocator_enable(False)
+    try:
+        uncached = block(8, 2)
+        assert shared.stats().live_bytes == live
+        assert holds(earlier + uncached, 3)
+        del earlier
+    finally:
+        torch.cuda.memory.caching_allocator_enable(True)
+    del uncached
+    assert shared.stats().live_bytes == live - 8 * MEBIBYTE
 
 
-def test_default_torch_compile_gives_the_eager_result():
-    def function(values):
-        return values.sin() * 2
-
-    values = torch.randn(4096, device="cuda")
-    with torch._inductor.config.patch(compile_threads=1):
-        torch.testing.assert_close(torch.compile(function)(values), function(values))
+def labels_of(shared):
+    return {each.address: each.label for each in shared.snapshot()}
 
 
-def make_pool_with_its_own_allocator():
-    address = ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value  # never called
-    torch.cuda.MemPool(torch._C._cuda_customAllocator(address, address))
+def test_a_label_scope_covers_its_backward_pass(shared):
+    weights = torch.ones(MEBIBYTE, device="cuda", requires_grad=True)
+    loss = (weights * weights).sum()
+    with gpumem.label("kv cache"):
+        cache = block(4)
+        with gpumem.label("gradients"):
+            loss.backward()
+        more = block(4)
+    labels = labels_of(shared)
+    assert labels[cache.data_ptr()] == labels[more.data_ptr()] == "kv cache"
+    assert labels[weights.grad.data_ptr()] == "gradients"
+    assert not labels[weights.data_ptr()]
 
 
-UNSUPPORTED = {
-    "memory snapshots": torch.cuda.memory_snapshot,
-    "memory history": lambda: torch.cuda.memory._record_memory_history(stacks="python"),
-    "turning caching off": lambda: torch.cuda.memory.caching_allocator_enable(False),
-    "sending CUDA tensors": lambda: block(1).untyped_storage()._share_cuda_(),
-    "a MemPool with an allocator": make_pool_with_its_own_allocator,
-}
-
-
-@pytest.mark.parametrize("feature", UNSUPPORTED)
-def test_an_unsupported_feature_raises(feature):
-    with pytest.raises(NotImplementedError, match=f"gpumem.*does not support {feature}"):
-        UNSUPPORTED[feature]()
-
-
-# Last, as it leaves the compiler with a half-made graph.
-def test_the_graph_trees_of_torch_compile_raise():
-    function = torch.compile(lambda values: values.cos() + 1, mode="reduce-overhead")
-    values = torch.randn(4096, device="cuda")
-    with (
-        torch._inductor.config.patch(compile_threads=1),
-        pytest.raises(RuntimeError, match=r"gpumem.*does not support"),
-    ):
-        for _ in range(3):
-            function(values)
+def test_running_out_names_the_labels():
+    with gpumem.label("kv cache"):
+        cache = block(512)
+    with pytest.raises(torch.OutOfMemoryError, match="kv cache"):
+        block(torch.cuda.mem_get_info()[1] // MEBIBYTE + 1024)
+    del cache

@@ -74,6 +74,11 @@ def runs(tmp_path_factory):
             "gloo": start_torchrun("gloo", 2, ports[1]),
             "loop": start(PROGRAMS / "fault_in_update.py", "loop", folder / "loop.pt"),
             "foreach": start(PROGRAMS / "fault_in_update.py", "foreach", folder / "foreach.pt"),
+            **{
+                (job, allocator): start(PROGRAMS / "use_graphs.py", job, allocator)
+                for job in ("generate", "train")
+                for allocator in ("native", "gpumem")
+            },
             "too late": start("-c", TOO_LATE),
             "early": start("-c", EARLY),
             "after init": start("-c", AFTER_INIT),
@@ -107,6 +112,16 @@ def test_gpt2_has_the_same_losses_as_on_pytorchs_allocator(runs):
     assert (theirs["allocator"], ours["allocator"]) == ("native", "gpumem")
     assert ours["losses"] == theirs["losses"]
     assert min(ours["losses"]) < ours["losses"][0] - 1
+
+
+@pytest.mark.parametrize("job", ["generate", "train"])
+def test_programs_with_graph_trees_give_the_same_results_and_replay_their_graphs(runs, job):
+    if job == "generate":
+        pytest.importorskip("transformers")
+    (theirs,), (ours,) = (answers_of(runs[job, name].result()) for name in ("native", "gpumem"))
+    assert (theirs["allocator"], ours["allocator"]) == ("native", "gpumem")
+    assert ours["results"] == theirs["results"]
+    assert ours["replays"] == theirs["replays"] > 20
 
 
 @pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])

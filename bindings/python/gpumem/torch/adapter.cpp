@@ -1,8 +1,6 @@
 // gpumem as PyTorch's CUDA allocator. gpumem.torch compiles this against the installed PyTorch,
 // since only a subclass can supply statistics, OutOfMemoryError and the pools of graphs.
-#include "history.hpp"
-#include "native_pools.hpp"
-#include "statistics.hpp"
+#include "recording_allocator.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/env.h>
@@ -14,31 +12,16 @@ using c10::CachingAllocator::format_size;
 
 void free_tensor(void *address);
 
-struct Device {
-    Device(DeviceIndex index, CUDAAllocator &native) : pool(index), history(pool, native), pools(pool, native) {}
-
-    c10::Device name() const { return {c10::DeviceType::CUDA, pool.device()}; }
-
-    DevicePool pool;
-    Statistics statistics{pool};
-    History history;
-    NativePools pools;
-};
-
 /// It forwards to PyTorch's own allocator, which keeps the private pools, opens other processes'
 /// tensors, and calls cudaMalloc while caching is off.
-class Allocator final : public Forwarding {
+class Allocator final : public RecordingAllocator {
 public:
     using Forwarding::recordStream;
 
     explicit Allocator(CUDAAllocator &native)
-        : Forwarding(native), free_native_(deleter_of_cached_blocks(native)),
+        : RecordingAllocator(native), free_native_(deleter_of_cached_blocks(native)),
           never_caches_(c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true),
-          caches_(native.isEnabled() && !never_caches_) {
-        for (size_t index = 0; index < devices_.size(); ++index) {
-            devices_[index] = std::make_unique<Device>(static_cast<DeviceIndex>(index), native);
-        }
-    }
+          caches_(native.isEnabled() && !never_caches_) {}
 
     // Allocation.
 
@@ -82,7 +65,8 @@ public:
             return;
         }
         if (find(address).size != 0) {
-            check(gpumem_pointer_note_use_in(address, on(stream.device_index()).pool.context(), stream.stream()));
+            check(gpumem_pointer_note_use_in(address, on(stream.device_index()).pool.context(),
+                                             stream.stream()));
             return;
         }
         c10::DataPtr native(address, address, free_native_, pointer.device());
@@ -103,10 +87,6 @@ public:
 
     // The pool.
 
-    void init(int device_count) override {
-        target_.init(device_count);
-        device_count_ = device_count;
-    }
     std::string name() override { return "gpumem"; }
     void enable(bool value) override {
         target_.enable(value);
@@ -167,9 +147,12 @@ public:
     void beginAllocateToPool(DeviceIndex index, MempoolId_t id, StreamFilter filter) override {
         on(index).pools.begin_diverting(id, std::move(filter));
     }
-    void endAllocateToPool(DeviceIndex index, MempoolId_t id) override { on(index).pools.end_diverting(id); }
+    void endAllocateToPool(DeviceIndex index, MempoolId_t id) override {
+        on(index).pools.end_diverting(id);
+    }
     void releasePool(DeviceIndex index, MempoolId_t id) override { on(index).pools.release(id); }
-    void createOrIncrefPool(DeviceIndex index, MempoolId_t id, std::shared_ptr<CUDAAllocator> users) override {
+    void createOrIncrefPool(DeviceIndex index, MempoolId_t id,
+                            std::shared_ptr<CUDAAllocator> users) override {
         on(index).pools.hold(id, std::move(users));
     }
     void setUseOnOOM(DeviceIndex index, MempoolId_t id, bool lends) override {
@@ -177,7 +160,8 @@ public:
     }
 
     caching::CheckpointDelta
-    setCheckpointPoolState(DeviceIndex index, std::shared_ptr<caching::AllocatorState> state) override {
+    setCheckpointPoolState(DeviceIndex index,
+                           std::shared_ptr<caching::AllocatorState> state) override {
         caching::CheckpointDelta delta = target_.setCheckpointPoolState(index, std::move(state));
         for (c10::DataPtr &pointer : delta.dataptrs_allocd) {
             take_over(pointer);
@@ -199,7 +183,8 @@ public:
 
     void enablePeerAccess(DeviceIndex index, DeviceIndex owner) override {
         target_.enablePeerAccess(index, owner); // for imported tensors, which are not mapped pages
-        check(gpumem_context_enable_peer(on(owner).pool.context(), static_cast<unsigned char>(index)));
+        check(gpumem_context_enable_peer(on(owner).pool.context(),
+                                         static_cast<unsigned char>(index)));
     }
     cudaError_t memcpyAsync(void *destination, int destination_device, const void *source,
                             int source_device, size_t size, cudaStream_t stream,
@@ -216,74 +201,6 @@ public:
         return target_.shareIpcHandle(address);
     }
 
-    // Snapshots and history.
-
-    caching::SnapshotInfo snapshot(MempoolId_t id, bool with_traces) override {
-        caching::SnapshotInfo result = target_.snapshot(id, with_traces);
-        result.device_traces.clear();
-        for_each_device([&](Device &device) {
-            Segments segments = id == default_pool ? segments_of(device.pool) : Segments{};
-            device.history.add_stacks_to(segments);
-            if (with_traces) {
-                result.device_traces.push_back(device.history.events_before(segments));
-            }
-            std::move(segments.begin(), segments.end(), std::back_inserter(result.segments));
-        });
-        std::sort(result.segments.begin(), result.segments.end(), [](const auto &left, const auto &right) {
-            return std::pair(left.device, left.address) < std::pair(right.device, right.address);
-        });
-        return result;
-    }
-
-    bool isHistoryEnabled() override { return has_history_; }
-    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
-                       RecordContext when, bool clears, const std::vector<std::string> &skipped) override {
-        target_.recordHistory(enabled, recorder, most_entries, when, clears, skipped);
-        watch_native();
-        has_history_ = enabled;
-        for_each_device([&](Device &device) {
-            device.history.configure(enabled, recorder, most_entries, when, clears, skipped);
-        });
-    }
-    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-        watch_native();
-        for_each_device([&](Device &device) { device.history.attach(tracker); });
-    }
-
-    void pushCompileContext(std::string &region) override {
-        target_.pushCompileContext(region);
-        if (has_history_) {
-            compile_regions.push_back(region);
-        }
-    }
-    void popCompileContext() override {
-        target_.popCompileContext();
-        if (!compile_regions.empty()) {
-            compile_regions.pop_back();
-        }
-    }
-
-#if GPUMEM_TORCH_RELEASE >= 212
-    Stack getContextForPointer(const void *address) override {
-        Stack stack = target_.getContextForPointer(address);
-        const auto holds = [&](uintptr_t start) {
-            return number_of(address) - start < find(reinterpret_cast<void *>(start)).size;
-        };
-        for_each_device([&](Device &device) { stack = stack ? stack : device.history.stack_of(address, holds); });
-        return stack;
-    }
-#endif
-
-#if GPUMEM_TORCH_RELEASE >= 214
-    void annotateMemory(const void *address, const std::string &text) override {
-        if (const gpumem_pointer_info_t info = find(address); info.size != 0) {
-            owner_of(info).history.annotate(address, info.size, info.raw_stream, text);
-        } else {
-            target_.annotateMemory(address, text);
-        }
-    }
-#endif
-
 private:
     static c10::DeleterFnPtr deleter_of_cached_blocks(CUDAAllocator &native) {
         const bool was_enabled = native.isEnabled();
@@ -291,23 +208,6 @@ private:
         const c10::DeleterFnPtr deleter = native.raw_deleter();
         native.enable(was_enabled);
         return deleter;
-    }
-
-    Device &on(DeviceIndex index) {
-        TORCH_CHECK(index >= 0 && index < c10::cuda::device_count(), "Invalid device argument ",
-                    static_cast<int>(index));
-        return *devices_[static_cast<unsigned char>(index)];
-    }
-    Device &current() {
-        return C10_LIKELY(device_count_.load(std::memory_order_relaxed) == 1) ? *devices_[0] : on(c10::cuda::current_device());
-    }
-    Device &owner_of(const gpumem_pointer_info_t &info) { return *devices_[static_cast<size_t>(info.device)]; }
-    static cudaStream_t stream_of(const Device &device) {
-        return c10::cuda::getCurrentCUDAStream(device.pool.device()).stream();
-    }
-    template <typename Visitor>
-    void for_each_device(Visitor &&visit) {
-        std::for_each_n(devices_.begin(), device_count_.load(), [&](auto &device) { visit(*device); });
     }
 
     void *allocate_on(Device &device, size_t size, cudaStream_t stream) {
@@ -361,11 +261,7 @@ private:
         if (C10_UNLIKELY(is_segment(address))) {
             return false;
         }
-        if (C10_UNLIKELY(is_watched_.load(std::memory_order_relaxed))) {
-            if (const gpumem_pointer_info_t info = find(address); info.size != 0 && owner_of(info).history.is_watching()) {
-                owner_of(info).history.note_free(address, info.size, info.raw_stream);
-            }
-        }
+        note_free_in_history(address);
         auto info = sized<gpumem_pointer_info_t>();
         gpumem_pointer_free_if_live(address, &info); // A fault is PyTorch's next call's to report.
         if (C10_UNLIKELY(info.size == 0)) {
@@ -377,23 +273,6 @@ private:
         }
         tell_profiler(owner_of(info), address, -static_cast<int64_t>(counted_size(info.size)));
         return true;
-    }
-
-    bool is_segment(const void *address) {
-        bool found = false;
-        if (C10_UNLIKELY(DevicePool::may_be_segment(address))) {
-            for_each_device([&](Device &device) { found = found || device.pool.is_segment(address); });
-        }
-        return found;
-    }
-
-    /// The size is 0 for the tensors of PyTorch's own allocator.
-    gpumem_pointer_info_t find(const void *address) {
-        auto info = sized<gpumem_pointer_info_t>();
-        if (!is_segment(address)) {
-            gpumem_pointer_get_info(const_cast<void *>(address), &info);
-        }
-        return info;
     }
 
     void take_over(c10::DataPtr &pointer) const {
@@ -421,15 +300,9 @@ private:
         }
     }
 
-    void watch_native() {
-        if (target_.initialized() && !is_watched_.exchange(true)) {
-            target_.attachAllocatorTraceTracker(
-                [this](const TraceEntry &event) { on(event.device_).history.note_native(event); });
-        }
-    }
-
     /// Tools parse the message's opening, so that is PyTorch's.
-    [[noreturn]] void report_shortage(Device &device, size_t size, cudaStream_t stream, const std::string &detail) {
+    [[noreturn]] void report_shortage(Device &device, size_t size, cudaStream_t stream,
+                                      const std::string &detail) {
         TORCH_CHECK_WITH(OutOfMemoryError, size < too_large,
                          "CUDA out of memory. Tried to allocate more than 1EB memory.");
         const auto [free_bytes, total_bytes] = device.pool.memory();
@@ -439,28 +312,34 @@ private:
         if (device.history.is_watching()) {
             device.history.note_shortage(counted_size(size), stream, free_bytes);
         }
-        c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), allocated, figures.reserved_bytes, device.name());
+        c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), allocated,
+                                         figures.reserved_bytes, device.name());
         std::unique_lock lock(mutex_);
         const std::vector<caching::OutOfMemoryObserver> observers = observers_;
         lock.unlock();
         for (const caching::OutOfMemoryObserver &observer : observers) {
-            observer(device.pool.device(), counted_size(size), std::min(total_bytes, figures.limit_bytes), free_bytes);
+            observer(device.pool.device(), counted_size(size),
+                     std::min(total_bytes, figures.limit_bytes), free_bytes);
         }
         C10_THROW_ERROR(
             OutOfMemoryError,
-            c10::str("CUDA out of memory. Tried to allocate ", format_size(counted_size(size)), ". GPU ",
-                     static_cast<int>(device.pool.device()), " has a total capacity of ", format_size(total_bytes),
-                     " of which ", format_size(free_bytes), " is free. ",
-                     figures.limit_bytes < total_bytes ? format_size(figures.limit_bytes) + " allowed; " : "",
-                     "Of the allocated memory ", format_size(allocated), " is allocated by PyTorch, and ",
-                     format_size(figures.reserved_bytes - std::min(figures.reserved_bytes, allocated)),
-                     " is reserved by PyTorch but unallocated. gpumem: ", detail));
+            c10::str(
+                "CUDA out of memory. Tried to allocate ", format_size(counted_size(size)), ". GPU ",
+                static_cast<int>(device.pool.device()), " has a total capacity of ",
+                format_size(total_bytes), " of which ", format_size(free_bytes), " is free. ",
+                figures.limit_bytes < total_bytes ? format_size(figures.limit_bytes) + " allowed; "
+                                                  : "",
+                "Of the allocated memory ", format_size(allocated),
+                " is allocated by PyTorch, and ",
+                format_size(figures.reserved_bytes - std::min(figures.reserved_bytes, allocated)),
+                " is reserved by PyTorch but unallocated. gpumem: ", detail));
     }
 
     static void tell_profiler(Device &device, void *address, int64_t change) {
         if (C10_UNLIKELY(c10::memoryProfilingEnabled())) {
-            c10::reportMemoryUsageToProfiler(address, change, static_cast<size_t>(device.statistics.allocated_bytes()),
-                                             device.pool.figures().reserved_bytes, device.name());
+            c10::reportMemoryUsageToProfiler(
+                address, change, static_cast<size_t>(device.statistics.allocated_bytes()),
+                device.pool.figures().reserved_bytes, device.name());
         }
     }
 
@@ -469,10 +348,6 @@ private:
     c10::DeleterFnPtr free_native_;
     bool never_caches_;
     std::atomic<bool> caches_;
-    std::atomic<int> device_count_{0};
-    std::atomic<bool> has_history_{false};
-    std::atomic<bool> is_watched_{false}; // whether there has ever been history or a trace hook
-    std::array<std::unique_ptr<Device>, C10_COMPILE_TIME_MAX_GPUS> devices_;
 
     std::mutex mutex_;
     std::vector<caching::OutOfMemoryObserver> observers_;

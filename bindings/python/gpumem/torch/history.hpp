@@ -166,9 +166,16 @@ private:
         if (const char *label = Label::current(); label != nullptr && metadata.empty()) {
             metadata = label;
         }
-        return {action, pool_.device(), address, size, stream, default_pool,
-                c10::getApproximateTime(), when_ >= RecordContext::ALLOC ? stack : nullptr,
-                compile_regions.empty() ? "N/A" : compile_regions.back(), std::move(metadata)};
+        return {action,
+                pool_.device(),
+                address,
+                size,
+                stream,
+                default_pool,
+                c10::getApproximateTime(),
+                when_ >= RecordContext::ALLOC ? stack : nullptr,
+                compile_regions.empty() ? "N/A" : compile_regions.back(),
+                std::move(metadata)};
     }
 
     void add(const TraceEntry &event) {
@@ -207,11 +214,13 @@ private:
                                std::vector<TraceEntry> &events) {
         for (const uintptr_t end = event.addr_ + event.size_; event.addr_ < end;
              event.addr_ += event.size_) {
-            const auto next = std::partition_point(segments.begin(), segments.end(), [&](const auto &each) {
-                return each.address + each.total_size <= event.addr_;
-            });
+            const auto next =
+                std::partition_point(segments.begin(), segments.end(), [&](const auto &each) {
+                    return each.address + each.total_size <= event.addr_;
+                });
             const bool is_inside = next != segments.end() && next->address <= event.addr_;
-            const uintptr_t edge = next == segments.end() ? end : next->address + (is_inside ? next->total_size : 0);
+            const uintptr_t edge =
+                next == segments.end() ? end : next->address + (is_inside ? next->total_size : 0);
             event.size_ = std::min(end, edge) - event.addr_;
             event.stream_ = is_inside ? next->stream : nullptr;
             events.push_back(event);

@@ -10,8 +10,9 @@ using Segments = std::vector<caching::SegmentInfo>;
 /// What `ranges` has and `others` lacks.
 inline Ranges without(const Ranges &ranges, const Ranges &others) {
     Ranges rest;
-    for (auto [begin, size] : ranges) {
-        const uintptr_t end = begin + size;
+    for (const auto &[start, size] : ranges) {
+        const uintptr_t end = start + size;
+        uintptr_t begin = start;
         auto other = others.upper_bound(begin);
         for (other = other == others.begin() ? other : std::prev(other);
              other != others.end() && other->first < end; ++other) {

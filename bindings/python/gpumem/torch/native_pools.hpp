@@ -108,7 +108,8 @@ public:
             if (is_diverted_to(*id)) {
                 continue;
             }
-            native_.beginAllocateToPool(device(), *id, [](cudaStream_t) { return SegmentSource::refuses; });
+            native_.beginAllocateToPool(device(), *id,
+                                        [](cudaStream_t) { return SegmentSource::refuses; });
             SegmentSource::refuses = true;
             const auto restore = c10::make_scope_exit([&] {
                 SegmentSource::refuses = false;
@@ -123,11 +124,13 @@ public:
     void hold(MempoolId_t id, std::shared_ptr<CUDAAllocator> users) {
         std::unique_lock lock(mutex_);
         for (auto each = pools_.begin(); each != pools_.end();) {
-            each = each->second.source.expired() && each->second.holders == 0 ? pools_.erase(each) : std::next(each);
+            each = each->second.source.expired() && each->second.holders == 0 ? pools_.erase(each)
+                                                                              : std::next(each);
         }
         std::shared_ptr<SegmentSource> source;
         if (Held &held = pools_[id]; held.source.expired()) {
-            held.source = source = std::make_shared<SegmentSource>(pool_, native_, std::move(users));
+            held.source = source =
+                std::make_shared<SegmentSource>(pool_, native_, std::move(users));
         }
         is_used_ = true;
         lock.unlock();
@@ -222,7 +225,8 @@ public:
 
 private:
     struct Held {
-        std::weak_ptr<SegmentSource> source; // It lives as long as PyTorch's allocator has the pool.
+        std::weak_ptr<SegmentSource>
+            source; // It lives as long as PyTorch's allocator has the pool.
         int holders = 0;
     };
 

@@ -51,12 +51,13 @@ public:
         const std::lock_guard lock(lock_);
         const auto reserved = static_cast<int64_t>(figures.reserved_bytes);
         own_.reserved_bytes[all].current = reserved - native_.reserved_bytes[all].current;
-        own_.reserved_bytes[large].current =
-            std::max<int64_t>(own_.reserved_bytes[all].current - own_.reserved_bytes[small].current, 0);
+        own_.reserved_bytes[large].current = std::max<int64_t>(
+            own_.reserved_bytes[all].current - own_.reserved_bytes[small].current, 0);
         for (const Kind kind : segment_kinds) {
             for (size_t type = 0; type < types; ++type) {
                 Stat &stat = (stats_.*kind)[type];
-                change(stat, (own_.*kind)[type].current + (native_.*kind)[type].current - stat.current);
+                change(stat,
+                       (own_.*kind)[type].current + (native_.*kind)[type].current - stat.current);
             }
             result.*kind = stats_.*kind;
         }
@@ -117,7 +118,8 @@ private:
     }
 
     static void change(Stat &stat, int64_t amount) {
-        (stat.*(amount < 0 ? &Stat::decrease : &Stat::increase))(static_cast<size_t>(std::abs(amount)));
+        (stat.*
+         (amount < 0 ? &Stat::decrease : &Stat::increase))(static_cast<size_t>(std::abs(amount)));
     }
 
     /// Programs read memory_allocated at every step, and this visits every block. So in a pool of
@@ -137,7 +139,8 @@ private:
                 own_.reserved_bytes[type].increase(segment.total_size);
                 if (segment.blocks.size() > 1) {
                     own_.inactive_split[type].increase(static_cast<size_t>(holes));
-                    own_.inactive_split_bytes[type].increase(segment.total_size - segment.allocated_size);
+                    own_.inactive_split_bytes[type].increase(segment.total_size -
+                                                             segment.allocated_size);
                 }
             }
         }

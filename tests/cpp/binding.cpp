@@ -2,6 +2,7 @@
 #include "gpumem.hpp"
 
 #include "support/catch.h"
+#include "support/pools.h"
 #include "support/process.h"
 #include "support/simulator.h"
 
@@ -20,7 +21,8 @@ constexpr bool are_owners = ((!std::is_copy_constructible_v<Owners> &&
                               std::is_nothrow_move_constructible_v<Owners> &&
                               std::is_nothrow_move_assignable_v<Owners> &&
                               std::is_nothrow_destructible_v<Owners>)&&...);
-static_assert(are_owners<Context, Stream, Event, Buffer<int>, Module, Kernel, Graph, Heap>);
+static_assert(
+    are_owners<Context, Stream, Event, Buffer<int>, Module, Kernel, Graph, Heap, PrivatePool>);
 
 template <typename Function>
 std::optional<Error> error_of(Function function) {
@@ -250,6 +252,39 @@ TEST_CASE("only a device-ordered allocator takes the per-thread stream") {
     char *first = bytes.allocate(100);
     CHECK(context.stats().live_bytes == 100);
     bytes.deallocate(first, 100);
+}
+
+TEST_CASE("a pointer is described and labelled until it is freed, in either kind of pool") {
+    const Context context;
+    const Stream stream(context);
+    const PrivatePool pool(context);
+    const PointerOptions options{.device_ordered = true, .label = "weights"};
+    void *const common = Allocator<char>(context, stream.raw(), options).allocate(1000);
+    for (void *address : {common, pool.allocate(1000, stream.raw(), options)}) {
+        const auto info = pointer_info(address);
+        REQUIRE(info);
+        CHECK((info->device == 0 && info->size == 1000 && info->raw_stream == stream.raw()));
+        CHECK(testing::snapshot_of(context.handle()).at(0).label == "weights");
+        note_pointer_use(address, context, stream.raw());
+        CHECK(free_pointer_if_live(address));
+        CHECK(!pointer_info(address));
+        CHECK(!free_pointer_if_live(address));
+        CHECK_FAILS(NOT_FOUND, note_pointer_use(address, context, nullptr));
+    }
+    CHECK(context.stats().live_blocks == 0);
+}
+
+TEST_CASE("outside memory is reserved, but lies in none of the pool's ranges") {
+    const Context context;
+    CHECK(context.reserved_ranges().empty());
+    const Buffer<char> buffer(context, 1000);
+    context.count_outside_memory(500);
+    const std::vector<gpumem_range_t> ranges = context.reserved_ranges();
+    REQUIRE(ranges.size() == 1);
+    CHECK(context.stats().reserved_bytes == ranges[0].size + 500);
+    CHECK_FAILS(INVALID_ARGUMENT, context.count_outside_memory(-501));
+    context.count_outside_memory(-500);
+    CHECK(context.stats().live_bytes == 1000);
 }
 
 TEST_CASE("close throws a fault and consumes the handle, and other data can be rescued") {

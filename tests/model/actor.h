@@ -94,7 +94,9 @@ struct RawPointer {
     void *address;
     Span span;
     const Lane *lane;
+    std::string label;
     bool is_private;
+    bool may_linger = false; // among the live blocks, after its free
 };
 
 // What another CUDA library would own. It outlasts the programs, as it is slow to make.

@@ -108,6 +108,43 @@ void check_statistics(Actor &actor) {
     }
 }
 
+// It is taken back within the step, since no snapshot lists it.
+void count_outside_memory(Actor &actor) {
+    const Account &account = *actor.one_of(actor.stage.accounts);
+    const auto bytes = static_cast<std::int64_t>(actor.size_up_to(8 * MiB));
+    if (!actor.is_granted(ATTEMPT(gpumem_context_count_outside_memory, account.context, bytes),
+                          account)) {
+        return;
+    }
+    const gpumem_pool_stats_t stats = pool_stats(actor, account, GPUMEM_MEMORY_DEVICE);
+    MUST_ALWAYS(gpumem_context_count_outside_memory, account.context, -bytes);
+    if (actor.stage.thread_count == 1) {
+        const std::uint64_t own_bytes = stats.live_bytes - bytes;
+        actor.require(own_bytes >= account.least_live_bytes[GPUMEM_MEMORY_DEVICE] &&
+                          own_bytes <= account.most_live_bytes[GPUMEM_MEMORY_DEVICE],
+                      "outside memory counts as live");
+        MUST_REFUSE(GPUMEM_ERROR_INVALID_ARGUMENT, gpumem_context_count_outside_memory,
+                    account.context, -1);
+    }
+}
+
+// The bytes in the device pool's ranges, which must come in order.
+std::uint64_t bytes_in_ranges(Actor &actor, const Account &account) {
+    std::size_t count = 0;
+    MUST_ALWAYS(gpumem_context_list_reserved, account.context, nullptr, 0, &count);
+    std::vector<gpumem_range_t> ranges(count);
+    MUST_ALWAYS(gpumem_context_list_reserved, account.context, ranges.data(), count, &count);
+    actor.require(count == ranges.size(), "an idle pool keeps its ranges");
+    std::uint64_t bytes = 0;
+    std::uint64_t end = 0;
+    for (const gpumem_range_t &range : ranges) {
+        actor.require(range.address >= end && range.size != 0, "the ranges come in order");
+        end = range.address + range.size;
+        bytes += range.size;
+    }
+    return bytes;
+}
+
 void ask_about_context(Actor &actor) {
     gpumem_context_t context = actor.one_of(actor.stage.accounts)->context;
     const bool must_fail = actor.has_seen_fault;
@@ -164,13 +201,20 @@ void check_account(Actor &actor, const Account &account) {
         }
         Listed listed;
         MUST_ALWAYS(gpumem_context_snapshot, account.context, kind, add, &listed);
-        actor.require(listed.bytes == stats.live_bytes && listed.blocks == stats.live_blocks &&
-                          !listed.overlap,
+        // A background thread may finish the free of a block between these calls.
+        const gpumem_pool_stats_t later = pool_stats(actor, account, kind);
+        actor.require(listed.bytes <= stats.live_bytes && listed.bytes >= later.live_bytes &&
+                          listed.blocks <= stats.live_blocks &&
+                          listed.blocks >= later.live_blocks && !listed.overlap,
                       "a snapshot lists the live blocks, each apart from the others");
         actor.require(stats.peak_live_bytes >= stats.live_bytes, "the peak covers the live bytes");
         actor.require(stats.reserved_bytes >= stats.live_bytes &&
                           stats.peak_reserved_bytes >= stats.reserved_bytes,
                       "the reserved bytes cover the live bytes");
+        if (kind == GPUMEM_MEMORY_DEVICE) {
+            actor.require(bytes_in_ranges(actor, account) == stats.reserved_bytes,
+                          "the ranges add up to the reserved bytes");
+        }
     }
 }
 
@@ -181,6 +225,7 @@ Operations context_operations() {
         {"free a context before its children", 10, free_context_before_children},
         {"allocate by a second handle", 50, allocate_by_second_handle},
         {"check the statistics", 200, check_statistics},
+        {"count outside memory", 50, count_outside_memory},
         {"ask about a context", 200, ask_about_context},
     };
 }

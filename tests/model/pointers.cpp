@@ -6,8 +6,50 @@
 namespace gpumem::testing::model {
 namespace {
 
+void require_description(Actor &actor, const gpumem_pointer_info_t &info,
+                         const RawPointer &pointer) {
+    CUstream raw = pointer.lane->raw;
+    actor.require(info.device == 0 && info.size == pointer.span.size &&
+                      info.raw_stream == (raw == CU_STREAM_LEGACY ? nullptr : raw),
+                  "a pointer is described as it was asked for");
+}
+
 void free_pointer(Actor &actor, std::size_t place) {
-    actor.judge_free(CALL(gpumem_pointer_free_async, take_out(actor.pointers, place).address));
+    const RawPointer pointer = take_out(actor.pointers, place);
+    if (actor.one_in(2)) {
+        actor.judge_free(CALL(gpumem_pointer_free_async, pointer.address));
+        return;
+    }
+    auto info = sized<gpumem_pointer_info_t>();
+    void *const inside = as_address(device_pointer(pointer.address) + 1);
+    MUST_ALWAYS(gpumem_pointer_free_if_live, inside, &info);
+    actor.require(info.size == 0 && info.device == 0, "an address inside a block is no pointer");
+    actor.judge_free(CALL(gpumem_pointer_free_if_live, pointer.address, &info));
+    require_description(actor, info, pointer);
+}
+
+void ask_about_pointer(Actor &actor) {
+    if (actor.pointers.empty()) {
+        return;
+    }
+    const RawPointer &pointer = actor.one_of(actor.pointers);
+    auto info = sized<gpumem_pointer_info_t>();
+    MUST_ALWAYS(gpumem_pointer_get_info, pointer.address, &info);
+    require_description(actor, info, pointer);
+
+    struct Search {
+        void *address;
+        std::optional<std::string> label;
+    } search{pointer.address, {}};
+    const auto compare = [](void *wanted, const gpumem_block_info_t *block) {
+        if (Search &for_block = *static_cast<Search *>(wanted);
+            block->address == for_block.address) {
+            for_block.label = block->label;
+        }
+    };
+    MUST_ALWAYS(gpumem_context_snapshot, pointer.span.storage->account->context,
+                GPUMEM_MEMORY_DEVICE, compare, &search);
+    actor.require(search.label == pointer.label, "a snapshot has each pointer under its label");
 }
 
 void drop_private_pool(Actor &actor) {
@@ -20,15 +62,44 @@ void renew_private_pool(Actor &actor) {
 }
 
 // The operations keep to what is right in stream order, and so is right in device order too.
-gpumem_status_t allocate_in_either_order(Actor &actor, gpumem_context_t context, std::size_t size,
-                                         CUstream raw, void **out) {
-    if (actor.one_in(3)) {
-        return ATTEMPT(gpumem_pointer_alloc, context, size, raw, out);
+struct PointerChoices {
+    explicit PointerChoices(Actor &actor)
+        : is_device_ordered(actor.one_in(2)),
+          label(actor.one_in(2) ? 0 : actor.size_up_to(400), actor.one_in(2) ? 'a' : 'b') {}
+
+    // From the private pool if there is one, or else from the context.
+    gpumem_status_t allocate(Actor &actor, gpumem_context_t context, gpumem_private_pool_t pool,
+                             std::size_t size, CUstream raw, void **out) const {
+        const bool are_defaults = !is_device_ordered && label.empty();
+        if (are_defaults && actor.one_in(2)) {
+            return pool != nullptr ? ATTEMPT(gpumem_private_pool_alloc, pool, size, raw, out)
+                                   : ATTEMPT(gpumem_pointer_alloc, context, size, raw, out);
+        }
+        auto options = sized<gpumem_pointer_options_t>();
+        options.flags = is_device_ordered ? GPUMEM_POINTER_DEVICE_ORDERED : 0;
+        options.label = label.empty() ? nullptr : label.c_str();
+        const auto *given = are_defaults && actor.one_in(2) ? nullptr : &options;
+        return pool != nullptr
+                   ? ATTEMPT(gpumem_private_pool_alloc_with_options, pool, size, raw, given, out)
+                   : ATTEMPT(gpumem_pointer_alloc_with_options, context, size, raw, given, out);
     }
-    auto options = sized<gpumem_pointer_options_t>();
-    options.flags = actor.one_in(4) ? 0 : GPUMEM_POINTER_DEVICE_ORDERED;
-    return ATTEMPT(gpumem_pointer_alloc_with_options, context, size, raw,
-                   actor.one_in(10) ? nullptr : &options, out);
+
+    bool is_device_ordered;
+    std::string label;
+};
+
+void note_other_lane(Actor &actor, RawPointer &pointer, const Lane &lane) {
+    Account &owner = *pointer.span.storage->account;
+    const Account &user = actor.one_in(2) ? owner : *actor.one_of(actor.stage.accounts);
+    if (&user == &owner && actor.one_in(2)) {
+        MUST(gpumem_pointer_note_use, pointer.address, lane.raw);
+    } else {
+        MUST(gpumem_pointer_note_use_in, pointer.address, user.context, lane.raw);
+    }
+    // Once freed, such a block stays live until gpumem sees that the other stream is done.
+    if ((pointer.is_private || &user != &owner) && !std::exchange(pointer.may_linger, true)) {
+        owner.most_live_bytes[GPUMEM_MEMORY_DEVICE] += pointer.span.size;
+    }
 }
 
 void allocate_pointer(Actor &actor) {
@@ -41,17 +112,18 @@ void allocate_pointer(Actor &actor) {
     const bool is_private = actor.private_pool != nullptr && actor.one_in(3);
     const auto &account = is_private ? actor.stage.accounts[1] : actor.one_of(actor.stage.accounts);
     void *address = nullptr;
+    const PointerChoices choices(actor);
     const gpumem_status_t status =
-        is_private
-            ? ATTEMPT(gpumem_private_pool_alloc, actor.private_pool, size, lane.raw, &address)
-            : allocate_in_either_order(actor, account->context, size, lane.raw, &address);
+        choices.allocate(actor, account->context, is_private ? actor.private_pool : nullptr, size,
+                         lane.raw, &address);
     if (!actor.is_granted(status, *account) || size == 0) {
         actor.require(address == nullptr, "no bytes give no pointer");
         return;
     }
-    actor.require(device_pointer(address) % 256 == 0, "a pointer is aligned to 256 bytes");
+    actor.require(device_pointer(address) % (choices.is_device_ordered ? 512 : 256) == 0,
+                  "a pointer is aligned to 256 bytes, and in device order to 512");
     actor.pointers.push_back(
-        {address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane, is_private});
+        {address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane, choices.label, is_private});
 
     const Scope source(actor, piece, GPUMEM_ACCESS_READ, lane);
     actor.apply_copy(actor.pointers.back().span, piece.span);
@@ -76,12 +148,7 @@ void copy_from_pointer(Actor &actor) {
         MUST(gpumem_event_create, lane.account->context, nullptr, written.out());
         MUST(gpumem_event_record, written, pointer.lane->handle);
         MUST(gpumem_stream_wait_event, lane.handle, written);
-        MUST(gpumem_pointer_note_use, pointer.address, lane.raw);
-        // Once freed, such a block stays live until gpumem sees that the other stream is done.
-        if (std::exchange(pointer.is_private, false)) {
-            pointer.span.storage->account->most_live_bytes[GPUMEM_MEMORY_DEVICE] +=
-                pointer.span.size;
-        }
+        note_other_lane(actor, pointer, lane);
     }
     const Scope destination(actor, piece, GPUMEM_ACCESS_READ_WRITE, lane);
     actor.apply_copy(piece.span, pointer.span.part(0, piece.span.size));
@@ -99,8 +166,9 @@ void outlive_raw_stream(Actor &actor) {
     actor.drive([&] { return cuda().cuStreamCreate(&raw, CU_STREAM_NON_BLOCKING); });
     const std::size_t words = actor.size_up_to(KiB);
     Owned<void *, gpumem_pointer_free_async> pointer;
-    actor.require_status(allocate_in_either_order(actor, context, 4 * words, raw, pointer.out()),
-                         GPUMEM_SUCCESS);
+    actor.require_status(
+        PointerChoices(actor).allocate(actor, context, nullptr, 4 * words, raw, pointer.out()),
+        GPUMEM_SUCCESS);
     actor.drive([&] { return cuda().cuMemsetD32Async(device_pointer(pointer), 7, words, raw); });
     MUST(gpumem_context_forget_stream, context, raw);
     actor.drive([&] { return cuda().cuStreamDestroy(raw); });
@@ -119,6 +187,7 @@ Operations pointer_operations() {
     return {
         {"allocate a pointer", 1200, allocate_pointer},
         {"copy from a pointer", 1500, copy_from_pointer},
+        {"ask about a pointer", 150, ask_about_pointer},
         {"renew a private pool", 15, renew_private_pool},
         {"outlive a raw stream", 30, outlive_raw_stream},
     };

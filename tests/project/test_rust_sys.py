@@ -10,7 +10,8 @@ CRATE = ROOT / "bindings" / "rust"
 SYS = re.sub(r"//.*", "", (CRATE / "src" / "sys.rs").read_text())
 HEADER = without_comments("gpumem.h")
 C_NAMES = {"c_char": "char", "c_void": "void", "f64": "double", "usize": "size_t"}
-C_NAMES |= {"i32": "int32_t", "u8": "uint8_t", "u32": "uint32_t", "u64": "uint64_t"}
+C_NAMES |= {"i32": "int32_t", "i64": "int64_t"}
+C_NAMES |= {"u8": "uint8_t", "u32": "uint32_t", "u64": "uint64_t"}
 
 
 def named_types(text):

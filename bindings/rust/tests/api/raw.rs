@@ -68,6 +68,53 @@ fn only_device_ordered_pointers_take_the_per_thread_stream() -> Result<()> {
 }
 
 #[test]
+fn a_pointer_is_described_and_labelled_until_it_is_freed() -> Result<()> {
+    let context = Context::new()?;
+    let stream = Stream::new(&context)?;
+    let (pool, raw) = (pointer::PrivatePool::new(&context)?, stream.raw()?);
+    let options = pointer::PointerOptions::default().label("weights");
+    for is_private in [false, true] {
+        unsafe {
+            let address = match is_private {
+                true => pool.allocate_with(1000, raw, &options)?,
+                false => pointer::allocate_with(&context, 1000, raw, &options)?,
+            };
+            let info = pointer::info(address)?.expect("it is live");
+            assert_eq!((info.device, info.size, info.stream), (0, 1000, raw));
+            assert_eq!(context.snapshot(MemoryKind::Device)?[0].label, "weights");
+            pointer::note_use_in(address, &context, raw)?;
+            assert_eq!(pointer::free_if_live(address)?, Some(info));
+            assert_eq!(pointer::info(address)?, None);
+            assert_eq!(pointer::free_if_live(address)?, None);
+            assert_eq!(
+                kind_of(pointer::note_use_in(address, &context, raw)),
+                ErrorKind::NotFound
+            );
+        }
+    }
+    pool.free()
+}
+
+#[test]
+fn outside_memory_is_reserved_but_in_no_range() -> Result<()> {
+    let context = Context::new()?;
+    assert_eq!(context.reserved_ranges()?, []);
+    let _bytes = DeviceBuffer::<u8>::zeroed(&context, 1000)?;
+    context.count_outside_memory(500)?;
+    let ranges = context.reserved_ranges()?;
+    assert_eq!(ranges.len(), 1);
+    assert_eq!(
+        context.stats(MemoryKind::Device)?.reserved_bytes,
+        ranges[0].end - ranges[0].start + 500
+    );
+    assert_eq!(
+        kind_of(context.count_outside_memory(-501)),
+        ErrorKind::InvalidArgument
+    );
+    context.count_outside_memory(-500)
+}
+
+#[test]
 fn a_foreign_capture_ends_once() -> Result<()> {
     let context = Context::new()?;
     pointer::begin_foreign_capture(&context)?;

@@ -6,16 +6,6 @@
 
 namespace gpumem::testing::device_order {
 
-// Runs `body` on the driver in use, and on the simulator also as a driver before CUDA 12.5.
-void on_old_and_new_drivers(const std::function<void()> &body) {
-    if (on_simulator()) {
-        isolated({"GPUMEM_SIM_HIDE=cuCtxRecordEvent"}, body);
-    }
-    if (!is_isolated()) {
-        body();
-    }
-}
-
 // Leaves a freed block of the first stream that the second, unknown to gpumem, has yet to use.
 void free_under_a_late_user(const Framework &framework, std::size_t size) {
     Pointer old = make_device_ordered(framework.pool, size, framework.first.get());

@@ -3,7 +3,9 @@
 
 #include "support/catch.h"
 #include "support/pools.h"
+#include "support/process.h"
 #include "support/raw_driver.h"
+#include "support/simulator.h"
 #include "support/workspace.h"
 
 namespace gpumem::testing {
@@ -78,6 +80,16 @@ inline Pointer make_pointer(gpumem_context_t context, std::size_t size, void *ra
     REQUIRE_OK(
         gpumem_pointer_alloc_with_options(context, size, raw_stream, &options, pointer.out()));
     return pointer;
+}
+
+// Runs `body` on the driver in use, and on the simulator also as a driver before CUDA 12.5.
+inline void on_old_and_new_drivers(const std::function<void()> &body) {
+    if (on_simulator()) {
+        isolated({"GPUMEM_SIM_HIDE=cuCtxRecordEvent"}, body);
+    }
+    if (!is_isolated()) {
+        body();
+    }
 }
 
 inline void end_foreign_capture(CUstream stream) {

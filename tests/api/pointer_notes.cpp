@@ -65,6 +65,44 @@ void with_two_devices(const std::function<void()> &body) {
     });
 }
 
+// One library notes its tensor on a stream. Another allocates there, and forgets the stream when
+// its own block is gone.
+void check_note_outlasts_forgetting(std::uint32_t flags, bool is_private, bool is_used_first) {
+    const Framework framework;
+    CUstream own = framework.first.get();
+    CUstream noted = framework.second.get();
+    const auto options = pointer_options(flags);
+    PrivatePool pool;
+    REQUIRE_OK(gpumem_private_pool_create(framework.pool, pool.out()));
+    const auto make_tensor = [&] {
+        Pointer tensor;
+        REQUIRE_OK(is_private ? gpumem_private_pool_alloc_with_options(pool, KiB, own, &options,
+                                                                       tensor.out())
+                              : gpumem_pointer_alloc_with_options(framework.pool, KiB, own,
+                                                                  &options, tensor.out()));
+        return tensor;
+    };
+    Pointer old = make_tensor();
+    CHECK_OK(gpumem_pointer_note_use(old, noted));
+    if (is_used_first) {
+        framework.use_late(noted, old);
+    }
+    CHECK_OK(make_pointer(framework.pool, KiB, noted, options).free());
+    CHECK_OK(gpumem_context_forget_stream(framework.pool, noted));
+    if (!is_used_first) {
+        framework.use_late(noted, old);
+    }
+    CHECK_OK(old.free());
+
+    const Pointer fresh = make_tensor();
+    Framework::set(own, fresh, 3);
+    Framework::finish(own);
+    Framework::finish(noted);
+    CHECK(Framework::read(own, fresh) == Words{3});
+    CHECK(runs(framework.witness.words()) == Words{1});
+    CHECK_OK(gpumem_context_forget_stream(framework.pool, own));
+}
+
 } // namespace
 
 TEST_CASE("a device-ordered pointer waits for work queued on a noted stream after its forgetting") {
@@ -89,6 +127,22 @@ TEST_CASE("a device-ordered pointer waits for work queued on a noted stream afte
         CHECK(Framework::read(own, fresh) == Words{3});
         CHECK(runs(framework.witness.words()) == Words{1});
     }
+}
+
+TEST_CASE("one library's forgetting of a stream keeps the notes of another library's pointers") {
+    on_old_and_new_drivers([] {
+        for (const std::uint32_t flags : {0U, device_ordered}) {
+            for (const bool is_private : {false, true}) {
+                for (const bool is_used_first : {true, false}) {
+                    if (flags != device_ordered && !is_used_first) {
+                        continue; // Plain pointers may not be used on a forgotten stream.
+                    }
+                    CAPTURE(flags, is_private, is_used_first);
+                    check_note_outlasts_forgetting(flags, is_private, is_used_first);
+                }
+            }
+        }
+    });
 }
 
 TEST_CASE("a note in the pointer's own context is a plain note, and bad arguments are refused") {

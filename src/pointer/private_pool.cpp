@@ -5,12 +5,14 @@
 namespace gpumem {
 namespace {
 
+constexpr uint64_t smallest_chunk = 2 * mebibyte;
+
 /// Small blocks share a chunk, and a large one has its own.
-uint64_t chunk_size_for(uint64_t size) noexcept {
+uint64_t usual_chunk_size(uint64_t size) noexcept {
     return size >= Request::size_limit
                ? size
                : align_up(size,
-                          size < 8 * mebibyte && size >= mebibyte ? 16 * mebibyte : 2 * mebibyte);
+                          size < 8 * mebibyte && size >= mebibyte ? 16 * mebibyte : smallest_chunk);
 }
 
 struct Chunk final : DeferredRelease {
@@ -54,6 +56,7 @@ PrivatePool::PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired)
 
 PrivatePool::Taken PrivatePool::allocate(const Request &request, StreamIdentity stream) {
     const auto live = std::make_shared<Live>(shared_from_this(), request.label);
+    uint64_t chunk_size = 0;
     {
         const std::lock_guard lock(mutex_);
         live->part = part_for(stream);
@@ -61,9 +64,10 @@ PrivatePool::Taken PrivatePool::allocate(const Request &request, StreamIdentity 
             live->block =
                 live->part->heap.allocate_thoroughly(request.block_size(), request.alignment);
         }
+        chunk_size = chunk_size_for(*live->part, request.size);
     }
     if (live->block == nullptr) {
-        live->block = add_chunk(live->part->heap, request);
+        live->block = add_chunk(*live->part, request, chunk_size);
     }
     const uint64_t address = live->block->address;
     live->entry.show({address, address + request.size});
@@ -92,13 +96,24 @@ std::shared_ptr<PrivatePool::Part> PrivatePool::part_for(StreamIdentity stream) 
     return part;
 }
 
-Block *PrivatePool::add_chunk(BlockHeap &heap, const Request &request) {
+/// Some pools only ever have one block, such as a segment that another allocator cuts up. So a
+/// first block of whole pages gets no more than its size. The rest of its usual chunk comes if more
+/// blocks do, and the pool is then as large as it would have been. The mutex must be held.
+uint64_t PrivatePool::chunk_size_for(const Part &part, uint64_t size) const noexcept {
+    if (!has_had_chunk_ && size % smallest_chunk == 0) {
+        return size;
+    }
+    return size <= part.rest_of_first_chunk ? part.rest_of_first_chunk : usual_chunk_size(size);
+}
+
+Block *PrivatePool::add_chunk(Part &part, const Request &request, uint64_t size) {
+    BlockHeap &heap = part.heap;
     auto chunk = std::make_unique<Chunk>();
     PendingWork inherited;
     {
         const Captures::CapturingThread capturing;
         chunk->allocation = pool_.allocate(pool_.arenas().common(),
-                                           {.size = chunk_size_for(request.size),
+                                           {.size = size,
                                             .alignment = request.alignment,
                                             .label = "",
                                             .hidden = true,
@@ -124,6 +139,11 @@ Block *PrivatePool::add_chunk(BlockHeap &heap, const Request &request) {
         sanitizer_annotations::add_block(range, "");
     }
     chunks_.at(range.begin) = std::move(chunk);
+    if (!std::exchange(has_had_chunk_, true)) {
+        part.rest_of_first_chunk = usual_chunk_size(request.size) - size;
+    } else if (size == part.rest_of_first_chunk) {
+        part.rest_of_first_chunk = 0;
+    }
     return heap.allocate_in(hole, request.block_size(), request.alignment);
 }
 

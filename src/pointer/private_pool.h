@@ -31,6 +31,7 @@ private:
     struct Part {
         BlockHeap heap;
         uint64_t stream_id = 0;
+        uint64_t rest_of_first_chunk = 0; // that it has not yet taken
         /// Then a graph may use its holes for as long as the pool is open.
         bool was_captured = false;
         /// Then each chunk retires once it has no live block.
@@ -38,7 +39,8 @@ private:
     };
 
     std::shared_ptr<Part> part_for(StreamIdentity stream);
-    Block *add_chunk(BlockHeap &heap, const Request &request);
+    uint64_t chunk_size_for(const Part &part, uint64_t size) const noexcept;
+    Block *add_chunk(Part &part, const Request &request, uint64_t size);
     void free(Part &part, Block *block) noexcept;
     void close(Part &part) noexcept;
     void retire(BlockHeap &heap, Block *hole) noexcept;
@@ -51,6 +53,7 @@ private:
     std::map<uint64_t, std::shared_ptr<Part>> parts_;             // by the stream's name
     std::vector<std::shared_ptr<Part>> parts_of_graphs_;          // whose streams are gone
     std::map<uint64_t, std::unique_ptr<DeferredRelease>> chunks_; // by address
+    bool has_had_chunk_ = false;
     bool is_closed_ = false;
 };
 

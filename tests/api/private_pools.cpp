@@ -91,6 +91,40 @@ TEST_CASE("a freed private block serves only its own pool and stream") {
     CHECK(half == address);
 }
 
+TEST_CASE("a private pool's first block costs only its size, if that is whole pages") {
+    NEEDS_PAGES();
+    for (const std::size_t size : {2 * MiB, 4 * MiB, 6 * MiB, 8 * MiB, 20 * MiB}) {
+        CAPTURE(size);
+        const Context context = make_context(3 * size);
+        std::array<Pointer, 3> segments;
+        for (Pointer &segment : segments) {
+            PrivatePool pool = make_private_pool(context);
+            segment = make_private(pool, size, nullptr);
+            CHECK_OK(gpumem_private_pool_free_async(pool.release()));
+        }
+        CHECK(reserved_bytes_of(context) == 3 * size);
+    }
+}
+
+TEST_CASE("the blocks after such a first one share the rest of 16 MiB, and then whole chunks") {
+    NEEDS_PAGES();
+    for (const std::size_t first : {2 * MiB, 4 * MiB, 6 * MiB}) {
+        for (const std::size_t later : {512 * KiB, 2 * MiB}) {
+            CAPTURE(first, later);
+            const Context context = make_context(32 * MiB);
+            const PrivatePool pool = make_private_pool(context);
+            std::vector<Pointer> pointers;
+            pointers.push_back(make_private(pool, first, nullptr));
+            for (std::size_t total = first + later; total <= 32 * MiB; total += later) {
+                pointers.push_back(make_private(pool, later, nullptr));
+                if (total <= 16 * MiB || later >= MiB) {
+                    CHECK(reserved_bytes_of(context) == (total <= 16 * MiB ? 16 * MiB : 32 * MiB));
+                }
+            }
+        }
+    }
+}
+
 TEST_CASE("a freed private pool's memory is reused after all the device's work") {
     for (const bool pool_goes_first : {true, false}) {
         const Framework framework;

@@ -9,8 +9,11 @@ Ref<Buffer> allocate_from(ContextMemory &context_memory, Pool &pool, Arena &aren
                           const Request &request) {
     const bool is_guarded =
         diagnostics.guards() && request.size != 0 && request.size < Request::size_limit;
-    return is_guarded ? allocate_guarded(context_memory, pool, arena, request)
-                      : Buffer::allocate(context_memory, pool, arena, request);
+    if (!is_guarded) {
+        return Buffer::allocate(context_memory, pool, arena, request);
+    }
+    const auto capture = context_memory.streams().captures().notice_on(request.exposed_stream);
+    return allocate_guarded(context_memory, pool, arena, request);
 }
 
 Ref<Buffer> allocate_growable(ContextMemory &context_memory, Arena &arena, Request request,
@@ -21,6 +24,7 @@ Ref<Buffer> allocate_growable(ContextMemory &context_memory, Arena &arena, Reque
              ": it must be at least the size, ", size, ", and less than ", Request::size_limit);
     }
     context_memory.device().require_alive();
+    const auto capture = context_memory.streams().captures().notice_on(request.exposed_stream);
     Ref<Buffer> root = GrowableMapping::reserve(
         context_memory, {.label = request.label, .alignment = request.alignment}, max_size);
     if (root) {

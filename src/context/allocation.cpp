@@ -14,19 +14,23 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
     Pool &pool = context_memory.pool(wanted.kind);
     const bool has_own_arena = stream && wanted.kind == MemoryKind::device;
     Arena &arena = has_own_arena ? stream->arena() : pool.arenas().common();
+    Request request = wanted.request;
+    if (stream && stream->stream().is_exposed()) {
+        request.exposed_stream = stream->stream().raw();
+    }
     if (wanted.max_size != 0) {
         if (wanted.kind != MemoryKind::device) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "only device memory can have a `max_size`");
         }
-        return allocate_growable(context_memory, arena, wanted.request, wanted.max_size);
+        return allocate_growable(context_memory, arena, request, wanted.max_size);
     }
 
     const std::shared_ptr<Capture> capture =
-        wanted.temporary && has_own_arena && wanted.request.size != 0 ? stream->capture() : nullptr;
-    if (Ref<Buffer> reused = capture ? capture->reuse_temporary(wanted.request) : Ref<Buffer>()) {
+        wanted.temporary && has_own_arena && request.size != 0 ? stream->capture() : nullptr;
+    if (Ref<Buffer> reused = capture ? capture->reuse_temporary(request) : Ref<Buffer>()) {
         return reused;
     }
-    Ref<Buffer> buffer = allocate_from(context_memory, pool, arena, wanted.request);
+    Ref<Buffer> buffer = allocate_from(context_memory, pool, arena, request);
     // Only an object that no other thread can see may be given a handle, so a capture gives a view.
     return capture ? capture->add_temporary(buffer) : buffer;
 }

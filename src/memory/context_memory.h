@@ -52,6 +52,9 @@ public:
     std::atomic<uint64_t> advised_devices{0};
 
 private:
+    Captures::Ticket notice_capture_on(CUstream stream) override {
+        return streams_.captures().notice_on(stream);
+    }
     void release_elsewhere(const Pool &needy) override;
     void release_retired() override { release_retired_(); }
     bool ask_user(MemoryKind kind, uint64_t size) override;

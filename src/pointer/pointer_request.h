@@ -24,7 +24,11 @@ struct PointerRequest {
     Request for_pool(const char *lasting_label) const noexcept {
         const uint64_t granule =
             order == PointerOrder::device ? frameworks_granule : BlockHeap::granule;
-        return {.size = size, .alignment = granule, .label = lasting_label, .granule = granule};
+        return {.size = size,
+                .alignment = granule,
+                .label = lasting_label,
+                .granule = granule,
+                .exposed_stream = stream == nullptr ? CU_STREAM_LEGACY : stream};
     }
 };
 

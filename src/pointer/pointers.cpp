@@ -128,15 +128,11 @@ uint64_t Pointers::hand_out(Allocation allocation, const PointerRequest &request
                                         const PendingWork &work) const {
     MarkSet marks;
     work.collect(range, Access::write, marks);
-    const Driver &driver = device().driver();
     const EnqueueScope scope(device());
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = driver.cuStreamIsCapturing(stream, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (driver_says_capturing(device(), stream)) {
         marks.wait(Deadline::never()); // A queued wait would become part of the graph.
         return;
     }
-    device().check(result, "cuStreamIsCapturing");
     for (const Mark mark : marks) {
         mark.queue_wait(device(), stream);
     }

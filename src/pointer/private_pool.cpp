@@ -117,7 +117,8 @@ Block *PrivatePool::add_chunk(Part &part, const Request &request, uint64_t size)
                                             .alignment = request.alignment,
                                             .label = "",
                                             .hidden = true,
-                                            .granule = request.granule},
+                                            .granule = request.granule,
+                                            .exposed_stream = request.exposed_stream},
                                            inherited);
     }
     const Range range = chunk->allocation.block->range();

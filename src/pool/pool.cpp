@@ -35,11 +35,14 @@ Allocation Pool::allocate(Arena &arena, const Request &request, PendingWork &inh
     if (request.size >= Request::size_limit) {
         fail_for_memory(request);
     }
+    Captures::Ticket capture;
     if (reserved_bytes_.reserved() > limit_) [[unlikely]] {
+        capture = relief_.notice_capture_on(request.exposed_stream);
         trim(limit_);
     }
     Allocation allocation = arena.allocate(request, inherited_work);
     if (!allocation) {
+        capture = relief_.notice_capture_on(request.exposed_stream);
         trim_idle_managed();
         allocation = allocate_with_relief(arena, request, inherited_work);
     }

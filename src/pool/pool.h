@@ -9,9 +9,11 @@ namespace gpumem {
 
 class Pool;
 
-/// What a pool can do when it is out of memory. Both are called with no lock held.
+/// What a pool can do when it is short of memory. All are called with no lock held.
 class PressureRelief {
 public:
+    /// Keeps the search for memory from ruining a capture on the stream that asks.
+    virtual Captures::Ticket notice_capture_on(CUstream stream) = 0;
     /// Frees what is cached outside the pool and competes with it.
     virtual void release_elsewhere(const Pool &needy) = 0;
     /// Frees the blocks of the pool that are held only until the device is idle.

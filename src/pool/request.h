@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/small_vector.h"
+#include "driver/driver.h"
 #include "placement/block_heap.h"
 
 namespace gpumem {
@@ -35,6 +36,8 @@ struct Request {
     bool is_optional = false;
     /// The block is padded to a multiple of this, which is at most the alignment.
     uint64_t granule = BlockHeap::granule;
+    /// The stream that asks, if other code could be capturing it. Null is none.
+    CUstream exposed_stream = nullptr;
 
     uint64_t size_needed() const noexcept { return std::max(size, whole_size); }
 

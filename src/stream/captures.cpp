@@ -13,6 +13,16 @@ thread_local int capturing_scopes = 0;
 
 } // namespace
 
+bool driver_says_capturing(Device &device, CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = device.driver().cuStreamIsCapturing(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return true;
+    }
+    device.check(result, "cuStreamIsCapturing");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 Captures::Captures(const std::shared_ptr<Device> &device)
     : device_(*device), on_device_(shared_on<OnDevice>(device)) {}
 
@@ -38,6 +48,14 @@ void Captures::end_announced() {
     }
     --announced_;
     --on_device_->open;
+}
+
+Captures::Ticket Captures::notice_on(CUstream stream) {
+    if (stream == nullptr) {
+        return nullptr;
+    }
+    const EnqueueScope scope(device_);
+    return driver_says_capturing(device_, stream) ? count_in(on_device_->open) : nullptr;
 }
 
 bool Captures::may_streams_join() const noexcept {

@@ -8,6 +8,10 @@
 
 namespace gpumem {
 
+/// Asks the driver whether work on the stream would go into a capture, or ruin one. The device's
+/// context must be current.
+bool driver_says_capturing(Device &device, CUstream stream);
+
 /// One context's view. It knows gpumem's own captures and those that other code has announced, in
 /// all the contexts on the device.
 class Captures {
@@ -35,6 +39,10 @@ public:
     /// For a capture that other code begins. Any untracked stream can join it at any moment.
     void begin_announced();
     void end_announced();
+
+    /// For a call that asks for memory on a stream, which other code may be capturing unannounced.
+    /// If it is, that capture counts as open while the result lives. Null is no stream.
+    Ticket notice_on(CUstream stream);
 
     /// No capture is announced while the result lives.
     auto hold_off_announcements() { return std::unique_lock(announcing_mutex_); }

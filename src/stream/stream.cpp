@@ -148,7 +148,7 @@ void Stream::follow(const DriverEvent &event) {
     refuse_if_recording("a wait for an event");
     device_.check(device_.driver().cuStreamWaitEvent(raw_, event.raw(), 0), "cuStreamWaitEvent");
     // The driver has no way to ask this of an event beforehand.
-    if (driver_says_capturing()) {
+    if (driver_says_capturing(device_, raw_)) {
         exposed_ = true;
         fail(GPUMEM_ERROR_INVALID_STATE, "the event was recorded in another library's graph "
                                          "capture, and the stream has now joined that capture");

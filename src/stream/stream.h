@@ -145,7 +145,6 @@ private:
     Timeline &timeline() const noexcept { return *entry_->timeline; }
     [[noreturn]] void refuse_device(const Device &owner, const char *what) const;
     void refuse_if_captured_by_others() const;
-    bool driver_says_capturing() const;
     /// Locked only with GPUMEM_DEBUG=serial.
     std::unique_lock<DeviceOrder::SerialMutex> lock_if_serial() const {
         return diagnostics.serial ? std::unique_lock(DeviceOrder::of(device_).serial_mutex())

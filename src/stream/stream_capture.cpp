@@ -42,7 +42,7 @@ Stream::EndedCapture Stream::end_capture() {
     const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
     if (result != CUDA_SUCCESS && !is_sticky(result)) {
         // Left capturing, the stream would swallow all later work.
-        if (driver_says_capturing() &&
+        if (driver_says_capturing(device_, raw_) &&
             device_.driver().cuStreamEndCapture(raw_, &graph) == CUDA_SUCCESS) {
             DestroyGraph{&device_}(graph);
         }
@@ -78,7 +78,8 @@ void Stream::refuse_if_recording(const char *what) const {
 
 /// Our events would become part of the other library's graph, and a wait would ruin its capture.
 void Stream::refuse_if_captured_by_others() const {
-    if (exposed_.load(std::memory_order_relaxed) && !is_recording() && driver_says_capturing()) {
+    if (exposed_.load(std::memory_order_relaxed) && !is_recording() &&
+        driver_says_capturing(device_, raw_)) {
         fail(GPUMEM_ERROR_INVALID_STATE,
              "other code is capturing this stream, or one that it synchronises with, into a graph");
     }
@@ -86,17 +87,7 @@ void Stream::refuse_if_captured_by_others() const {
 
 bool Stream::is_captured() const {
     const EnqueueScope scope(device_);
-    return driver_says_capturing();
-}
-
-bool Stream::driver_says_capturing() const {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = device_.driver().cuStreamIsCapturing(raw_, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        return true;
-    }
-    device_.check(result, "cuStreamIsCapturing");
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return driver_says_capturing(device_, raw_);
 }
 
 } // namespace gpumem

@@ -1,6 +1,7 @@
 #include "stream/stream_identity.h"
 
 #include "base/range.h"
+#include "stream/captures.h"
 
 namespace gpumem {
 namespace {
@@ -30,9 +31,7 @@ StreamIdentity StreamIdentity::of(Device &device, CUstream stream) {
         return {name, 0};
     }
     const EnqueueScope scope(device);
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    device.check(device.driver().cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (driver_says_capturing(device, stream)) {
         return {name, 0};
     }
     unsigned long long id = 0;

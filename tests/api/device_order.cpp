@@ -241,6 +241,50 @@ TEST_CASE("device-ordered memory ruins no capture: an announced one, or one of g
     });
 }
 
+// Asks for memory of all sizes on a stream that other code captures, and has not announced. Other
+// streams have freed memory, and a freed private pool waits for the device.
+template <typename Allocate>
+void press_unannounced(const Framework &framework, CUstream capturing, Allocate &&allocate) {
+    PrivatePool earlier;
+    REQUIRE_OK(gpumem_private_pool_create(framework.pool, earlier.out()));
+    CHECK_OK(gpumem_private_pool_alloc(earlier, KiB, nullptr, Pointer().out()));
+    CHECK_OK(gpumem_private_pool_free_async(earlier.release()));
+    for (CUstream stream : {framework.second.get(), framework.third.get(), capturing}) {
+        CHECK_OK(make_device_ordered(framework.pool, 12 * MiB, stream).free());
+    }
+    REQUIRE_CUDA(cuda().cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK_OK(allocate(KiB));
+    for (const std::size_t size : {3 * MiB, 20 * MiB, Framework::large, Framework::limit}) {
+        const gpumem_status_t status = allocate(size);
+        CHECK((status == GPUMEM_SUCCESS || status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY));
+    }
+    end_foreign_capture(capturing);
+}
+
+TEST_CASE("an allocation on a stream under an unannounced capture does not ruin that capture") {
+    on_old_and_new_drivers([] {
+        for (const Owner owner : all_owners) {
+            CAPTURE(owner);
+            const Framework framework;
+            const Stream stream = make_stream(framework.pool);
+            press_unannounced(framework, raw_stream_of(stream), [&](std::size_t size) {
+                return Temporary().allocate(owner, framework.pool, stream, size);
+            });
+            CHECK_OK(make_device_ordered(framework.pool, Framework::large, nullptr).free());
+        }
+        const Framework framework;
+        press_unannounced(framework, CU_STREAM_PER_THREAD, [&](std::size_t size) {
+            Pointer pointer;
+            return allocate_device_ordered(framework.pool, size, CU_STREAM_PER_THREAD, pointer);
+        });
+        PrivatePool pool;
+        REQUIRE_OK(gpumem_private_pool_create(framework.pool, pool.out()));
+        press_unannounced(framework, framework.first.get(), [&](std::size_t size) {
+            return gpumem_private_pool_alloc(pool, size, framework.first.get(), Pointer().out());
+        });
+    });
+}
+
 TEST_CASE("neither a warm allocation nor a free marks the device") {
     NEEDS_SIMULATOR();
     isolated([] {

@@ -77,6 +77,7 @@ core_sources = files(
   'launch/loaded_code.cpp',
   'launch/module.cpp',
   'launch/temporaries.cpp',
+  'transfer/across_devices.cpp',
   'transfer/batch.cpp',
   'transfer/box.cpp',
   'transfer/copy.cpp',

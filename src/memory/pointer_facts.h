@@ -12,6 +12,7 @@ struct PointerFacts {
     CUdeviceptr device_address = 0;
     CUdeviceptr start = 0;
     size_t size = 0;
+    CUcontext context = nullptr; // none for mapped pages
 
     /// False for ordinary host memory, and for memory that was freed.
     bool is_known() const noexcept { return memory_type != 0; }

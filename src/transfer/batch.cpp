@@ -1,5 +1,6 @@
 #include "transfer/batch.h"
 
+#include "transfer/across_devices.h"
 #include "transfer/copy_threads.h"
 #include "transfer/staging.h"
 
@@ -19,11 +20,38 @@ struct CheckedCopy {
     CopyEnd to;
     CopyEnd from;
     uint64_t index;
+    bool is_apart = false; // the device that runs the batch cannot make it in one driver call
 
+    CopyRoute route() const noexcept { return {to.buffer, from.buffer}; }
     uint64_t size() const noexcept { return to.range.size(); }
     bool has_callers_end() const noexcept { return to.is_callers() || from.is_callers(); }
     bool is_within_host() const noexcept { return to.is_on_host() && from.is_on_host(); }
 };
+
+/// Checks every route, and marks the copies that must go by themselves. Returns the context that
+/// lends scratch memory to the others, and with a null stream runs them too.
+ContextMemory &plan_routes(std::span<CheckedCopy> copies, const Stream *stream) {
+    const auto is_at_home = [&](const CheckedCopy &copy) {
+        return stream != nullptr ? &copy.route().context_for(stream).device() == &stream->device()
+                                 : !copy.is_within_host();
+    };
+    const auto leader = std::ranges::find_if(copies, is_at_home);
+    ContextMemory &context_memory =
+        (leader != copies.end() ? *leader : copies.front()).route().context_for(stream);
+    Device &runner = stream != nullptr ? stream->device() : context_memory.device();
+    for (CheckedCopy &copy : copies) {
+        const CopyRoute route = copy.route();
+        copy.is_apart = !route.runs_on(runner);
+        if (copy.is_apart && route.needs_relay(stream)) {
+            route.require_relay(*stream);
+        } else if (copy.is_apart && stream == nullptr) {
+            route.require_runs_on(route.context_for(nullptr).device());
+        } else {
+            route.require_runs_on(runner);
+        }
+    }
+    return context_memory;
+}
 
 /// One sweep in the order of addresses, which remembers the ends that reach furthest.
 void require_disjoint_writes(std::span<const CheckedCopy> copies) {
@@ -265,7 +293,6 @@ private:
 
 void copy_batch(std::span<const BatchEntry> entries, Stream *stream) {
     std::vector<CheckedCopy> copies;
-    std::vector<const Buffer *> buffers;
     copies.reserve(entries.size());
     for (uint64_t index = 0; index < entries.size(); ++index) {
         for_batch_entry(index, [&, &entry = entries[index]] {
@@ -273,14 +300,8 @@ void copy_batch(std::span<const BatchEntry> entries, Stream *stream) {
             const CheckedCopy copy{{entry.destination, entry.size, "the destination"},
                                    {entry.source, entry.size, "the source"},
                                    index};
-            if (entry.size == 0) {
-                return;
-            }
-            copies.push_back(copy);
-            for (const Buffer *buffer : {copy.to.buffer, copy.from.buffer}) {
-                if (buffer != nullptr) {
-                    buffers.push_back(buffer);
-                }
+            if (entry.size != 0) {
+                copies.push_back(copy);
             }
         });
     }
@@ -290,12 +311,12 @@ void copy_batch(std::span<const BatchEntry> entries, Stream *stream) {
         (stream != nullptr ? stream->device() : place.buffer->device()).require_alive();
         return;
     }
-    CopyGroup group(require_common_device(buffers, stream), stream);
+    CopyGroup group(plan_routes(copies, stream), stream);
     require_disjoint_writes(copies);
 
     for (const CheckedCopy &copy : copies) {
-        if (copy.size() >= least_copied_alone &&
-            (copy.has_callers_end() || copy.is_within_host())) {
+        if (copy.is_apart || (copy.size() >= least_copied_alone &&
+                              (copy.has_callers_end() || copy.is_within_host()))) {
             copy_contiguous(copy.to, copy.from, stream);
         } else {
             group.add(copy);

@@ -1,5 +1,6 @@
 #include "transfer/copy.h"
 
+#include "transfer/across_devices.h"
 #include "transfer/staging.h"
 
 namespace gpumem {
@@ -22,21 +23,18 @@ void copy_between_devices(const Part &destination, const Part &source, Stream *s
     }
     run_on(stream, destination.buffer.context_memory(), {"a copy"},
            std::array{destination.use(Access::write), source.use(Access::read)}, [&](CUstream raw) {
-               runner.check(runner.driver().cuMemcpyPeerAsync(
-                                destination.range.begin, to.raw_context(), source.range.begin,
-                                from.raw_context(), source.range.size(), raw),
-                            "cuMemcpyPeerAsync");
+               enqueue_peer_copy(runner, {to, destination.range.begin}, {from, source.range.begin},
+                                 source.range.size(), raw);
            });
 }
 
 /// The driver makes a copy from host to host on the calling thread, after waiting for the stream.
 /// Going through the device is asynchronous, and faster too.
-void copy_through_device(const Part &destination, const Part &source, Stream &stream) {
-    constexpr uint64_t largest_piece = mebibyte;
+void copy_through_device(ContextMemory &context_memory, const Part &destination, const Part &source,
+                         Stream &stream) {
     const uint64_t size = source.range.size();
-    ContextMemory &context_memory = destination.buffer.context_memory();
     const Ref<Buffer> held =
-        scratch(context_memory, MemoryKind::device, std::min(size, largest_piece));
+        scratch(context_memory, MemoryKind::device, std::min(size, largest_detour));
     const Buffer &stop = *held;
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop.use(Access::write)};
@@ -57,6 +55,14 @@ void enqueue_copy(Device &device, uint64_t destination, uint64_t source, uint64_
     device.check(device.driver().cuMemcpyAsync(destination, source, size, stream), "cuMemcpyAsync");
 }
 
+void enqueue_peer_copy(Device &runner, DeviceAddress destination, DeviceAddress source,
+                       uint64_t size, CUstream stream) {
+    runner.check(runner.driver().cuMemcpyPeerAsync(destination.address,
+                                                   destination.device.raw_context(), source.address,
+                                                   source.device.raw_context(), size, stream),
+                 "cuMemcpyPeerAsync");
+}
+
 void copy(const Part &destination, const Part &source, Stream *stream) {
     const uint64_t size = source.range.size();
     if (destination.range.size() != size) {
@@ -74,25 +80,26 @@ void copy(const Part &destination, const Part &source, Stream *stream) {
         copy_between_devices(destination, source, stream);
         return;
     }
-    // A blocking copy runs on the device whose own memory is in it.
-    const bool from_device = source.buffer.kind() == MemoryKind::device &&
-                             destination.buffer.kind() != MemoryKind::device;
-    ContextMemory &context_memory = (from_device ? source : destination).buffer.context_memory();
-    Device &device = stream != nullptr ? stream->device() : context_memory.device();
-    if (size != 0) {
-        source.buffer.require_reachable_from(device);
-        destination.buffer.require_reachable_from(device);
-    }
     if (size == 0) {
-        device.require_alive();
+        (stream != nullptr ? stream->device() : destination.buffer.device()).require_alive();
         return;
     }
+    const CopyRoute route{&destination.buffer, &source.buffer};
+    if (route.needs_relay(stream)) {
+        const BoxCopy row{
+            {destination.range.begin, size, size}, {source.range.begin, size, size}, {size, 1, 1}};
+        relay_copy(destination, source, row, *stream);
+        return;
+    }
+    ContextMemory &context_memory = route.context_for(stream);
+    Device &device = stream != nullptr ? stream->device() : context_memory.device();
+    route.require_runs_on(device);
     if (destination.range.overlaps(source.range)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the source and the destination overlap");
     }
     if (stream != nullptr && destination.buffer.kind() == MemoryKind::pinned &&
         source.buffer.kind() == MemoryKind::pinned) {
-        copy_through_device(destination, source, *stream);
+        copy_through_device(context_memory, destination, source, *stream);
         return;
     }
     run_on(stream, context_memory, {"a copy"}, uses, [&](CUstream raw) {

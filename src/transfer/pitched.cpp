@@ -1,6 +1,7 @@
 #include "transfer/pitched.h"
 
 #include "driver/device_query.h"
+#include "transfer/across_devices.h"
 #include "transfer/copy_threads.h"
 #include "transfer/host_copy.h"
 #include "transfer/staging.h"
@@ -129,7 +130,7 @@ void run_box(ContextMemory &context_memory, const CopyEnd &destination, const Co
                [&](CUstream raw) { enqueue_box(device, box, raw); });
         return;
     }
-    const Bands bands(box, mebibyte);
+    const Bands bands(box, largest_detour);
     const Ref<Buffer> stop = scratch(context_memory, MemoryKind::device, bands.largest());
     const std::array uses{destination.use(Access::write), source.use(Access::read),
                           stop->use(Access::write)};
@@ -203,14 +204,19 @@ void copy_pitched(const PitchedPlace &destination, const PitchedPlace &source, B
     require_route(destination.place, source.place, stream);
     const auto [to, to_grid] = locate_box(destination, shape, "the destination");
     const auto [from, from_grid] = locate_box(source, shape, "the source");
-    const std::array buffers{to.is_callers() ? from.buffer : to.buffer,
-                             from.is_callers() ? to.buffer : from.buffer};
     if (to.range.empty()) {
-        (stream != nullptr ? stream->device() : buffers[0]->device()).require_alive();
+        const Buffer &first = to.is_callers() ? *from.buffer : *to.buffer;
+        (stream != nullptr ? stream->device() : first.device()).require_alive();
         return;
     }
-    ContextMemory &context_memory = require_common_device(buffers, stream);
     const BoxCopy box = simplified({to_grid, from_grid, shape});
+    const CopyRoute route{to.buffer, from.buffer};
+    if (route.needs_relay(stream)) {
+        relay_copy(to.part(), from.part(), box, *stream);
+        return;
+    }
+    ContextMemory &context_memory = route.context_for(stream);
+    route.require_runs_on(stream != nullptr ? stream->device() : context_memory.device());
     if (to.range.overlaps(from.range) && shares_bytes(box)) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the source and the destination overlap");
     }

@@ -75,37 +75,4 @@ inline void copy_contiguous(const CopyEnd &destination, const CopyEnd &source, S
     }
 }
 
-/// A buffer whose device can use them all, in device memory if possible; failing that, the first.
-inline const Buffer &best_connected(std::span<const Buffer *const> buffers) {
-    SmallVector<const Device *, 4> tried;
-    for (const bool own_memory : {true, false}) {
-        for (const Buffer *candidate : buffers) {
-            const Device &device = candidate->device();
-            if ((candidate->kind() == MemoryKind::device) != own_memory ||
-                std::find(tried.begin(), tried.end(), &device) != tried.end()) {
-                continue;
-            }
-            if (std::all_of(buffers.begin(), buffers.end(), [&](const Buffer *buffer) {
-                    return buffer->is_reachable_from(device);
-                })) {
-                return *candidate;
-            }
-            tried.push_back(&device);
-        }
-    }
-    return *buffers.front();
-}
-
-/// Checks that one device can use all the buffers, of which there is at least one. Returns the
-/// context that lends scratch memory, and with a null stream runs the copy too.
-inline ContextMemory &require_common_device(std::span<const Buffer *const> buffers,
-                                            const Stream *stream) {
-    ContextMemory &context_memory = best_connected(buffers).context_memory();
-    for (const Buffer *buffer : buffers) {
-        buffer->require_reachable_from(stream != nullptr ? stream->device()
-                                                         : context_memory.device());
-    }
-    return context_memory;
-}
-
 } // namespace gpumem

@@ -14,6 +14,9 @@ inline Ref<Buffer> scratch(ContextMemory &context_memory, MemoryKind kind, uint6
     return Buffer::allocate(context_memory, pool, pool.arenas().common(), request);
 }
 
+/// The most device memory that a copy takes, when it has to stop there on its way.
+inline constexpr uint64_t largest_detour = mebibyte;
+
 /// The most that one operation of an asynchronous upload stages.
 inline constexpr uint64_t largest_upload_step = 4 * mebibyte;
 

@@ -162,6 +162,7 @@ api_topics = memory_topics + [
   'steady_costs',
   'stream_successors',
   'address_limits',
+  'devices_and_host',
 ]
 api_sources = []
 foreach topic : api_topics
@@ -229,7 +230,7 @@ foreach run, topics : api_runs
   on_gpu = run.startswith('gpu')
   foreach topic : topics
     prefix = on_gpu and topic.startswith('heap_') ? heap_gpu_prefix : []
-    if on_gpu and topic == 'devices'
+    if on_gpu and topic.startswith('devices')
       prefix = ['sh', '-c', 'echo "skipped: its cases need simulated devices"; exit 77']
     endif
     test(

@@ -77,6 +77,9 @@ void copy_between_devices() {
     gpumem_buffer_t here = make_buffer(near);
     gpumem_buffer_t there = make_buffer(far);
     fill_words(there, 1);
+    gpumem_buffer_t pinned = make_words(near, 0, GPUMEM_MEMORY_PINNED);
+    MUST(gpumem_buffer_copy_async(pinned, there, nullptr));
+    check_words(pinned, 1);
     MUST(gpumem_buffer_copy_async(here, there, nullptr));
     MUST(gpumem_context_enable_peer(near, 1));
     MUST(gpumem_context_enable_peer(far, 0));

@@ -19,6 +19,17 @@ from common import ROOT, DevError, run, run_quietly, say
 from gpu import NoGpuError, find_gpu
 from testing import run_tests
 
+WORDS_FOR_OFF = ("", "0", "off", "false", "f", "no", "n", "disable", "disabled", "none")
+
+
+def normalise_settings() -> None:
+    """So that the commands and the tests below them need to know one spelling of each."""
+    if driver := os.environ.pop("GPUMEM_DRIVER", "").strip():
+        os.environ["GPUMEM_DRIVER"] = "sim" if driver.lower() == "sim" else driver
+    for name in ("GPUMEM_REQUIRE_RUST", "GPUMEM_REQUIRE_ABIGAIL"):
+        if os.environ.get(name, "").strip().lower() in WORDS_FOR_OFF:
+            os.environ.pop(name, None)
+
 
 def choose_demo_driver() -> str:
     """Sets GPUMEM_DRIVER if need be, and returns the demo's first line."""
@@ -155,8 +166,7 @@ def main() -> int:
     options, extra = parser.parse_known_args()
     if extra and options.command not in ("test", "bench"):
         parser.error(f"unexpected arguments: {' '.join(extra)}")
-    if not os.environ.get("GPUMEM_DRIVER"):
-        os.environ.pop("GPUMEM_DRIVER", None)
+    normalise_settings()
 
     if options.command == "demo":
         print(choose_demo_driver(), flush=True)

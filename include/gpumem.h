@@ -586,9 +586,9 @@ gpumem_status_t gpumem_buffer_write_async(gpumem_buffer_t buffer, size_t offset,
  * process's CPU affinity and container quota, and to 256. Needs no driver. */
 gpumem_status_t gpumem_copy_set_threads(uint32_t count);
 
-/* Copies a whole buffer to another, of any kinds. The two must not overlap. Device memory can
- * be copied between devices, on a stream of either, with or without peer access. A NULL stream is
- * the default stream of the destination's context. Errors: SIZE_MISMATCH. */
+/* Copies a whole buffer to another, of any kinds. The two must not overlap. They may be of two
+ * devices' contexts, and then a stream of either will do, with or without peer access. A NULL
+ * stream is the default stream of the destination's context. Errors: SIZE_MISMATCH. */
 gpumem_status_t gpumem_buffer_copy(gpumem_buffer_t destination, gpumem_buffer_t source);
 gpumem_status_t gpumem_buffer_copy_async(gpumem_buffer_t destination, gpumem_buffer_t source,
                                          gpumem_stream_t stream);
@@ -609,10 +609,10 @@ typedef struct gpumem_place {
     size_t offset;
 } gpumem_place_t;
 
-/* In the four functions below, each copy has a buffer at one end at least, and all buffers must be
- * usable on one device. The asynchronous forms take a host source as gpumem_buffer_write_async
- * does, and refuse a host destination. A NULL stream is the default stream of the first buffer's
- * context. Nothing is written unless every argument is good. */
+/* In the four functions below, each copy has a buffer at one end at least. A copy from one device's
+ * own memory to another's needs peer access. The asynchronous forms take a host source as
+ * gpumem_buffer_write_async does, and refuse a host destination. A NULL stream is the default
+ * stream of the first buffer's context. Nothing is written unless every argument is good. */
 
 typedef struct gpumem_pitched_copy {
     uint32_t struct_size;
@@ -1068,6 +1068,12 @@ gpumem_status_t gpumem_buffer_rescue(gpumem_buffer_t buffer, size_t offset, void
 gpumem_status_t gpumem_buffer_rescue_to_file(gpumem_buffer_t buffer, const char *path,
                                              uint32_t *out_state);
 gpumem_status_t gpumem_pointer_rescue(const void *address, void *destination, size_t size);
+
+/* Asks beforehand whether the context's device pool could be rescued. If not, it gives the error
+ * that a rescue would, with the reason in its message. It starts no helper, so it cannot tell
+ * whether the device will have room for one, or whether the tool is of this release. Since 1.1.
+ * Errors: UNSUPPORTED, HELPER_FAILED, IO. */
+gpumem_status_t gpumem_context_check_rescue(gpumem_context_t context);
 
 /* The helper's side, for `gpumem rescue-helper` alone. It answers requests on a socket, until that
  * is closed or has been idle. The protocol is private, and can change in any version. */

@@ -198,6 +198,8 @@ public:
     explicit Context(gpumem_context_t context) noexcept : Owner(context) {}
 
     void check_health() const { check(gpumem_context_status(handle())); }
+    // Throws, with the reason, if the device pool could not be rescued after a fault.
+    void check_rescue() const { check(gpumem_context_check_rescue(handle())); }
     void wait() const { check(gpumem_context_wait(handle(), GPUMEM_WAIT_FOREVER)); }
     [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const {
         return detail::wait_for(gpumem_context_wait, handle(), timeout);

@@ -14,7 +14,8 @@ const ADVICE: &str = "In a checkout of gpumem, run `./dev install PREFIX`. Then 
 
 fn setting(name: &str) -> Option<String> {
     println!("cargo:rerun-if-env-changed={name}");
-    env::var(name).ok().filter(|value| !value.is_empty())
+    let value = env::var(name).ok()?.trim().to_owned();
+    (!value.is_empty()).then_some(value)
 }
 
 fn output_of(command: &mut Command) -> Result<String, String> {
@@ -98,7 +99,8 @@ fn main() {
     // A path on this machine means nothing to a program built for another.
     let is_native = env::var_os("HOST") == env::var_os("TARGET");
     let default = if is_native { "path" } else { "name" };
-    match setting("GPUMEM_LINK").as_deref().unwrap_or(default) {
+    let choice = setting("GPUMEM_LINK").map(|word| word.to_ascii_lowercase());
+    match choice.as_deref().unwrap_or(default) {
         "name" => link_by_name(&folder),
         "path" => link_by_path(&folder.join(SONAME)).unwrap_or_else(|reason| {
             fail(&format!(

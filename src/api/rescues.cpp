@@ -111,6 +111,10 @@ gpumem_status_t gpumem_pointer_rescue(const void *address, void *destination, si
     return gpumem_rescue_batch(&item, 1, nullptr);
 }
 
+gpumem_status_t gpumem_context_check_rescue(gpumem_context_t context) {
+    return call([&] { rescue::require_available(find(context)->context_memory()); });
+}
+
 gpumem_status_t gpumem_rescue_serve(int32_t socket) {
     return call([&] { rescue::serve(socket); });
 }

@@ -6,7 +6,7 @@
 namespace gpumem {
 
 struct Diagnostics {
-    bool debug = false;     // GPUMEM_DEBUG is 1 or serial
+    bool debug = false;     // GPUMEM_DEBUG is on or serial
     bool serial = false;    // it is serial
     bool sanitizer = false; // compute-sanitizer is attached
     bool traces = false;
@@ -21,6 +21,9 @@ struct Diagnostics {
 
 /// Set once, before the first context is made.
 inline Diagnostics diagnostics;
+
+/// The file that GPUMEM_TRACE asks for. Empty if there is to be no trace.
+std::string chosen_trace_path();
 
 /// Writes a line of "gpumem: " and `message` to standard error.
 void print_finding(std::string_view message) noexcept;

@@ -1,9 +1,10 @@
 #include "cli/arguments.h"
 
+#include "base/setting_text.h"
 #include "cli/failure.h"
 
-#include <charconv>
 #include <cstdio>
+#include <filesystem>
 #include <vector>
 
 namespace gpumem::cli {
@@ -12,18 +13,18 @@ namespace {
 constexpr const char *help_text = R"(Usage:
   gpumem info [--json]
   gpumem replay TRACE [--json] [--limit SIZE] [--verify] [--device N]
-  gpumem report TRACE -o PAGE
+  gpumem report TRACE [--text | --json | --html] [-o FILE]
   gpumem run [--no-frameworks] -- COMMAND...
   gpumem --version | --help
 
-info shows the driver and its devices.
+info shows the driver and its devices, and whether their memory can be rescued after a fault.
 
 replay runs an allocation trace through the pool and reports its peak memory. TRACE is a
 file, plain or gzipped, or - for standard input. A program records one if it is run with
 GPUMEM_TRACE=FILE. A plain one has one event a line: 'a ID BYTES' allocates and 'f ID' frees.
 
-report draws a trace as one HTML page: memory over time, what was live at the peak, leaks,
-and any fault. It needs no GPU.
+report sums a trace up: what was live at the peak, leaks, and any fault. It prints text, or
+with -o writes an HTML page that also draws memory over time. It needs no GPU.
 
 run starts a command. In every Python process from there on down, PyTorch and CuPy allocate
 from gpumem's pool, with no change to the program.
@@ -32,11 +33,13 @@ rescue-helper is started by the library to read memory after a fault. Do not run
 
 Options:
   --json         print the result as JSON
+  --text, --html give the report as text or as a page, wherever it goes
   --limit SIZE   the most memory the pool may hold, such as 16GiB or 80%
   --verify       mark both ends of each block, and check the marks at its free
   --device N     the device's ordinal (default: 0)
-  -o, --output PAGE
-                 the file that report writes, or - for standard output
+  -o, --output FILE
+                 the file that report writes, or - for standard output. It gets a page,
+                 unless it ends in .txt or .json or an option asks for another format
   --no-frameworks
                  leave PyTorch and CuPy on their own allocators
 
@@ -101,26 +104,50 @@ std::optional<std::string> take_value(const std::string &name, const std::string
 }
 
 int32_t parse_device(const std::string &text) {
-    int32_t device = 0;
-    const char *text_end = text.data() + text.size();
-    const std::from_chars_result result = std::from_chars(text.data(), text_end, device);
-    if (result.ec != std::errc() || result.ptr != text_end || device < 0) {
+    const std::optional<uint64_t> device = read_count(text, INT32_MAX);
+    if (!device) {
         throw UsageError("--device: '" + text + "' is not a device's ordinal, such as 0");
     }
-    return device;
+    return static_cast<int32_t>(*device);
+}
+
+// False if `word` names no format.
+bool take_format(const std::string &word, Arguments &arguments) {
+    for (const auto &[name, format] :
+         {std::pair("--text", Format::text), std::pair("--json", Format::json),
+          std::pair("--html", Format::html)}) {
+        if (word == name) {
+            if (arguments.format.value_or(format) != format) {
+                throw UsageError("choose one of --text, --json and --html");
+            }
+            arguments.format = format;
+            return true;
+        }
+    }
+    return false;
+}
+
+Format format_for_output(const std::string &output) {
+    const std::string extension = std::filesystem::path(output).extension();
+    if (output.empty() || is_word(extension, ".txt")) {
+        return Format::text;
+    }
+    return is_word(extension, ".json") ? Format::json : Format::html;
 }
 
 // False if `word` is not an option of the command.
 bool take_option(const std::string &word, std::span<char *const> &words, Arguments &arguments) {
     if (arguments.command == Command::report) {
         const auto output = take_value(word == "-o" ? "-o" : "--output", word, words);
-        arguments.output = output.value_or("");
-        return output.has_value();
+        if (output && output->empty()) {
+            throw UsageError("missing output: name a file, as in -o page.html");
+        }
+        arguments.output = output.value_or(arguments.output);
+        return output || take_format(word, arguments);
     }
     const bool replays = arguments.command == Command::replay;
     if (word == "--json" && (replays || arguments.command == Command::info)) {
-        arguments.json = true;
-        return true;
+        return take_format(word, arguments);
     }
     if (!replays) {
         return false;
@@ -200,8 +227,9 @@ Arguments parse_arguments(std::span<char *const> words) {
     if (operands.size() < expected) {
         throw UsageError("missing trace: name a file, or - for standard input");
     }
-    if (reports && arguments.output.empty()) {
-        throw UsageError("missing output: name the page, as in -o page.html");
+    if (reports) {
+        arguments.format = arguments.format.value_or(format_for_output(arguments.output));
+        arguments.output = arguments.output.empty() ? "-" : arguments.output;
     }
     if (!operands.empty()) {
         arguments.trace = operands.front();
@@ -210,8 +238,9 @@ Arguments parse_arguments(std::span<char *const> words) {
 }
 
 uint64_t parse_limit(const std::string &text, uint64_t device_bytes) {
-    uint64_t bytes = 0;
-    if (gpumem_size_parse(text.c_str(), device_bytes, &bytes) != GPUMEM_SUCCESS) {
+    uint64_t bytes = UINT64_MAX;
+    if (!means_no_limit(text) &&
+        gpumem_size_parse(text.c_str(), device_bytes, &bytes) != GPUMEM_SUCCESS) {
         throw UsageError(std::string("--limit: ") + gpumem_last_error_message());
     }
     return bytes;

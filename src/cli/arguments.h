@@ -11,15 +11,17 @@ namespace gpumem::cli {
 
 enum class Command : uint8_t { help, version, info, replay, report, run, rescue_helper };
 
+enum class Format : uint8_t { text, json, html };
+
 struct Arguments {
     Command command = Command::help;
-    bool json = false;
+    std::optional<Format> format;
     bool verify = false;
     bool frameworks = true;
     int32_t device = 0;
     std::optional<std::string> limit; // as text, since a percentage needs the device's size
     std::string trace;
-    std::string output;
+    std::string output;          // "-" is standard output
     std::vector<char *> program; // its name and arguments
 };
 

@@ -33,6 +33,10 @@ std::string format_count(uint64_t count) {
     return digits;
 }
 
+std::string count_of(uint64_t count, const std::string &noun) {
+    return format_count(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
 std::string format_duration(uint64_t nanoseconds) {
     return format_scaled(nanoseconds, 1000, std::array{"ns", "µs", "ms", "s"});
 }
@@ -42,21 +46,6 @@ std::string format_share(uint64_t part, uint64_t whole) {
     std::array<char, 32> text{};
     std::snprintf(text.data(), text.size(), "%.1f%%", 100 * share);
     return text.data();
-}
-
-std::string format_json_string(std::string_view text) {
-    std::string quoted = "\"";
-    for (const char character : text) {
-        const auto byte = static_cast<uint8_t>(character);
-        if (character == '"' || character == '\\') {
-            quoted += {'\\', character};
-        } else if (byte < ' ') {
-            quoted += "\\u00" + format_hex(byte);
-        } else {
-            quoted += character;
-        }
-    }
-    return quoted + '"';
 }
 
 std::string format_hex(uint8_t byte) {

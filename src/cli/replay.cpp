@@ -111,7 +111,7 @@ void run_replay(const Arguments &arguments) {
     if (result.events == 0) { // valid, but more often a failed command earlier in a pipeline
         warn("the trace has no events");
     }
-    if (arguments.json) {
+    if (arguments.format == Format::json) {
         print_result_json(result, arguments.verify);
     } else {
         print_result_text(result, arguments.verify);

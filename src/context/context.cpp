@@ -41,17 +41,33 @@ AllContexts &all_contexts() noexcept {
 
 bool setting_asks_for_slabs() {
     const std::string choice = read_setting("GPUMEM_POOL").value_or("pages");
-    if (choice != "pages" && choice != "slabs") {
+    if (!is_word(choice, "pages") && !is_word(choice, "slabs")) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_POOL must be \"pages\" or \"slabs\", not \"",
              choice, "\"");
     }
-    return choice == "slabs";
+    return is_word(choice, "slabs");
+}
+
+uint64_t limit_by_setting(const Device &device) {
+    const std::string choice = read_setting("GPUMEM_LIMIT").value_or("none");
+    return means_no_limit(choice)
+               ? PoolSettings::no_limit
+               : parse_size_setting("GPUMEM_LIMIT", choice, device.total_bytes());
+}
+
+uint64_t headroom_by_setting(const Device &device) {
+    constexpr uint64_t enough_for_a_helper = gibibyte;
+    const std::string choice = read_setting("GPUMEM_RESCUE_HEADROOM").value_or("off");
+    if (means_off(choice)) {
+        return 0;
+    }
+    return means_on(choice)
+               ? enough_for_a_helper
+               : parse_size_setting("GPUMEM_RESCUE_HEADROOM", choice, device.total_bytes());
 }
 
 std::shared_ptr<Context> create(std::shared_ptr<Device> device, const ContextSettings &settings) {
-    const std::optional<uint64_t> limit =
-        settings.limit ? settings.limit : read_size_setting("GPUMEM_LIMIT", device->total_bytes());
-    const PoolSettings pool_settings{limit.value_or(PoolSettings::no_limit),
+    const PoolSettings pool_settings{settings.limit ? *settings.limit : limit_by_setting(*device),
                                      setting_asks_for_slabs() || settings.slabs ||
                                          diagnostics.sanitizer};
     // Now, since a free has no way to refuse for want of a thread.
@@ -72,7 +88,7 @@ void start_diagnostics() {
     if (!has_started) {
         const Diagnostics wanted = Diagnostics::from_environment();
         if (wanted.traces) {
-            trace_writer::start(read_setting("GPUMEM_TRACE").value_or(""));
+            trace_writer::start(chosen_trace_path());
         }
         diagnostics = wanted;
         has_started = true;
@@ -109,9 +125,7 @@ std::shared_ptr<Context> Context::open(const ContextSettings &settings) {
     start_diagnostics();
     const std::shared_ptr<Device> device = DeviceOrder::acquire_device(settings.device);
     const uint64_t headroom =
-        settings.rescue_headroom != 0
-            ? settings.rescue_headroom
-            : read_size_setting("GPUMEM_RESCUE_HEADROOM", device->total_bytes()).value_or(0);
+        settings.rescue_headroom != 0 ? settings.rescue_headroom : headroom_by_setting(*device);
     std::shared_ptr<Context> context =
         settings.shared ? find_shared(device, settings) : create(device, settings);
     context->headroom_.keep_at_least(headroom);

@@ -17,7 +17,7 @@ using GetProcAddress = PFN_cuGetProcAddress_v12000;
 std::string chosen_path() {
     const std::string choice = read_setting("GPUMEM_DRIVER").value_or("libcuda.so.1");
     const std::string &folder = library_folder(); // asked for early, while its path still holds
-    return choice == "sim" ? folder + "libgpumem_sim.so" : choice;
+    return is_word(choice, "sim") ? folder + "libgpumem_sim.so" : choice;
 }
 
 [[noreturn]] void refuse(const Driver &driver, std::string_view why, CUresult result) {

@@ -317,6 +317,9 @@ void Pool::fail_for_memory(const Request &request) {
          Bytes{request.size_needed()}, "; live ", Bytes{stats.live_bytes}, "; cached ",
          Bytes{stats.reserved_bytes - std::min(stats.reserved_bytes, stats.live_bytes)}, "; limit ",
          stats.limit_bytes == PoolSettings::no_limit ? "none" : text(Bytes{stats.limit_bytes}),
+         stats.limit_bytes < page_sizes[0]
+             ? text(", which is below one page of ", Bytes{page_sizes[0]}, ", so nothing fits")
+             : "",
          "; device free ", Bytes{device_.memory_info().free_bytes}, describe_largest(arenas_));
 }
 

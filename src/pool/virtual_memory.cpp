@@ -177,13 +177,19 @@ void VirtualMemory::release(Page page) const noexcept {
     give_back("cuMemRelease", [page](const Driver &driver) { return driver.cuMemRelease(page); });
 }
 
-Descriptor VirtualMemory::export_page(Page page) const {
+void VirtualMemory::require_sharing() const {
     const Driver &driver = device_->driver();
     if (driver.cuMemExportToShareableHandle == nullptr ||
+        driver.cuMemImportFromShareableHandle == nullptr ||
         properties_.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) {
         fail(GPUMEM_ERROR_UNSUPPORTED, "device ", device_->ordinal(),
              " or its driver cannot share pages with another process");
     }
+}
+
+Descriptor VirtualMemory::export_page(Page page) const {
+    require_sharing();
+    const Driver &driver = device_->driver();
     int number = -1;
     driver.check(driver.cuMemExportToShareableHandle(&number, page,
                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),

@@ -37,6 +37,8 @@ public:
     std::optional<Page> create(uint64_t size) const;
     void release(Page page) const noexcept;
 
+    /// Fails unless pages can be exported here, and imported by the same driver.
+    void require_sharing() const;
     /// For another process, which imports it. This works after a fault.
     Descriptor export_page(Page page) const;
     Page import_page(const Descriptor &file) const;

@@ -1,8 +1,10 @@
 #include "rescue/helper.h"
 
+#include "base/deadline.h"
 #include "base/settings.h"
 #include "driver/device_query.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <fcntl.h>
@@ -69,6 +71,12 @@ std::optional<int> reap(pid_t id, uint64_t timeout_ns) noexcept {
     return found == id ? status : -1; // -1: the program collects its children itself
 }
 
+[[noreturn]] void fail_to_start(const std::string &tool, int error_number) {
+    errno = error_number;
+    fail(GPUMEM_ERROR_HELPER_FAILED, "cannot start the rescue's helper ", tool, ": ",
+         system_error_text());
+}
+
 void require_shareable(const Device &device) {
     const int mode = device_attribute_or(device.driver(), device.raw(),
                                          CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, CU_COMPUTEMODE_DEFAULT);
@@ -109,9 +117,7 @@ Helper::Process::Process(const std::string &tool, const Driver &driver, const De
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (result != 0) {
-        errno = result;
-        fail(GPUMEM_ERROR_HELPER_FAILED, "cannot start the rescue's helper ", tool, ": ",
-             system_error_text());
+        fail_to_start(tool, result);
     }
 }
 
@@ -153,6 +159,19 @@ Helper::Helper(const Device &device, uint64_t timeout_ns)
                 request.device_uuid.size());
     send(request, {&shared_area, 1});
     await();
+}
+
+void Helper::require_startable(const Device &device) {
+    const std::string tool = find_tool();
+    require_shareable(device);
+    struct stat facts {};
+    if (faccessat(AT_FDCWD, tool.c_str(), X_OK, AT_EACCESS) != 0) {
+        fail_to_start(tool, errno);
+    }
+    if (stat(tool.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        fail_to_start(tool, EACCES);
+    }
+    SharedArea::create();
 }
 
 bool Helper::resume(uint64_t timeout_ns) {

@@ -14,6 +14,9 @@ public:
     /// Spawns the tool, and waits until it has a context on the device.
     Helper(const Device &device, uint64_t timeout_ns);
 
+    /// Fails for what would keep one from starting, as far as that shows beforehand.
+    static void require_startable(const Device &device);
+
     /// False if it has ended meanwhile.
     bool resume(uint64_t timeout_ns);
     /// A request like any other, so its answer must be awaited.

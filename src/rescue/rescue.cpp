@@ -111,6 +111,21 @@ void read_through_helper(Device &device, std::span<Source> sources, const Contex
 
 } // namespace
 
+void require_available(ContextMemory &context_memory) {
+    Pool &pool = context_memory.pool(MemoryKind::device);
+    pool.with_pages([&](const Pages *pages) {
+        if (pages == nullptr) {
+            fail(GPUMEM_ERROR_UNSUPPORTED, "the pool uses slabs, ",
+                 pool.is_slabs_only()
+                     ? "as GPUMEM_POOL, the context's options or compute-sanitizer asked"
+                     : "since the device or its driver cannot map pages",
+                 ", and only mapped pages can be handed to another process");
+        }
+        pages->memory().require_sharing();
+    });
+    Helper::require_startable(context_memory.device());
+}
+
 void run(std::span<Item> items, const Contexts &reachable, uint64_t timeout_ns) {
     std::map<Device *, std::vector<Source>> by_device;
     for (Item &item : items) {

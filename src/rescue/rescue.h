@@ -27,6 +27,9 @@ struct Contexts {
     std::function<void(const Device &)> make_room;
 };
 
+/// Fails as a rescue from the device pool would, where that can be told without a helper.
+void require_available(ContextMemory &context_memory);
+
 void run(std::span<Item> items, const Contexts &reachable, uint64_t timeout_ns);
 
 } // namespace gpumem::rescue

@@ -1,12 +1,14 @@
 #include "sim/entry_points.h"
 
+#include "base/setting_text.h"
 #include "sim/api.h"
 #include "sim/errors.h"
 #include "sim/scheduler.h"
 
 #include <pthread.h>
 
-#include <cstdlib>
+#include <algorithm>
+#include <iterator>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -130,15 +132,28 @@ Record &record_for(const char *name) {
     return records[index];
 }
 
-bool is_hidden(std::size_t index) {
-    const char *listed = std::getenv("GPUMEM_SIM_HIDE");
-    std::istringstream names(listed != nullptr ? listed : "");
-    for (std::string name; std::getline(names, name, ',');) {
-        if (name == entry_points()[index].name) {
-            return true;
+// Commas or blanks separate them.
+std::vector<std::string> names_to_hide() {
+    std::string listed = read_setting("GPUMEM_SIM_HIDE").value_or("none");
+    std::ranges::replace(listed, ',', ' ');
+    std::istringstream names(means_off(listed) ? "" : listed);
+    return {std::istream_iterator<std::string>(names), std::istream_iterator<std::string>()};
+}
+
+void check_names_to_hide() {
+    for (const std::string &name : names_to_hide()) {
+        const auto is_named = [&](const EntryPoint &entry) { return is_word(name, entry.name); };
+        if (std::ranges::none_of(entry_points(), is_named)) {
+            refuse_setting("GPUMEM_SIM_HIDE", "there is no driver call \"" + name + "\" to hide");
         }
     }
-    return records[index].hidden;
+}
+
+bool is_hidden(std::size_t index) {
+    return records[index].hidden ||
+           std::ranges::any_of(names_to_hide(), [&](const std::string &name) {
+               return is_word(name, entry_points()[index].name);
+           });
 }
 
 CUdriverProcAddressQueryResult resolve(const char *name, int version, void *&address) {
@@ -212,6 +227,7 @@ void reset_entry_points() {
 CUresult api::cuInit(unsigned flags) {
     require(flags == 0);
     ensure_settings();
+    check_names_to_hide();
     require(settings().device_count > 0, CUDA_ERROR_NO_DEVICE);
     if (!initialised) {
         require(pthread_atfork(nullptr, nullptr, [] { forked = true; }) == 0,

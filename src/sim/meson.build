@@ -1,4 +1,5 @@
 sim_sources = files(
+  '../base/setting_text.cpp',
   'address_range.cpp',
   'allocation.cpp',
   'calling_thread.cpp',

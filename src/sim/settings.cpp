@@ -1,52 +1,49 @@
 #include "sim/settings.h"
 
+#include "base/setting_text.h"
 #include "sim/state.h"
 
-#include <charconv>
 #include <cstdio>
-#include <cstdlib>
-#include <optional>
-#include <string_view>
 
 namespace gpumem::sim {
 namespace {
 
+constexpr std::uint64_t default_device_bytes = 80 * gibibyte;
 constexpr std::uint64_t max_device_bytes = std::uint64_t{1} << 46;
 
-std::optional<std::uint64_t> parse(std::string_view text, std::uint64_t most) {
-    std::uint64_t number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc{}) {
-        return std::nullopt;
+// A word for off is 0, and one for on is 1.
+std::uint64_t choose_count(std::uint64_t option, const char *variable, std::uint64_t fallback,
+                           std::uint64_t most) {
+    require(option <= most);
+    const std::optional<std::string> text = option == 0 ? read_setting(variable) : std::nullopt;
+    if (!text) {
+        return option != 0 ? option : fallback;
     }
-    std::uint64_t scale = 1;
-    for (const std::string_view unit : {"", "KiB", "MiB", "GiB", "TiB"}) {
-        if (text.substr(end - text.data()) == unit && number <= most / scale) {
-            return number * scale;
-        }
-        scale *= 1024;
+    if (means_on(*text) || means_off(*text)) {
+        return means_on(*text) ? 1 : 0;
     }
-    return std::nullopt;
+    const std::optional<std::uint64_t> count = read_count(*text, most);
+    if (!count) {
+        refuse_setting(variable,
+                       '"' + *text + "\" is not a whole number from 0 to " + std::to_string(most));
+    }
+    return *count;
 }
 
-std::uint64_t choose(std::uint64_t option, const char *variable, std::uint64_t fallback,
-                     std::uint64_t most) {
-    if (option != 0) {
-        require(option <= most);
-        return option;
+std::uint64_t choose_bytes(std::uint64_t option, const char *variable) {
+    require(option <= max_device_bytes);
+    const std::optional<std::string> text = option == 0 ? read_setting(variable) : std::nullopt;
+    if (!text) {
+        return option != 0 ? option : default_device_bytes;
     }
-    const char *text = std::getenv(variable);
-    if (text == nullptr || *text == '\0') {
-        return fallback;
+    const SizeReading size = read_size(*text, default_device_bytes);
+    if (!size.problem.empty()) {
+        refuse_setting(variable, size.problem);
     }
-    const std::optional<std::uint64_t> value = parse(text, most);
-    if (!value) {
-        // A CUresult cannot name the variable.
-        std::fprintf(stderr, "gpumem simulator: %s=%s is not a whole number from 0 to %ju\n",
-                     variable, text, std::uintmax_t{most});
-        throw Failure{CUDA_ERROR_INVALID_VALUE};
+    if (size.bytes > max_device_bytes) {
+        refuse_setting(variable, '"' + *text + "\" is more than 64 TiB");
     }
-    return *value;
+    return size.bytes;
 }
 
 Settings current;
@@ -54,11 +51,16 @@ bool applied = false;
 
 } // namespace
 
+void refuse_setting(const char *variable, const std::string &problem) {
+    std::fprintf(stderr, "gpumem simulator: %s: %s\n", variable, problem.c_str());
+    throw Failure{CUDA_ERROR_INVALID_VALUE};
+}
+
 Settings resolve_settings(const gpumem_sim_options_t &options) {
     return {
-        static_cast<int>(choose(options.device_count, "GPUMEM_SIM_DEVICES", 1, max_devices)),
-        choose(options.device_bytes, "GPUMEM_SIM_BYTES", 80 * gibibyte, max_device_bytes),
-        choose(options.seed, "GPUMEM_SIM_SEED", 0, UINT64_MAX),
+        static_cast<int>(choose_count(options.device_count, "GPUMEM_SIM_DEVICES", 1, max_devices)),
+        choose_bytes(options.device_bytes, "GPUMEM_SIM_BYTES"),
+        choose_count(options.seed, "GPUMEM_SIM_SEED", 0, UINT64_MAX),
         options.address_space_bytes != 0 ? options.address_space_bytes : UINT64_MAX,
     };
 }

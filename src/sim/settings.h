@@ -4,6 +4,7 @@
 #include "gpumem_sim.h"
 
 #include <cstdint>
+#include <string>
 
 namespace gpumem::sim {
 
@@ -15,6 +16,9 @@ struct Settings {
     std::uint64_t seed = 0;
     std::uint64_t address_space_bytes = 0;
 };
+
+// A CUresult cannot name the variable, so this prints it before it fails.
+[[noreturn]] void refuse_setting(const char *variable, const std::string &problem);
 
 // Fails for a value that is out of range or cannot be read.
 Settings resolve_settings(const gpumem_sim_options_t &options);

@@ -2,6 +2,7 @@
 file_library = static_library(
   'files',
   '../base/descriptor.cpp',
+  '../base/setting_text.cpp',
   '../base/whole_file.cpp',
   dependencies: system_libraries,
   gnu_symbol_visibility: 'inlineshidden',

@@ -97,11 +97,7 @@ void Reader::parse_versioned(std::string_view operation, Fields &fields) {
         take_time(fields);
         break;
     case 's':
-        fields.expect(R"('s STREAM "LABEL"')");
-        record_.kind = Record::Kind::stream;
-        record_.stream = fields.take_number("stream");
-        fields.take_string("label", longest_label, record_.text);
-        named_streams_.insert(record_.stream);
+        parse_stream(fields);
         break;
     case 'x':
         fields.expect(R"('x TIME "MESSAGE"')");
@@ -138,6 +134,22 @@ void Reader::parse_allocation(Fields &fields) {
     record_.event = allocate(id, bytes);
 }
 
+void Reader::parse_stream(Fields &fields) {
+    fields.expect(R"('s STREAM "LABEL"')");
+    record_.kind = Record::Kind::stream;
+    record_.stream = fields.take_number("stream");
+    fields.take_string("label", longest_label, record_.text);
+    named_streams_.insert(record_.stream);
+    if (++stream_lines_ > most_stream_lines) {
+        lines_.fail("too many streams are named: over " + std::to_string(most_stream_lines));
+    }
+    stream_label_bytes_ += record_.text.size();
+    if (stream_label_bytes_ > most_label_bytes) {
+        lines_.fail("the streams' labels are too long in all: over " +
+                    std::to_string(most_label_bytes) + " bytes");
+    }
+}
+
 void Reader::take_time(Fields &fields) {
     const uint64_t time = fields.take_number("time");
     if (time < record_.time) {
@@ -152,6 +164,9 @@ Event Reader::allocate(uint64_t id, uint64_t bytes) {
     if (const LiveBlock *block = live_.find(id)) {
         lines_.fail("id " + std::to_string(id) + " is already live: it was allocated on line " +
                     std::to_string(block->line));
+    }
+    if (live_.size() == most_live_blocks) {
+        lines_.fail("too many blocks are live: over " + std::to_string(most_live_blocks));
     }
     live_.insert({id, slot, bytes, lines_.number()});
     if (!idle_slots_.empty()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trace/input_error.h"
+#include "trace/input_limits.h"
 #include "trace/input_lines.h"
 #include "trace/reader_blocks.h"
 
@@ -72,6 +73,7 @@ private:
     void parse_plain(std::string_view operation, Fields &fields);
     void parse_versioned(std::string_view operation, Fields &fields);
     void parse_allocation(Fields &fields);
+    void parse_stream(Fields &fields);
     void take_time(Fields &fields);
     Event allocate(uint64_t id, uint64_t bytes);
     Event free(uint64_t id);
@@ -82,6 +84,8 @@ private:
     bool versioned_ = false;
     std::string warning_;
     std::unordered_set<uint64_t> named_streams_;
+    size_t stream_lines_ = 0;
+    size_t stream_label_bytes_ = 0;
     LiveBlocks live_;
     std::vector<size_t> idle_slots_;
 };

@@ -8,7 +8,6 @@
 #include "base/settings.h"
 #include "base/thread.h"
 
-#include <charconv>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <thread>
@@ -28,17 +27,18 @@ constexpr auto linger = std::chrono::microseconds(300);
 uint32_t default_threads() {
     const uint32_t usable = usable_processors();
     const std::optional<std::string> setting = read_setting("GPUMEM_COPY_THREADS");
-    if (!setting) {
+    const std::optional<uint64_t> count = setting ? read_count(*setting, UINT32_MAX) : std::nullopt;
+    if (count) {
+        return std::clamp(static_cast<uint32_t>(*count), 1U, std::min(usable, most_threads));
+    }
+    if (!setting || means_on(*setting)) {
         return std::min(usable, most_threads_by_default);
     }
-    uint32_t count = 0;
-    const char *end = setting->data() + setting->size();
-    if (const auto parsed = std::from_chars(setting->data(), end, count);
-        parsed.ec != std::errc() || parsed.ptr != end) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_COPY_THREADS must be a whole number, not \"",
-             *setting, "\"");
+    if (!means_off(*setting)) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
+             "GPUMEM_COPY_THREADS must be a whole number, on or off, not \"", *setting, "\"");
     }
-    return std::clamp(count, 1U, std::min(usable, most_threads));
+    return 1;
 }
 
 /// One system call wakes any number of workers at once. With a condition variable they would queue

@@ -177,6 +177,19 @@ TEST_CASE("the cap on threads needs no driver, and an unreadable GPUMEM_COPY_THR
     }
 }
 
+TEST_CASE("GPUMEM_COPY_THREADS takes spaces, and words for on and off") {
+    for (const std::string setting : {" 2 ", "Off", "true"}) {
+        isolated({"GPUMEM_COPY_THREADS=" + setting}, [&] {
+            CHECK_OK(gpumem_copy_set_threads(0));
+            if (setting == "Off") {
+                const Bytes contents = noise(8 * MiB);
+                CHECK_BYTES(bytes_of(make_buffer(make_context(), contents)), contents);
+                CHECK(threads_named(copy_worker).empty());
+            }
+        });
+    }
+}
+
 TEST_CASE("a process can fork and exit during large copies, and after them") {
     for (const char *scenario : {"fork-while-copying", "exit-while-copying"}) {
         CAPTURE(scenario);

@@ -262,11 +262,11 @@ TEST_CASE("debug mode says nothing of a correct program") {
 }
 
 TEST_CASE("a wrong value of GPUMEM_DEBUG is an error that names it") {
-    isolated({"GPUMEM_DEBUG=yes"}, [] {
+    isolated({"GPUMEM_DEBUG=loud"}, [] {
         Context context;
         for (int attempt = 0; attempt < 2; ++attempt) {
             CHECK_ERROR(gpumem_context_create(nullptr, context.out()),
-                        GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_DEBUG", "\"yes\"");
+                        GPUMEM_ERROR_INVALID_ARGUMENT, "GPUMEM_DEBUG", "\"loud\"");
         }
     });
 }

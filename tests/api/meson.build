@@ -163,6 +163,7 @@ api_topics = memory_topics + [
   'stream_successors',
   'address_limits',
   'devices_and_host',
+  'settings',
 ]
 api_sources = []
 foreach topic : api_topics

@@ -167,10 +167,50 @@ TEST_CASE("a device in exclusive mode is refused, but its pinned memory is rescu
             driver_symbol("gpumem_sim_set_attribute"));
         REQUIRE(set_attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE,
                               CU_COMPUTEMODE_EXCLUSIVE_PROCESS) == 0);
+        CHECK_ERROR(gpumem_context_check_rescue(context), GPUMEM_ERROR_UNSUPPORTED, "exclusive");
         CHECK_ERROR(Keepsake(context).rescue(), GPUMEM_ERROR_UNSUPPORTED, "exclusive");
         CHECK_BYTES(rescued(make_buffer(context, noise(KiB), GPUMEM_MEMORY_PINNED)), noise(KiB));
         CHECK(children().empty());
     });
+}
+
+TEST_CASE("a program can ask beforehand whether a rescue would work, and no helper starts") {
+    NEEDS_PAGES();
+    isolated([] {
+        const Context context = make_context();
+        CHECK_OK(gpumem_context_check_rescue(context));
+        CHECK(children().empty());
+        CHECK_OK(Keepsake(context).rescue());
+        CHECK_STATUS(gpumem_context_check_rescue(nullptr), GPUMEM_ERROR_INVALID_HANDLE);
+    });
+}
+
+TEST_CASE("asking beforehand gives the reason why a rescue would fail") {
+    NEEDS_SIMULATOR();
+    struct Obstacle {
+        std::string setting;
+        gpumem_status_t status;
+        const char *reason;
+    };
+    for (const Obstacle &obstacle : std::vector<Obstacle>{
+             {"GPUMEM_POOL=slabs", GPUMEM_ERROR_UNSUPPORTED, "GPUMEM_POOL"},
+             {"GPUMEM_SIM_HIDE=cuMemCreate", GPUMEM_ERROR_UNSUPPORTED, "cannot map pages"},
+             {"GPUMEM_SIM_HIDE=cuMemExportToShareableHandle", GPUMEM_ERROR_UNSUPPORTED, "share"},
+             {"GPUMEM_SIM_HIDE=cuMemImportFromShareableHandle", GPUMEM_ERROR_UNSUPPORTED, "share"},
+             {"GPUMEM_TOOL=" + beside_executable("absent"), helper_failed, "no such file"},
+             {"GPUMEM_TOOL=" + beside_executable("gpumem.h.txt"), helper_failed, "denied"},
+             {"GPUMEM_TOOL=" + beside_executable("."), helper_failed, "denied"}}) {
+        CAPTURE(obstacle.setting);
+        const bool names_pool = obstacle.setting.starts_with("GPUMEM_POOL=");
+        isolated(names_pool ? Environment{obstacle.setting}
+                            : Environment{obstacle.setting, "GPUMEM_POOL=pages"},
+                 [&] {
+                     const Context context = make_context();
+                     CHECK_ERROR(gpumem_context_check_rescue(context), obstacle.status,
+                                 obstacle.reason);
+                     CHECK_STATUS(Keepsake(context).rescue(), obstacle.status);
+                 });
+    }
 }
 
 TEST_CASE("a helper with no room says how to make some") {

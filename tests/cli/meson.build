@@ -29,16 +29,22 @@ if get_option('examples')
   tool_test_needs += [training_loop, demo_sim_module]
 endif
 
-foreach name : [
+tool_topics = [
   'command_line',
   'recorded_format',
   'replay',
   'report',
+  'report_formats',
   'rescue_helper',
   'run',
+  'settings',
   'trace_format',
   'trace_limits',
 ]
+if get_option('b_sanitize') == 'none' # Its traces have millions of lines.
+  tool_topics += 'trace_counts'
+endif
+foreach name : tool_topics
   test(
     'tool ' + name.replace('_', ' '),
     python,

@@ -24,10 +24,11 @@ class Arguments(ToolTest):
             (["info", "--verify"], "unknown option '--verify'"),
             (["info", "0"], "unexpected argument '0'"),
             (["replay"], "missing trace"),
-            (["report", "-"], "missing output"),
+            (["report", "-", "--output="], "missing output"),
             (["report", "-o", "-"], "missing trace"),
             (["report", "-", "-o"], "-o needs a value"),
-            (["report", "-", "-o", "-", "--json"], "unknown option '--json'"),
+            (["report", "-", "--text", "--json"], "choose one of"),
+            (["replay", "-", "--html"], "unknown option '--html'"),
             (["--version", "--json"], "unknown option '--json'"),
             (["rescue-helper", "3"], "unexpected argument '3'"),
             (["replay", "one", "two"], "unexpected argument 'two'"),
@@ -90,6 +91,33 @@ class Info(ToolTest):
             self.assertIn(f"device {device['ordinal']}: {device['name']}\n", text)
             self.assertIn(device["uuid"], text)
         self.assertIn("1.50 GiB", text)
+
+    def device_and_text(self, **variables):
+        (device,) = json.loads(self.output_of("info", "--json", **variables))["devices"]
+        return device, self.output_of("info", **variables)
+
+    def test_it_shows_the_free_memory_the_compute_mode_and_that_a_rescue_is_available(self):
+        trace = self.scratch / "run.trace"
+        device, text = self.device_and_text(
+            GPUMEM_SIM_BYTES="2GiB", GPUMEM_RESCUE_HEADROOM="1GiB", GPUMEM_TRACE=str(trace)
+        )
+        self.assertEqual((device["free_bytes"], device["compute_mode"]), (2048 * MIB, "default"))
+        self.assertEqual(device["rescue"], {"available": True, "reason": None})
+        self.assertRegex(text, r"free memory +2.00 GiB\n +compute mode +default\n")
+        self.assertRegex(text, r"rescue +available\n")
+        self.assertFalse(trace.exists())
+
+    def test_it_says_why_a_rescue_is_unavailable(self):
+        device, text = self.device_and_text(GPUMEM_POOL="slabs")
+        self.assertFalse(device["rescue"]["available"])
+        self.assertIn("slabs", device["rescue"]["reason"])
+        self.assertIn(f"unavailable: {device['rescue']['reason']}\n", text)
+
+    def test_a_device_that_takes_no_context_is_still_listed(self):
+        device, text = self.device_and_text(GPUMEM_SIM_BYTES="1KiB")
+        self.assertEqual((device["total_bytes"], device["free_bytes"]), (1024, None))
+        self.assertIn("no context can be made", device["rescue"]["reason"])
+        self.assertRegex(text, r"free memory +unknown\n")
 
     def test_json_escapes_an_awkward_path(self):
         simulator = json.loads(self.output_of("info", "--json"))["driver"]["path"]

@@ -287,6 +287,15 @@ TEST_CASE("outside memory is reserved, but lies in none of the pool's ranges") {
     CHECK(context.stats().live_bytes == 1000);
 }
 
+TEST_CASE("a context says beforehand that its slabs cannot be rescued") {
+    ContextOptions options;
+    options.slabs = true;
+    const Context context(options);
+    const auto error = error_of([&] { context.check_rescue(); });
+    REQUIRE(error);
+    CHECK(error->status() == GPUMEM_ERROR_UNSUPPORTED);
+}
+
 TEST_CASE("close throws a fault and consumes the handle, and other data can be rescued") {
     isolated([] {
         const Context context;

@@ -1,5 +1,5 @@
 // The input is a trace, which goes through the reader and the report.
-#include "cli/report/html.h"
+#include "cli/escape.h"
 #include "cli/report/page.h"
 #include "fuzz/target.h"
 

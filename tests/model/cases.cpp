@@ -64,6 +64,7 @@ std::map<std::string, std::string> functions_not_drawn() {
         {"gpumem_device_get_count", constant},
         {"gpumem_device_get_info", constant},
         {"gpumem_device_get_attribute", constant},
+        {"gpumem_context_check_rescue", constant},
         {"gpumem_kernel_get_parameter_sizes", constant},
         {"gpumem_status_name", for_reports},
         {"gpumem_last_error_message", for_reports},

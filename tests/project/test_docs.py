@@ -18,7 +18,7 @@ from project import ROOT
 SOURCE_SUFFIXES = {".build", ".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".py", ".rs", ".sh"}
 PRODUCT = ["include", "src", "kernels", "bindings", ".dev"]
 VARIABLE_READ = re.compile(
-    r"\b(?:getenv|\w*setting|environ\.get|env::var(?:_os)?|choose)\((?:[\w.]+, )?[\"']([A-Z]\w+)"
+    r"\b(?:getenv|\w*setting|environ\.get|env::var(?:_os)?|choose\w*)\((?:[\w.]+, )?[\"']([A-Z]\w+)"
     r"|\"([A-Z]\w+)\" (?:not )?in os\.environ"
 )
 SET_BY_CARGO = {"HOST", "OUT_DIR", "RUSTC_LINKER", "TARGET"}

@@ -29,8 +29,9 @@ LAYERS = [
 ALLOWED = {name: set(LAYERS[: index + 1]) for index, name in enumerate(LAYERS)}
 ALLOWED["placement"] -= {"driver"}  # pure data structures, tested with no device
 ALLOWED["cli"] = {"cli", "trace"}  # it sees the library as a user does
-TOOL_PLUMBING = {"base/whole_file.h"}  # knows nothing of the library
 ALLOWED["sim"] = {"sim"}  # a second implementation must not share the first one's mistakes
+# These headers know nothing of the library, and the folders named may include them too.
+PLUMBING = {"base/whole_file.h": {"cli"}, "base/setting_text.h": {"cli", "sim"}}
 
 
 def folder_of(file):
@@ -42,7 +43,7 @@ def included_folders(file, text):
         for base in (file.parent, SOURCE):
             target = (base / name).resolve()
             if target.is_file() and target.is_relative_to(SOURCE):
-                if folder_of(file) != "cli" or name not in TOOL_PLUMBING:
+                if folder_of(file) not in PLUMBING.get(name, ()):
                     yield folder_of(target)
                 break
 

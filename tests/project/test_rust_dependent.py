@@ -73,7 +73,7 @@ class Dependent(ProjectTest):
         self.assertIn(f"[{stage}/", self.output_of("readelf", "--dynamic", self.program))
         self.assertEqual(self.run_program(), output)
 
-        self.assertIsNone(self.build(GPUMEM_LIB_DIR=str(LIBRARIES), GPUMEM_LINK="name"))
+        self.assertIsNone(self.build(GPUMEM_LIB_DIR=str(LIBRARIES), GPUMEM_LINK=" Name "))
         self.assertIn("[libgpumem.so.1]", self.output_of("readelf", "--dynamic", self.program))
         self.assertEqual(self.run_program(str(LIBRARIES)), output)
 

@@ -89,6 +89,18 @@ def test_the_simulator_can_be_chosen_after_no_driver_was_found(child):
     )
 
 
+def test_a_context_says_beforehand_whether_it_can_be_rescued(simulated):
+    simulated(
+        """
+        import pytest
+        gpumem.Context().check_rescue()
+        with pytest.raises(gpumem.Unsupported, match="slabs"):
+            gpumem.Context(slabs=True).check_rescue()
+        """,
+        GPUMEM_POOL="pages",
+    )
+
+
 def test_a_buffer_is_rescued_to_a_file_after_a_fault(simulated, tmp_path):
     simulated(f"""
         import pathlib, pytest

@@ -23,11 +23,18 @@ void rescue_after_a_fault() {
     gpumem_buffer_t pinned = make_words(context, 2, GPUMEM_MEMORY_PINNED);
     void *address = nullptr;
     MUST(gpumem_buffer_get_address(buffer, &address));
+    // A pool whose trial of shareable pages was refused does without them.
+    const auto may_lack_pages = [] {
+        return plan().failure == Failure::driver && plan().has_struck;
+    };
+    if (may_lack_pages()) {
+        ONCE(gpumem_context_check_rescue(context));
+    }
+    MUST(gpumem_context_check_rescue(context));
     gpumem_sim_inject_fault(0, 0);
 
     unsigned word = 0;
-    // A pool whose trial of shareable pages was refused does without them.
-    if (plan().failure == Failure::driver && plan().has_struck) {
+    if (may_lack_pages()) {
         ONCE(gpumem_pointer_rescue(address, &word, sizeof word));
     }
     MUST(gpumem_pointer_rescue(address, &word, sizeof word));

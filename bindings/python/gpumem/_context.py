@@ -112,6 +112,10 @@ class Context(Resource):
         """A health check: raises only a FatalError."""
         check(library().gpumem_context_status(self.handle))
 
+    def check_rescue(self) -> None:
+        """Raises, with the reason, if the device pool could not be rescued after a fault."""
+        check(library().gpumem_context_check_rescue(self.handle))
+
     def wait(self, timeout: float | None = None) -> None:
         """Waits for the work queued through gpumem on this context, and for its callbacks."""
         if timeout is None:

@@ -277,6 +277,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_buffer_rescue": (Status, Handle, c_size_t, c_void_p, c_size_t, POINTER(c_uint32)),
     "gpumem_buffer_rescue_to_file": (Status, Handle, c_char_p, POINTER(c_uint32)),
     "gpumem_pointer_rescue": (Status, c_void_p, c_void_p, c_size_t),
+    "gpumem_context_check_rescue": (Status, Handle),
     "gpumem_rescue_serve": (Status, c_int32),
 }
 

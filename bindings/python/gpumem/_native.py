@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).resolve().parent
 def _locate(name: str, folder_in_build: str) -> Path:
     # An installed package never mixes its files with those of a build.
     path = _PACKAGE / "lib" / name
-    build = os.environ.get("GPUMEM_BUILD_DIR")
+    build = os.environ.get("GPUMEM_BUILD_DIR", "").strip()
     if build and not path.exists():
         path = Path(build).resolve() / folder_in_build / name
     if not path.exists():

@@ -252,6 +252,11 @@ impl Context {
         })
     }
 
+    /// Fails, with the reason, if the device pool could not be rescued after a fault.
+    pub fn check_rescue(&self) -> Result<()> {
+        check(unsafe { sys::gpumem_context_check_rescue(self.handle()) })
+    }
+
     /// Makes the primary context current on this thread, for other CUDA libraries.
     pub fn make_current(&self) -> Result<()> {
         check(unsafe { sys::gpumem_context_make_current(self.handle()) })

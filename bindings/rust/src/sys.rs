@@ -989,5 +989,6 @@ extern "C" {
         destination: *mut c_void,
         size: usize,
     ) -> gpumem_status_t;
+    pub fn gpumem_context_check_rescue(context: gpumem_context_t) -> gpumem_status_t;
     pub fn gpumem_rescue_serve(socket: i32) -> gpumem_status_t;
 }

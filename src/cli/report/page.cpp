@@ -1,8 +1,8 @@
 // Text from the trace reaches the page only through escape_html, and the script gets only numbers.
 #include "cli/report/page.h"
 
+#include "cli/escape.h"
 #include "cli/format.h"
-#include "cli/report/html.h"
 
 namespace gpumem::cli {
 namespace {
@@ -28,16 +28,8 @@ std::string element(const std::string &tag, std::string_view content,
            "</" + tag + ">";
 }
 
-std::string count_of(uint64_t count, const std::string &noun) {
-    return format_count(count) + " " + noun + (count == 1 ? "" : "s");
-}
-
 std::string exact_size(const std::string &tag, uint64_t bytes) {
     return element(tag, format_size(bytes), "title='" + count_of(bytes, "byte") + "'");
-}
-
-std::string describe_place(const Summary &summary, uint64_t place) {
-    return summary.recorded ? format_duration(place) : "event " + format_count(place);
 }
 
 std::string render_heading(const Summary &summary, const std::string &name) {
@@ -152,25 +144,6 @@ std::string render_peak(const Summary &summary) {
     content += render_table("peak-sizes", "block size", summary.sizes.rank_at_peak(), total);
     return element("section", element("h2", "Live at the peak") +
                                   (total == 0 ? element("p", "No memory was live.") : content));
-}
-
-const char *explain_leaks(const Summary &summary) {
-    if (summary.live.blocks == 0) {
-        return "Every block was freed.";
-    }
-    if (!summary.recorded) {
-        return "A plain trace does not say whether the program had ended, so these may not be "
-               "leaks.";
-    }
-    if (!summary.exited) {
-        return "The trace was cut short: the process crashed, was killed or is still running. "
-               "These blocks were live where it stops, and may not be leaks.";
-    }
-    if (summary.fault_count != 0) {
-        return "The process had a fault, and may have skipped its clean-up, so these may not be "
-               "leaks.";
-    }
-    return "The process exited normally without freeing these blocks: they are leaks.";
 }
 
 std::string render_leaks(const Summary &summary) {

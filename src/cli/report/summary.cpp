@@ -1,5 +1,7 @@
 #include "cli/report/summary.h"
 
+#include "cli/format.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -86,6 +88,7 @@ private:
         blocks_.resize(reader_.slot_count());
         Groups &groups = blocks_[record.event.slot];
         groups = {summary_.labels.add(record.text, bytes), stream_groups_.at(record.stream)};
+        check_live_labels(record.line);
         summary_.streams.add(groups.stream, bytes);
         summary_.sizes.add(size_groups_[std::bit_width(bytes)], bytes);
         summary_.live.bytes += bytes;
@@ -98,6 +101,20 @@ private:
             summary_.labels.mark_peak();
             summary_.streams.mark_peak();
             summary_.sizes.mark_peak();
+        }
+    }
+
+    // Here and not in the reader, since only a report keeps labels.
+    void check_live_labels(uint64_t line) const {
+        const Tally::Names names = summary_.labels.live_names();
+        if (names.count > trace::most_live_labels) {
+            throw trace::Error(reader_.locate(line) + ": too many distinct labels are live: over " +
+                               std::to_string(trace::most_live_labels));
+        }
+        if (names.bytes > trace::most_label_bytes) {
+            throw trace::Error(
+                reader_.locate(line) + ": the distinct labels that are live are too " +
+                "long in all: over " + std::to_string(trace::most_label_bytes) + " bytes");
         }
     }
 
@@ -123,6 +140,29 @@ private:
 
 Summary summarize(trace::Reader &reader) {
     return Summarizer(reader).run();
+}
+
+std::string describe_place(const Summary &summary, uint64_t place) {
+    return summary.recorded ? format_duration(place) : "event " + format_count(place);
+}
+
+const char *explain_leaks(const Summary &summary) {
+    if (summary.live.blocks == 0) {
+        return "Every block was freed.";
+    }
+    if (!summary.recorded) {
+        return "A plain trace does not say whether the program had ended, so these may not be "
+               "leaks.";
+    }
+    if (!summary.exited) {
+        return "The trace was cut short: the process crashed, was killed or is still running. "
+               "These blocks were live where it stops, and may not be leaks.";
+    }
+    if (summary.fault_count != 0) {
+        return "The process had a fault, and may have skipped its clean-up, so these may not be "
+               "leaks.";
+    }
+    return "The process exited normally without freeing these blocks: they are leaks.";
 }
 
 } // namespace gpumem::cli

@@ -35,4 +35,10 @@ struct Summary {
 // Throws trace::Error.
 Summary summarize(trace::Reader &reader);
 
+// Such as "12.35 ms" or "event 1,234".
+std::string describe_place(const Summary &summary, uint64_t place);
+
+// A sentence on whether the blocks that were never freed are leaks.
+const char *explain_leaks(const Summary &summary);
+
 } // namespace gpumem::cli

@@ -21,13 +21,19 @@ size_t Tally::keep(std::string_view name) {
 void Tally::add(size_t group, uint64_t bytes) {
     Amount &amount = change(group);
     amount.bytes += bytes;
-    ++amount.blocks;
+    if (const std::string &name = groups_[group].name; amount.blocks++ == 0 && !name.empty()) {
+        ++live_names_.count;
+        live_names_.bytes += name.size();
+    }
 }
 
 void Tally::remove(size_t group, uint64_t bytes) {
     Amount &amount = change(group);
     amount.bytes -= bytes;
-    --amount.blocks;
+    if (const std::string &name = groups_[group].name; --amount.blocks == 0 && !name.empty()) {
+        --live_names_.count;
+        live_names_.bytes -= name.size();
+    }
 }
 
 // The name's place, or the empty one where it would go.

@@ -41,6 +41,13 @@ public:
     void remove(size_t group, uint64_t bytes);
     void mark_peak() { ++peaks_; }
 
+    // Of the groups that hold a block now, but for the one with no name.
+    struct Names {
+        uint64_t count = 0;
+        uint64_t bytes = 0;
+    };
+    Names live_names() const { return live_names_; }
+
     Ranking rank_at_peak() const { return rank(true); }
     Ranking rank_now() const { return rank(false); }
 
@@ -75,6 +82,7 @@ private:
     // visits is a cache miss.
     std::vector<Place> places_ = std::vector<Place>(256);
     uint64_t peaks_ = 0;
+    Names live_names_;
 };
 
 } // namespace gpumem::cli

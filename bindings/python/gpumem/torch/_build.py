@@ -125,7 +125,7 @@ def find_pytorch() -> PyTorch:
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("GPUMEM_CACHE_DIR"):
+    if chosen := os.environ.get("GPUMEM_CACHE_DIR", "").strip():
         return Path(chosen).absolute()
     base = os.environ.get("XDG_CACHE_HOME", "")
     return Path(

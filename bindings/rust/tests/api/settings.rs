@@ -32,6 +32,14 @@ fn a_buffer_has_the_settings_that_it_was_given() -> Result<()> {
 }
 
 #[test]
+fn a_context_says_beforehand_whether_it_can_be_rescued() -> Result<()> {
+    Context::with_options(&ContextOptions::default())?.check_rescue()?;
+    let slabs = Context::with_options(&ContextOptions::default().slabs(true))?;
+    assert_eq!(kind_of(slabs.check_rescue()), ErrorKind::Unsupported);
+    Ok(())
+}
+
+#[test]
 fn peaks_are_reset_and_a_pressure_callback_is_removed() -> Result<()> {
     let limit = parse_size("50%", 64 << 20)?;
     let context = Context::with_options(&ContextOptions::default().limit_bytes(limit))?;

@@ -1,4 +1,4 @@
-#include "cli/report/html.h"
+#include "cli/escape.h"
 
 #include "cli/format.h"
 
@@ -66,7 +66,7 @@ std::string spell_out(uint32_t code) {
 
 } // namespace
 
-std::string escape_html(std::string_view text, Newlines newlines) {
+std::string escape_text(std::string_view text, Newlines newlines) {
     std::string escaped;
     while (!text.empty()) {
         const auto [code, size] = decode_first(text);
@@ -75,14 +75,43 @@ std::string escape_html(std::string_view text, Newlines newlines) {
             escaped += "\\x" + format_hex(static_cast<uint8_t>(text.front()));
         } else if (is_hidden(code) && !is_layout) {
             escaped += spell_out(code);
-        } else if (code == '<' || code == '>' || code == '&' || code == '"' || code == '\'') {
-            escaped += "&#" + std::to_string(code) + ";";
         } else {
             escaped += text.substr(0, size);
         }
         text.remove_prefix(std::max<size_t>(size, 1));
     }
     return escaped;
+}
+
+std::string escape_html(std::string_view text, Newlines newlines) {
+    std::string escaped;
+    for (const char character : escape_text(text, newlines)) {
+        if (std::string_view("<>&\"'").find(character) != std::string_view::npos) {
+            escaped += "&#" + std::to_string(static_cast<int>(character)) + ";";
+        } else {
+            escaped += character;
+        }
+    }
+    return escaped;
+}
+
+std::string format_json_string(std::string_view text) {
+    std::string quoted = "\"";
+    while (!text.empty()) {
+        const auto [code, size] = decode_first(text);
+        if (size == 0) {
+            quoted += "\\\\x" + format_hex(static_cast<uint8_t>(text.front()));
+        } else if (code == '"' || code == '\\') {
+            quoted += {'\\', text.front()};
+        } else if (is_hidden(code) && code <= 0xFFFF) {
+            quoted += "\\u" + format_hex(static_cast<uint8_t>(code >> 8)) +
+                      format_hex(static_cast<uint8_t>(code));
+        } else {
+            quoted += text.substr(0, size);
+        }
+        text.remove_prefix(std::max<size_t>(size, 1));
+    }
+    return quoted + '"';
 }
 
 } // namespace gpumem::cli

@@ -4,6 +4,7 @@
 #include "base/posted_list.h"
 #include "base/recycled.h"
 #include "order/pending_work.h"
+#include "pool/lending.h"
 #include "pool/request.h"
 #include "stream/untracked_work.h"
 
@@ -48,6 +49,7 @@ struct ArenaStanding {
     /// Holes that have been set aside for other arenas, and the mark that they wait for.
     std::vector<Block *> offered;
     MarkSet offer_work;
+    Lending lending;
     /// The last refill for which the driver was asked about its work.
     uint64_t asked_in_refill = 0;
     /// The end of its tracked work when that was last found running, and the time of that.
@@ -220,6 +222,7 @@ public:
     /// While `live_bytes` stays within this, the pool's live total is below its peak.
     std::atomic<uint64_t> allowance{0};
     uint64_t counted_blocks = 0;
+    std::atomic<bool> has_freed{false}; // since the pool last looked
     PostedList<Arena>::Link totals_link{*this};
 
     // These are for finding the arena of a raw stream.

@@ -20,6 +20,7 @@ Arena &ArenaSet::open(Timeline *timeline, std::shared_ptr<UntrackedWork> untrack
     Arena &arena = dormant_.empty() ? add() : *dormant_.back();
     dormant_.pop_back();
     arena.standing.state = State::open;
+    arena.standing.lending = {};
     arena.standing.untracked_work = std::move(untracked_work);
     arena.open(timeline);
     return arena;

@@ -94,6 +94,7 @@ void HoleExchange::refresh(bool is_thorough) {
 
 Allocation HoleExchange::take_own(const RefillRequest &refill) {
     Arena &arena = refill.arena;
+    arena.standing.lending.note_asking(refills_);
     Allocation allocation = arena.allocate(refill.request, refill.inherited_work);
     if (!allocation && !arena.standing.offered.empty()) {
         if (arena.standing.offer_work.have_ended()) {
@@ -116,7 +117,7 @@ Allocation HoleExchange::take_spare(const RefillRequest &refill) {
 Allocation HoleExchange::take_idle(const RefillRequest &refill) {
     Allocation allocation;
     size_t busy = 0;
-    visit_holders(refill.arena, [&](Arena &source) {
+    visit_lenders(refill, [&](Arena &source) {
         bool saw_busy = false;
         if (unused_bytes(source) >= refill.request.size) {
             allocation = take_idle_from(source, refill, saw_busy);
@@ -199,17 +200,17 @@ Allocation HoleExchange::take_fit(Arena &source, const RefillRequest &refill, bo
     return {};
 }
 
-uint64_t HoleExchange::gather_idle_for(const RefillRequest &refill) {
+HoleExchange::Left HoleExchange::gather_idle_for(const RefillRequest &refill) {
     const Selection selection{page_sizes[0], refill.request.size_class(), most_holes_moved};
     uint64_t busy_bytes = 0;
     size_t busy = 0;
-    visit_holders(refill.arena, [&](Arena &source) {
+    const uint64_t kept_bytes = visit_lenders(refill, [&](Arena &source) {
         const uint64_t left = unused_bytes(source) == 0 ? 0 : gather_idle_from(source, selection);
         busy_bytes += left;
         busy += left != 0 ? 1 : 0;
         return busy < most_busy_arenas;
     });
-    return busy_bytes;
+    return {busy_bytes, kept_bytes};
 }
 
 uint64_t HoleExchange::gather_idle_from(Arena &arena, const Selection &selection) {
@@ -254,6 +255,7 @@ uint64_t HoleExchange::collect_offer(Arena &arena, const std::function<HoleSites
     offer::make(arena, select);
     if (!standing.offer_work.have_ended()) {
         standing.asked_in_refill = refills_;
+        standing.lending.note_slow_offer(refills_);
         return offer::size(arena);
     }
     offer::hand_over(arena, arenas_.spare());
@@ -402,19 +404,29 @@ bool HoleExchange::is_first_question_about(Arena &arena) const noexcept {
     return std::exchange(arena.standing.asked_in_refill, refills_) != refills_;
 }
 
-/// Visits the holders but `asking` in turn, for as long as `visit` returns true.
+/// Visits the other holders in turn, for as long as `visit` returns true. Returns the free bytes of
+/// those that it passed over because they keep their memory.
 template <typename Visitor>
-void HoleExchange::visit_holders(const Arena &asking, Visitor &&visit) {
+uint64_t HoleExchange::visit_lenders(const RefillRequest &refill, Visitor &&visit) {
+    uint64_t kept_bytes = 0;
     bool goes_on = true;
     for (size_t left = std::min(arenas_.holders().size(), most_arenas_visited);
          left != 0 && goes_on; --left) {
         Arena &source = *arenas_.holders().front();
         arenas_.move_to_back(source);
-        if (&source != &asking) {
+        if (&source == &refill.arena) {
+            continue;
+        }
+        if (const uint64_t unused = unused_bytes(source);
+            kept_bytes + unused <= refill.most_kept &&
+            source.standing.lending.refuses(source.has_freed.exchange(false))) {
+            kept_bytes += unused;
+        } else {
             goes_on = visit(source);
             arenas_.note_giving(source, true);
         }
     }
+    return kept_bytes;
 }
 
 /// Those of freed streams come first, as nobody will want their holes back.

@@ -57,10 +57,15 @@ public:
         }
     };
 
-    /// Moves other arenas' idle holes to the spare one, where they merge. Returns how many bytes it
-    /// has left because they were busy.
-    uint64_t gather_idle_for(const RefillRequest &refill);
-    /// Moves one arena's idle holes there. Returns the same.
+    /// The free bytes that have stayed with other arenas.
+    struct Left {
+        uint64_t busy = 0;
+        uint64_t kept = 0; // by streams that do not lend them
+    };
+    /// Moves other arenas' idle holes to the spare one, where they merge.
+    Left gather_idle_for(const RefillRequest &refill);
+    /// Moves one arena's idle holes there. Returns how many bytes it has left because they were
+    /// busy.
     uint64_t gather_idle_from(Arena &arena, const Selection &selection);
 
     struct Gathered {
@@ -96,7 +101,7 @@ private:
     bool catch_up_with(Arena &arena);
     bool is_first_question_about(Arena &arena) const noexcept;
     template <typename Visitor>
-    void visit_holders(const Arena &asking, Visitor &&visit);
+    uint64_t visit_lenders(const RefillRequest &refill, Visitor &&visit);
     std::vector<Arena *> all_sources(const Arena &asking);
 
     ArenaSet &arenas_;

@@ -55,6 +55,7 @@ bool LiveTotals::count_next_changed() noexcept {
     if (arena != nullptr) {
         const std::lock_guard guard(arena->lock());
         arena->totals_link.unmark();
+        arena->has_freed.store(true, std::memory_order_relaxed);
         count(*arena);
     }
     return arena != nullptr;

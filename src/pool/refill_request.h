@@ -21,6 +21,8 @@ struct RefillRequest {
     uint64_t limit = 0;
     /// The most that the pool has needed, this request included.
     uint64_t peak = 0;
+    /// The most free memory that other streams may keep from this request, outside a shortage.
+    uint64_t most_kept = 0;
     /// Whether the block may bring another stream's work with it.
     bool in_shortage = false;
     /// Whether the caller will wait for the device and ask again, if this request gets nothing.

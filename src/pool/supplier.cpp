@@ -71,15 +71,15 @@ Allocation Supplier::allocate(RefillRequest refill) {
         ((allocation = exchange_.take_spare(refill)) || (allocation = supply(refill)))) {
         return allocation;
     }
-    uint64_t busy_bytes = 0;
-    if ((allocation = take_idle(refill, seeks_best_fit, busy_bytes))) {
+    HoleExchange::Left left;
+    if ((allocation = take_idle(refill, seeks_best_fit, left))) {
         return allocation;
     }
 
     careful_refills_ = std::min(careful_refills_ + refill.request.size / bytes_per_careful_refill,
                                 most_careful_refills);
-    busy_bytes += exchange_.held_back().bytes() + arenas_.piled_bytes();
-    if (busy_bytes != 0 && settings_.reuse == Arena::Reuse::inheriting) {
+    const uint64_t busy_bytes = left.busy + exchange_.held_back().bytes() + arenas_.piled_bytes();
+    if (busy_bytes + left.kept != 0 && settings_.reuse == Arena::Reuse::inheriting) {
         refill.limit = reserved_bytes_.reserved() + room_to_stay_independent(limit);
     }
     const uint64_t reserved_before = reserved_bytes_.reserved();
@@ -106,20 +106,25 @@ uint64_t Supplier::set_budget(RefillRequest &refill) {
     // trying would only trade the same few pages back and forth.
     const bool is_scattered = forced_peak_ > peak + peak / 100 * scattered_percent;
     refill.peak = peak;
+    refill.most_kept = most_piled(device_.total_bytes(), 0);
     refill.budget = std::min(refill.limit, (is_scattered ? forced_peak_ : peak) + slack);
+    // Nobody else will get the use of what such a stream takes, so it gets no slack.
+    if (refill.arena.standing.lending.keeps()) {
+        refill.budget = std::min(refill.budget, reserved_bytes_.reserved());
+    }
     return live_bytes;
 }
 
 /// If no idle hole fits, the idle ones are left in the spare arena, for their pages to be moved.
 Allocation Supplier::take_idle(const RefillRequest &refill, bool seeks_best_fit,
-                               uint64_t &busy_bytes) {
+                               HoleExchange::Left &left) {
     Allocation allocation;
     const bool has_others = arenas_.holders().size() > 1;
     if (has_others && !seeks_best_fit && (allocation = exchange_.take_idle(refill))) {
         return allocation;
     }
 
-    busy_bytes = has_others ? exchange_.gather_idle_for(refill) : 0;
+    left = has_others ? exchange_.gather_idle_for(refill) : HoleExchange::Left{};
     exchange_.join_spare_neighbours(refill.arena, refill.request.size_class());
     if ((allocation = exchange_.take_own(refill)) || (allocation = exchange_.take_spare(refill))) {
         return allocation;

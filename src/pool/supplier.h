@@ -44,7 +44,8 @@ public:
 
 private:
     uint64_t set_budget(RefillRequest &refill);
-    Allocation take_idle(const RefillRequest &refill, bool seeks_best_fit, uint64_t &busy_bytes);
+    Allocation take_idle(const RefillRequest &refill, bool seeks_best_fit,
+                         HoleExchange::Left &left);
     uint64_t room_to_stay_independent(uint64_t limit);
     Allocation allocate_in_shortage(RefillRequest refill, uint64_t limit);
     Allocation supply(const RefillRequest &refill);

@@ -2,6 +2,7 @@
 #include "framework.h"
 #include "stream_jobs.h"
 
+#include <random>
 #include <thread>
 
 namespace gpumem::testing::device_order {
@@ -282,6 +283,48 @@ TEST_CASE("an allocation on a stream under an unannounced capture does not ruin 
         press_unannounced(framework, framework.first.get(), [&](std::size_t size) {
             return gpumem_private_pool_alloc(pool, size, framework.first.get(), Pointer().out());
         });
+    });
+}
+
+TEST_CASE(
+    "busy streams that take turns stop trading memory, until they go quiet or it runs short") {
+    NEEDS_SIMULATOR();
+    NEEDS_PAGES();
+    isolated([] {
+        const Framework framework;
+        REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+        std::array<RawStream, 8> streams;
+        std::generate(streams.begin(), streams.end(), [] { return make_raw_stream(); });
+        std::minstd_rand random(1);
+        const auto take_turns = [&](int rounds, std::size_t most_mebibytes) {
+            for (; rounds != 0; --rounds) {
+                for (const RawStream &stream : streams) {
+                    Framework::finish(stream.get());
+                    const std::size_t size = (1 + random() % most_mebibytes) * MiB;
+                    Framework::set(stream.get(),
+                                   make_device_ordered(framework.pool, size, stream.get()), 1);
+                }
+            }
+        };
+        take_turns(300, 256);
+        const std::uint64_t marks = simulator().call_count("cuCtxRecordEvent");
+        take_turns(100, 224);
+        CHECK(simulator().call_count("cuCtxRecordEvent") == marks);
+        const std::uint64_t reserved = reserved_bytes_of(framework.pool);
+        CHECK(reserved <= streams.size() * 300 * MiB);
+
+        // Another stream finds room in their memory, once they have refused it often enough.
+        REQUIRE_CUDA(cuda().cuCtxSynchronize());
+        std::vector<Pointer> blocks(600);
+        for (Pointer &block : blocks) {
+            block = make_device_ordered(framework.pool, 2 * MiB, framework.first.get());
+        }
+        CHECK(reserved_bytes_of(framework.pool) <= reserved + 600 * MiB);
+
+        blocks.clear();
+        take_turns(100, 256);
+        REQUIRE_OK(gpumem_context_set_limit(framework.pool, reserved_bytes_of(framework.pool)));
+        CHECK(try_to_allocate(framework.pool, reserved - 64 * MiB) == GPUMEM_SUCCESS);
     });
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cupy.cuda import memory
 from cupy.cuda.memory import MemoryPointer
-from cupy.cuda.runtime import getDevice
+from cupy_backends.cuda.api.runtime import getDevice
 
 from .._errors import OutOfMemory
 from . import _bridge, _captures, _devices, _hooks

@@ -293,8 +293,8 @@ TEST_CASE(
     isolated([] {
         const Framework framework;
         REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
-        std::array<RawStream, 8> streams;
-        std::generate(streams.begin(), streams.end(), [] { return make_raw_stream(); });
+        std::vector<RawStream> streams;
+        std::generate_n(std::back_inserter(streams), 8, [] { return make_raw_stream(); });
         std::minstd_rand random(1);
         const auto take_turns = [&](int rounds, std::size_t most_mebibytes) {
             for (; rounds != 0; --rounds) {

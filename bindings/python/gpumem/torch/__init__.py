@@ -8,7 +8,8 @@ import os
 import threading
 import warnings
 
-from .. import _labels, _native
+from .. import _labels
+from . import _build
 from ._build import AdapterError, build
 from ._rescue import rescue
 
@@ -52,13 +53,7 @@ def _turn_off_registration() -> None:
 
 
 def _load() -> ctypes.CDLL:
-    # The adapter has no search path, so it binds to the libraries that are loaded by now.
-    path = build()
-    _native.library()
-    try:
-        adapter = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise AdapterError(f"{error}. Delete {path} to have it built again") from error
+    adapter = _build.load()
     adapter.gpumem_torch_install.restype = ctypes.c_char_p
     adapter.gpumem_torch_set_label.argtypes = [ctypes.c_char_p]
     adapter.gpumem_torch_set_label.restype = None

@@ -35,7 +35,8 @@
  * Errors     Any function that returns a status may return INVALID_ARGUMENT, INVALID_HANDLE,
  *            OUT_OF_HOST_MEMORY, INTERNAL, FORKED or EXITING. One that needs the driver may also
  *            return DRIVER or a fatal status, and with GPUMEM_DEBUG a free may return
- *            OUT_OF_BOUNDS_WRITE. Comments name the statuses beyond these.
+ *            OUT_OF_BOUNDS_WRITE. With a wait callback, one that can wait may return
+ *            INTERRUPTED. Comments name the statuses beyond these.
  *            In a forked child, and once exit has begun, frees succeed and do nothing.
  */
 #ifndef GPUMEM_H
@@ -108,7 +109,8 @@ enum {
     GPUMEM_ERROR_INTERNAL = 22,            /* a bug in gpumem, or a callback that threw */
     GPUMEM_ERROR_VERSION_MISMATCH = 23,    /* a kernel or a helper is of another version */
     GPUMEM_ERROR_HELPER_FAILED = 24,       /* the rescue's process is missing, dead or silent */
-    GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE = 25  /* GPUMEM_DEBUG found bytes changed beside a buffer */
+    GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE = 25, /* GPUMEM_DEBUG found bytes changed beside a buffer */
+    GPUMEM_ERROR_INTERRUPTED = 26          /* the wait callback ended a wait; the work goes on */
 };
 
 /* The constant's name, such as "GPUMEM_ERROR_TIMEOUT", or "GPUMEM_UNKNOWN_STATUS". Static. */
@@ -166,6 +168,22 @@ gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void
  * delays the others, and one must never wait for another. */
 typedef void (*gpumem_callback_t)(void *user_data, gpumem_status_t status);
 
+enum {
+    GPUMEM_WAIT_UNWATCHED = 0, /* wait on, and do not ask again about this wait */
+    GPUMEM_WAIT_WATCHED = 1,   /* wait on, and ask again in 20 ms */
+    GPUMEM_WAIT_INTERRUPT = 2  /* unless the work has ended, fail the call with INTERRUPTED */
+};
+
+/* `waited_ns` is 0 the first time that it is asked about a wait. Returns one of the three above. */
+typedef uint32_t (*gpumem_wait_callback_t)(void *user_data, uint64_t waited_ns);
+
+/* Sets the process's one wait callback; NULL removes it. It lets a program end a long wait for the
+ * GPU, as on Ctrl-C. It runs on the waiting thread with no lock held, and may call gpumem. A run
+ * that has begun can outlast its removal. An interrupted free still consumes its handle, and acts
+ * as `*_free_async` does. A call that makes several copies may have made some. docs/contract.md
+ * lists the waits that cannot be interrupted. Since 1.1. */
+gpumem_status_t gpumem_wait_set_callback(gpumem_wait_callback_t callback, void *user_data);
+
 /* ---- Driver and devices --------------------------------------------------------------------- */
 /* These open the driver but make no context on any device. GPUMEM_DRIVER can name another than
  * libcuda.so.1: see docs/environment.md, which lists all the variables. These and
@@ -196,6 +214,11 @@ gpumem_status_t gpumem_device_get_info(int32_t device, gpumem_device_info_t *out
 
 /* `attribute` is a value of CUDA's CUdevice_attribute. */
 gpumem_status_t gpumem_device_get_attribute(int32_t device, int32_t attribute, int32_t *out);
+
+/* Waits for all the work in the device's primary context, other libraries' too, but not for
+ * callbacks. It would ruin a graph capture that other code has not announced. Since 1.1.
+ * Errors: INVALID_STATE (a capture is open, or the device has no gpumem context). */
+gpumem_status_t gpumem_device_wait(int32_t device);
 
 /* Reads a size as GPUMEM_LIMIT is read: bytes, a number with a unit in any case ("1.5GiB" and
  * "1.5G" are binary, "512 mb" is decimal), or a percentage of `whole` ("80%"). Needs no driver. */
@@ -239,7 +262,8 @@ gpumem_status_t gpumem_context_create(const gpumem_context_options_t *options,
 gpumem_status_t gpumem_context_status(gpumem_context_t context);
 
 /* Waits for all the work queued through gpumem on the context's streams, and for their callbacks.
- * Errors: TIMEOUT.
+ * It also waits until the context's freed adopted and registered buffers have been released, unless
+ * it is called from a callback. Errors: TIMEOUT.
  * With GPUMEM_WAIT_FOREVER it then makes the driver releases that were put off (those of modules,
  * for one), and the driver waits for the whole device in each. */
 gpumem_status_t gpumem_context_wait(gpumem_context_t context, uint64_t timeout_ns);
@@ -552,8 +576,8 @@ gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_inf
  * TIMEOUT. */
 gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns);
 
-/* Waits as gpumem_buffer_wait does. A kernel that faulted on the buffer is always reported. The
- * memory is released when its last slice is freed too. */
+/* Waits as gpumem_buffer_wait does. A kernel that faulted on the buffer is always reported, even if
+ * the buffer is empty. The memory is released when its last slice is freed too. */
 gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer);
 
 /* Work already queued on the buffer still runs correctly. For pool memory that has no `max_size`
@@ -564,7 +588,8 @@ gpumem_status_t gpumem_buffer_free_async(gpumem_buffer_t buffer);
 /* ---- Copies and fills ----------------------------------------------------------------------- */
 /* Each blocking form waits for the earlier work on its bytes, and has landed when it returns. It
  * waits for no more than gpumem_buffer_wait does. Each can return OUT_OF_RANGE and READ_ONLY, and
- * then writes nothing.
+ * then writes nothing. After DRIVER the copy may still be running, and later waits cover it. If it
+ * uses the caller's own pinned memory, keep that until gpumem_context_wait has succeeded.
  */
 
 /* Large copies of ordinary host memory go through pinned staging on several threads, at close to
@@ -1025,7 +1050,7 @@ gpumem_status_t gpumem_heap_free_async(gpumem_heap_t heap);
  * up their idle pages and their headroom. On a healthy device the headroom stays, and these calls
  * first wait for the work that writes the buffers, so a rescue can be rehearsed. One rescue runs at
  * a time. Errors: UNSUPPORTED (managed memory, device slabs, foreign device memory, a device that
- * cannot share its pages or is in exclusive mode), NOT_FOUND (a range is not all in a pool),
+ * cannot share its pages or is in exclusive mode), NOT_FOUND (a range is not all live pool memory),
  * OUT_OF_RANGE, OUT_OF_DEVICE_MEMORY (no room for the helper), HELPER_FAILED, VERSION_MISMATCH, IO.
  * A destination may then be partly written. */
 

@@ -17,6 +17,7 @@ core_sources = files(
   'base/spin_lock.cpp',
   'base/text.cpp',
   'base/thread.cpp',
+  'base/wait_callback.cpp',
   'base/worker.cpp',
   'driver/context_guard.cpp',
   'driver/device_query.cpp',

@@ -11,6 +11,7 @@
 #include <gpumem.h>
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -179,6 +180,21 @@ inline int device_count() {
 
 inline gpumem_device_info_t device_info(int device = 0) {
     return detail::get_struct<gpumem_device_info_t>(gpumem_device_get_info, device);
+}
+
+// Waits for all the work on a device that has a context, other libraries' too.
+inline void device_wait(int device = 0) {
+    check(gpumem_device_wait(device));
+}
+
+// While `*flag` is set, as by a signal handler, each wait for running work throws INTERRUPTED. The
+// flag must outlive the waits that begin before it is replaced. Null removes it.
+inline void interrupt_waits_on(std::atomic<bool> *flag) {
+    const gpumem_wait_callback_t callback = [](void *given, std::uint64_t) -> std::uint32_t {
+        return *static_cast<std::atomic<bool> *>(given) ? GPUMEM_WAIT_INTERRUPT
+                                                        : GPUMEM_WAIT_WATCHED;
+    };
+    check(gpumem_wait_set_callback(flag != nullptr ? callback : nullptr, flag));
 }
 
 struct ContextOptions {

@@ -1,116 +1,14 @@
 /*
- * The parts of the Python package that must run without Python: DLPack's deleter and capsule
- * destructor, and the gate through which gpumem's threads enter the interpreter.
- * Python.h is not included, so that one build serves every Python. gpumem/_support.py is the user.
+ * The parts of sharing arrays that must run without Python: DLPack's deleter and capsule
+ * destructor, and the buffers that they retire. gpumem/_support.py is the user.
  */
-#ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
-#endif
-
 #include "gpumem.h"
+#include "interpreter.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #pragma GCC visibility push(default)
-
-/* ---- What Python hands over, once, before any other call ------------------------------------ */
-
-typedef struct {
-    void *(*capsule_new)(void *pointer, const char *name, void (*destructor)(void *capsule));
-    int (*capsule_is_valid)(void *capsule, const char *name);
-    void *(*capsule_get_pointer)(void *capsule, const char *name);
-    int (*capsule_set_name)(void *capsule, const char *name);
-    void *(*no_memory)(void);
-    void (*dispatch)(void *token, int32_t code, uint64_t number, const void *detail);
-} Python;
-
-typedef struct {
-    int (*push_context)(void *context);
-    int (*synchronize)(void);
-    int (*pop_context)(void **context);
-} Driver;
-
-static Python python;
-static Driver driver;
-
-void gpumem_python_set_interpreter(const Python *functions) {
-    python = *functions;
-}
-
-void gpumem_python_set_driver(const Driver *functions) {
-    driver = *functions;
-}
-
-/* ---- The gate ------------------------------------------------------------------------------- */
-
-static int gate_is_closed;
-static int threads_inside;
-
-/* Python ends a thread that asks for the GIL during finalisation, by unwinding it. That would abort
- * the process on reaching gpumem's noexcept frames, so the thread stops here for good. */
-static void park(void *unused) {
-    (void)unused;
-    for (;;) {
-        pause();
-    }
-}
-
-static void enter_python(void (*run)(void *), void *argument) {
-    pthread_cleanup_push(park, NULL);
-    run(argument);
-    pthread_cleanup_pop(0);
-}
-
-static void through_gate(void (*run)(void *), void *argument) {
-    __atomic_add_fetch(&threads_inside, 1, __ATOMIC_SEQ_CST);
-    if (!__atomic_load_n(&gate_is_closed, __ATOMIC_SEQ_CST)) {
-        enter_python(run, argument);
-    }
-    __atomic_sub_fetch(&threads_inside, 1, __ATOMIC_SEQ_CST);
-}
-
-/* Call without the GIL. Callbacks that have begun get a second to end. */
-void gpumem_python_close_gate(void) {
-    const struct timespec millisecond = {0, 1000000};
-    __atomic_store_n(&gate_is_closed, 1, __ATOMIC_SEQ_CST);
-    for (int left = 1000; left > 0 && __atomic_load_n(&threads_inside, __ATOMIC_SEQ_CST); --left) {
-        nanosleep(&millisecond, NULL);
-    }
-}
-
-typedef struct {
-    void *token;
-    int32_t code;
-    uint64_t number;
-    const void *detail;
-} Message;
-
-static void deliver(void *argument) {
-    const Message *message = argument;
-    python.dispatch(message->token, message->code, message->number, message->detail);
-}
-
-static void call_python(void *token, int32_t code, uint64_t number, const void *detail) {
-    Message message = {token, code, number, detail};
-    through_gate(deliver, &message);
-}
-
-void gpumem_python_on_completion(void *token, gpumem_status_t status) {
-    call_python(token, status, 0, NULL);
-}
-
-void gpumem_python_on_fault(void *token, int32_t device, gpumem_status_t status, const char *text) {
-    call_python(token, status, (uint64_t)device, text);
-}
-
-/* Its thread has just come from Python, and a closed gate would make the snapshot look empty. */
-void gpumem_python_on_block(void *token, const gpumem_block_info_t *block) {
-    Message message = {token, 0, 0, block};
-    enter_python(deliver, &message);
-}
 
 /* ---- Retired buffers ------------------------------------------------------------------------ */
 /* A consumer lets go while its kernels may still run, on streams that we never saw or that are gone
@@ -120,34 +18,29 @@ void gpumem_python_on_block(void *token, const gpumem_block_info_t *block) {
 typedef struct Hold {
     struct Hold *next;
     gpumem_buffer_t buffer;
-    void *context; /* the CUcontext, which the buffer keeps alive */
+    int32_t device;
     uint64_t weight;
 } Hold;
 
-enum {
-    LEAST_WEIGHT = 256 * 1024, /* so that small buffers cannot pile up without bound either */
-    FIRST_CAPTURE_ERROR = 900,
-    LAST_CAPTURE_ERROR = 908
-};
+enum { LEAST_WEIGHT = 256 * 1024 }; /* so that small buffers cannot pile up without bound either */
 
 static Hold *retired;
 static uint64_t retired_weight;
-static int captures;
+static int32_t last_retired_device;
 /* Makes a thread that is short of memory wait for the reclaim that another has begun. */
 static pthread_mutex_t reclaiming = PTHREAD_MUTEX_INITIALIZER;
 
-/* `size` is that of a struct that begins with the hold. Frees the buffer if it fails. */
-static void *new_hold(size_t size, gpumem_buffer_t buffer, void *context) {
+/* `size` is that of a struct that begins with the hold, which gets a handle of its own. */
+static void *new_hold(size_t size, gpumem_buffer_t buffer) {
     gpumem_buffer_info_t info = {0};
+    info.struct_size = sizeof info;
     Hold *hold = calloc(1, size);
-    if (hold == NULL) {
-        gpumem_buffer_free_async(buffer);
+    if (hold == NULL || gpumem_buffer_get_info(buffer, &info) != GPUMEM_SUCCESS ||
+        gpumem_buffer_slice(buffer, 0, info.size, &hold->buffer) != GPUMEM_SUCCESS) {
+        free(hold);
         return NULL;
     }
-    info.struct_size = sizeof info;
-    gpumem_buffer_get_info(buffer, &info);
-    hold->buffer = buffer;
-    hold->context = context;
+    hold->device = info.device;
     hold->weight = info.size > LEAST_WEIGHT ? info.size : LEAST_WEIGHT;
     return hold;
 }
@@ -157,34 +50,50 @@ static void drop(Hold *hold) {
     free(hold);
 }
 
-Hold *gpumem_python_hold(gpumem_buffer_t buffer, void *context) {
-    return new_hold(sizeof(Hold), buffer, context);
+gpumem_status_t gpumem_python_hold(gpumem_buffer_t buffer, void **out) {
+    *out = new_hold(sizeof(Hold), buffer);
+    return *out != NULL ? GPUMEM_SUCCESS : GPUMEM_ERROR_OUT_OF_HOST_MEMORY;
 }
 
-void gpumem_python_retire(Hold *hold) {
+gpumem_status_t gpumem_python_retire(void *given) {
+    Hold *hold = given;
+    __atomic_store_n(&last_retired_device, hold->device, __ATOMIC_RELAXED);
     __atomic_add_fetch(&retired_weight, hold->weight, __ATOMIC_RELAXED);
     hold->next = __atomic_load_n(&retired, __ATOMIC_RELAXED);
     while (!__atomic_compare_exchange_n(&retired, &hold->next, hold, 1, __ATOMIC_RELEASE,
                                         __ATOMIC_RELAXED)) {
     }
+    return GPUMEM_SUCCESS;
 }
 
-/* A wait for the whole device would ruin a graph capture. */
-void gpumem_python_count_capture(int change) {
-    __atomic_add_fetch(&captures, change, __ATOMIC_SEQ_CST);
+/* A fault or a lost context has ended all work. After any other error, its end is unknown. */
+static int wait_until_idle(int32_t device) {
+    const gpumem_status_t status = gpumem_device_wait(device);
+    return status == GPUMEM_SUCCESS || gpumem_status_is_fatal(status);
 }
 
-/* Returns a CUresult. */
-int gpumem_python_wait_for_device(void *context) {
-    if (__atomic_load_n(&captures, __ATOMIC_SEQ_CST) != 0) {
-        return FIRST_CAPTURE_ERROR;
+static void free_retired(void *unused) {
+    (void)unused;
+    pthread_mutex_lock(&reclaiming);
+    int32_t asked_device = -1;
+    int is_idle = 0;
+    Hold *next = __atomic_exchange_n(&retired, NULL, __ATOMIC_ACQUIRE);
+    while (next != NULL) {
+        Hold *hold = next;
+        const uint64_t weight = hold->weight;
+        if (hold->device != asked_device) {
+            asked_device = hold->device;
+            is_idle = wait_until_idle(asked_device);
+        }
+        next = hold->next;
+        if (is_idle) {
+            drop(hold);
+        } else {
+            gpumem_python_retire(hold);
+        }
+        __atomic_sub_fetch(&retired_weight, weight, __ATOMIC_RELAXED);
     }
-    int result = driver.push_context(context);
-    if (result == 0) {
-        result = driver.synchronize();
-        driver.pop_context(&context);
-    }
-    return result;
+    pthread_mutex_unlock(&reclaiming);
 }
 
 /* Frees the retired buffers, if together they weigh more than `allowance`. */
@@ -194,24 +103,11 @@ void gpumem_python_reclaim(uint64_t allowance) {
         gpumem_device_get_count(&devices) != GPUMEM_SUCCESS) { /* forked, or exiting */
         return;
     }
-    pthread_mutex_lock(&reclaiming);
-    void *idle_context = NULL;
-    Hold *next = __atomic_exchange_n(&retired, NULL, __ATOMIC_ACQUIRE);
-    while (next != NULL) {
-        Hold *hold = next;
-        const uint64_t weight = hold->weight;
-        const int result =
-            hold->context == idle_context ? 0 : gpumem_python_wait_for_device(hold->context);
-        next = hold->next;
-        if (result >= FIRST_CAPTURE_ERROR && result <= LAST_CAPTURE_ERROR) {
-            gpumem_python_retire(hold);
-        } else { /* any other error has ended all work */
-            idle_context = hold->context;
-            drop(hold);
-        }
-        __atomic_sub_fetch(&retired_weight, weight, __ATOMIC_RELAXED);
+    /* Signal handlers must not run under the mutex, so the long wait is made ahead of it. */
+    if (!is_watched() || gpumem_device_wait(__atomic_load_n(
+                             &last_retired_device, __ATOMIC_RELAXED)) != GPUMEM_ERROR_INTERRUPTED) {
+        unwatched(free_retired, NULL);
     }
-    pthread_mutex_unlock(&reclaiming);
 }
 
 /* Takes the GIL only if the user has a callback, as a framework may hold its own locks here. */
@@ -285,11 +181,11 @@ static void destroy_capsule(void *capsule) {
     }
 }
 
-/* Call with the GIL. Takes the buffer's handle, and gives a capsule of a row-major `tensor`. */
-void *gpumem_python_export(gpumem_buffer_t buffer, void *context, const Tensor *tensor,
-                           int is_versioned, uint64_t flags) {
+/* Call with the GIL. Gives a capsule of a row-major `tensor`, which keeps the buffer's memory. */
+void *gpumem_python_export(gpumem_buffer_t buffer, const Tensor *tensor, int is_versioned,
+                           uint64_t flags) {
     const size_t rank = (size_t)tensor->rank;
-    Export *made = new_hold(sizeof(Export) + 2 * rank * sizeof(int64_t), buffer, context);
+    Export *made = new_hold(sizeof(Export) + 2 * rank * sizeof(int64_t), buffer);
     if (made == NULL) {
         return python.no_memory();
     }

@@ -2,6 +2,7 @@ dlpack_library = shared_library(
   'gpumem_dlpack',
   'cupy.c',
   'dlpack.c',
+  'interpreter.c',
   dependencies: [gpumem_dep, system_libraries],
   # Other libraries' arrays hold its deleter, and may outlive the interpreter.
   link_args: '-Wl,-z,nodelete',

@@ -184,7 +184,7 @@ Ref<Buffer> outer_with_margins(ContextMemory &context_memory, Pool &pool, Arena 
         if (has_waited || unchecked_buffers == 0) {
             return {};
         }
-        context_memory.wait_for_unmapping(Deadline::never());
+        context_memory.wait_for_unmapping(Deadline::interruptible());
     }
 }
 
@@ -204,7 +204,7 @@ Placed place_guarded(ContextMemory &context_memory, Pool &pool, Arena &arena, Re
     if (const Ref<Buffer> outer = outer_with_margins(context_memory, pool, arena, request, size)) {
         return {outer, outer->address() + front};
     }
-    context_memory.wait_for_unmapping(Deadline::never());
+    context_memory.wait_for_unmapping(Deadline::interruptible());
     request.hidden = true;
     const Ref<Buffer> outer = Buffer::allocate(context_memory, pool, arena, request);
     return {outer, outer->address()};
@@ -220,7 +220,7 @@ Ref<Buffer> allocate_guarded(ContextMemory &context_memory, Pool &pool, Arena &a
     auto [outer, address] = place_guarded(context_memory, pool, arena, request);
     const Range inner{address, address + request.size};
 
-    outer->wait(Deadline::never());
+    outer->wait(Deadline::interruptible());
     Ref<Buffer> buffer =
         make_ref<Buffer>(context_memory, Buffer::Description{.range = inner,
                                                              .kind = pool.kind(),

@@ -33,7 +33,7 @@ void resize_within(Buffer &buffer, Buffer &root, uint64_t size, Arena &arena) {
     }
     if (GrowableMapping *mapping = root.growable_mapping();
         mapping != nullptr && size < buffer.size()) {
-        root.use({range.end, root.range().end}, Access::write).wait(Deadline::never());
+        root.use({range.end, root.range().end}, Access::write).wait(Deadline::interruptible());
         mapping->shrink(range.end);
     } else if (mapping != nullptr) {
         mapping->grow(root, arena, range.end);

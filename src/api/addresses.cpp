@@ -45,7 +45,7 @@ gpumem_buffer_t wrap(gpumem_context_t context, void *address, size_t size,
 gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out) {
     return produce(out, [&] {
         const auto object = find(buffer);
-        object->wait(Deadline::never());
+        object->wait(Deadline::interruptible());
         object->expose();
         return to_pointer(object->address());
     });

@@ -111,7 +111,7 @@ gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_inf
 }
 
 gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns) {
-    return call([&] { find(buffer)->wait(Deadline(timeout_ns)); });
+    return call([&] { find(buffer)->wait(Deadline::interruptible(timeout_ns)); });
 }
 
 gpumem_status_t gpumem_buffer_free(gpumem_buffer_t buffer) {

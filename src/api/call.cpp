@@ -27,7 +27,9 @@ gpumem_status_t free_and_release(void (*close_and_wait)(void *handle), void *han
     } catch (...) {
         failure = Error::current();
     }
-    releases.finish();
+    if (failure.status() != GPUMEM_ERROR_INTERRUPTED) {
+        releases.finish();
+    }
     return call([&] {
         if (failure.status() != GPUMEM_SUCCESS) {
             throw Error(failure);

@@ -71,7 +71,7 @@ gpumem_status_t free_blocking(Pointer pointer) {
             if constexpr (requires { object->finish(); }) {
                 object->finish();
             } else {
-                object->wait(Deadline::never());
+                object->wait(Deadline::interruptible());
             }
         },
         pointer);

@@ -29,7 +29,7 @@ gpumem_status_t gpumem_context_status(gpumem_context_t context) {
 gpumem_status_t gpumem_context_wait(gpumem_context_t context, uint64_t timeout_ns) {
     return call_releasing([&] {
         const auto handle = find(context);
-        handle->wait(Deadline(timeout_ns));
+        handle->wait(Deadline::interruptible(timeout_ns));
         if (timeout_ns == GPUMEM_WAIT_FOREVER) {
             handle->context().release_put_off();
         }

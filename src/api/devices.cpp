@@ -1,6 +1,7 @@
 // The driver and its devices.
 #include "api/structs.h"
 #include "driver/device_query.h"
+#include "stream/captures.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
@@ -28,4 +29,8 @@ gpumem_status_t gpumem_device_get_attribute(int32_t device, int32_t attribute, i
         const Driver &driver = Driver::load();
         return device_attribute(driver, device_at(driver, device), attribute);
     });
+}
+
+gpumem_status_t gpumem_device_wait(int32_t device) {
+    return call([&] { wait_for_whole_device(device); });
 }

@@ -1,6 +1,7 @@
 // The version, statuses and errors. None of it needs the driver.
 #include "api/structs.h"
 #include "base/settings.h"
+#include "base/wait_callback.h"
 #include "device/fault_registry.h"
 
 #include <cstring>
@@ -82,6 +83,10 @@ gpumem_status_t gpumem_deferred_error_take(char *message, size_t message_capacit
 
 gpumem_status_t gpumem_fault_set_callback(gpumem_fault_callback_t callback, void *user_data) {
     return call([&] { fault_registry::set_callback(callback, user_data); });
+}
+
+gpumem_status_t gpumem_wait_set_callback(gpumem_wait_callback_t callback, void *user_data) {
+    return call([&] { wait_callback::set(callback, user_data); });
 }
 
 gpumem_status_t gpumem_size_parse(const char *text, uint64_t whole, uint64_t *out) {

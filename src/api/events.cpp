@@ -41,7 +41,7 @@ gpumem_status_t gpumem_event_query(gpumem_event_t event, int32_t *out_done) {
 }
 
 gpumem_status_t gpumem_event_wait(gpumem_event_t event, uint64_t timeout_ns) {
-    return call([&] { find(event)->wait(Deadline(timeout_ns)); });
+    return call([&] { find(event)->wait(Deadline::interruptible(timeout_ns)); });
 }
 
 gpumem_status_t gpumem_event_get_elapsed(gpumem_event_t start, gpumem_event_t end,

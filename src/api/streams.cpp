@@ -37,7 +37,7 @@ gpumem_status_t gpumem_context_get_default_stream(gpumem_context_t context, gpum
 }
 
 gpumem_status_t gpumem_stream_wait(gpumem_stream_t stream, uint64_t timeout_ns) {
-    return call([&] { find(stream)->wait(Deadline(timeout_ns)); });
+    return call([&] { find(stream)->wait(Deadline::interruptible(timeout_ns)); });
 }
 
 gpumem_status_t gpumem_stream_wait_event(gpumem_stream_t stream, gpumem_event_t event) {

@@ -81,6 +81,7 @@ const char *status_name(gpumem_status_t status) noexcept {
         GPUMEM_NAME(GPUMEM_ERROR_VERSION_MISMATCH);
         GPUMEM_NAME(GPUMEM_ERROR_HELPER_FAILED);
         GPUMEM_NAME(GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE);
+        GPUMEM_NAME(GPUMEM_ERROR_INTERRUPTED);
     default:
         return "GPUMEM_UNKNOWN_STATUS";
     }

@@ -71,7 +71,7 @@ void defer_error(const Error &error) noexcept {
 }
 
 void queue_error(const Error &error) noexcept {
-    if (error.is_fatal()) {
+    if (error.is_fatal() || error.status() == GPUMEM_ERROR_INTERRUPTED) {
         return;
     }
     DeferredErrors &errors = deferred_errors();

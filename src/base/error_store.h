@@ -8,7 +8,8 @@ namespace gpumem {
 const Error &last_error() noexcept;
 void set_last_error(const Error &error) noexcept;
 
-/// Keeps an error until the user takes it. Fatal ones are dropped, as their device keeps them.
+/// Keeps an error until the user takes it. Fatal ones are dropped, as their device keeps them, and
+/// so is an interruption, which the user asked for.
 void queue_error(const Error &error) noexcept;
 
 /// For an error in a release. The call that set the release off reports it if it can.

@@ -15,6 +15,7 @@ constexpr auto shortest_poll = std::chrono::microseconds(20);
 constexpr auto longest_poll = std::chrono::microseconds(1000);
 
 thread_local ReleaseScope *innermost_scope = nullptr;
+thread_local int tasks_held = 0;
 thread_local const Worker *this_threads_worker = nullptr;
 
 bool is_ready(Task &task) noexcept {
@@ -201,13 +202,20 @@ void ReleaseScope::finish() {
     // One release can set off the next: an adopted buffer may be its context's last child.
     while (!tasks_.empty()) {
         std::unique_ptr<Task> task = tasks_.pop();
-        if (is_ready(*task)) {
+        ++tasks_held;
+        const bool ready = is_ready(*task);
+        --tasks_held;
+        if (ready) {
             run(std::move(task));
         } else {
             Worker &worker = *task->fallback_;
             worker.post(std::move(task));
         }
     }
+}
+
+bool ReleaseScope::is_holding_a_task() noexcept {
+    return tasks_held != 0;
 }
 
 void ReleaseScope::release(std::unique_ptr<Task> task, Worker &worker) noexcept {

@@ -115,6 +115,10 @@ public:
         ReleaseScope *scope_;
     };
 
+    /// Whether this thread is in the middle of `finish`, asking a task whether it is ready. The
+    /// user's wait callback can run there, and must not wait for that task.
+    static bool is_holding_a_task() noexcept;
+
     /// Runs a task when this thread's scope finishes, if there is one and the task is ready by
     /// then. Otherwise `worker` runs it.
     static void release(std::unique_ptr<Task> task, Worker &worker) noexcept;

@@ -3,6 +3,7 @@
 #include "base/immortal.h"
 #include "base/lock_order.h"
 #include "base/settings.h"
+#include "base/wait_callback.h"
 #include "device/per_device.h"
 #include "stream/callback.h"
 #include "trace/writer.h"
@@ -152,6 +153,7 @@ void Context::rescue(std::span<rescue::Item> items, uint64_t timeout_ns) {
 }
 
 void Context::make_room_for_helper() noexcept {
+    const wait_callback::Suspended under_the_rescues_lock;
     if (device_->is_dead()) { // A rehearsal must leave it for the real thing.
         headroom_.release();
     }
@@ -205,8 +207,8 @@ void Context::release_for_pressure() {
     for (const std::shared_ptr<Context> &other : others_on_device()) {
         other->trim(0);
     }
-    context_memory_.wait_for_unmapping(Deadline::never());
-    retired_code_.run_ready();
+    context_memory_.wait_for_unmapping(Deadline::interruptible());
+    retired_code_.run_ready(*device_);
     // Bounded, as an ending context may be waiting for a kernel that waits for this thread.
     constexpr uint64_t longest_wait_ns = 2'000'000'000;
     try {
@@ -217,7 +219,7 @@ void Context::release_for_pressure() {
 
 void Context::release_put_off() {
     pointers_.release_retired();
-    retired_code_.run_ready();
+    retired_code_.run_ready(*device_);
     for (Pool &pool : context_memory_.pools()) {
         pool.trim_idle_managed();
     }
@@ -226,14 +228,14 @@ void Context::release_put_off() {
 void Context::trim(uint64_t keep_bytes) {
     deferring_errors([this] { device_->probe(); });
     if (diagnostics.guards()) { // A freed buffer's memory is held until its margins are checked.
-        context_memory_.wait_for_unmapping(Deadline::never());
+        context_memory_.wait_for_unmapping(Deadline::interruptible());
     }
     pointers_.release_for_shortage();
     for (Pool &pool : context_memory_.pools()) {
         pool.trim(keep_bytes - std::min(keep_bytes, pool.outside_bytes()));
     }
-    context_memory_.wait_for_unmapping(Deadline::never());
-    retired_code_.run_ready();
+    context_memory_.wait_for_unmapping(Deadline::interruptible());
+    retired_code_.run_ready(*device_);
     device_->require_alive();
 }
 
@@ -246,7 +248,13 @@ bool Context::find_work(MarkSet &out) {
     for (Pool &pool : context_memory_.pools()) {
         pool.collect_pending_work(out);
     }
-    return retired_code_.are_all_ready();
+    if (!retired_code_.are_all_ready()) {
+        return false;
+    }
+    if (out.have_ended()) { // If this wait fails, the context is not ready to end.
+        pointers_.release_retired();
+    }
+    return true;
 }
 
 } // namespace gpumem

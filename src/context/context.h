@@ -53,9 +53,6 @@ public:
 
 private:
     bool find_work(MarkSet &out) override;
-    void run() override {
-        deferring_errors([this] { pointers_.release_retired(); });
-    }
     std::vector<std::shared_ptr<Context>> others_on_device() const;
     void release_for_pressure();
     void make_room_for_helper() noexcept;

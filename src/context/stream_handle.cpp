@@ -21,7 +21,7 @@ void StreamHandle::wait(const Deadline &deadline) const {
 
 void StreamHandle::finish() const {
     stream_.drop_capture();
-    wait(Deadline::never());
+    wait(Deadline::interruptible());
 }
 
 void StreamHandle::begin_capture() {

@@ -15,16 +15,21 @@ struct Registry {
     std::map<int, std::weak_ptr<Device>> devices;
 };
 
+Registry &device_registry() noexcept {
+    static Immortal<Registry> registry;
+    return *registry;
+}
+
 } // namespace
 
 std::shared_ptr<Device> Device::acquire(int ordinal, std::unique_ptr<Work> work) {
     const Driver &driver = Driver::load();
-    static Immortal<Registry> registry;
+    Registry &registry = device_registry();
     std::shared_ptr<Device> device; // outlives the lock: ending a device can wait
     std::shared_ptr<Device> previous;
-    const std::lock_guard lock(registry->mutex);
+    const std::lock_guard lock(registry.mutex);
 
-    if (const auto known = registry->devices.find(ordinal); known != registry->devices.end()) {
+    if (const auto known = registry.devices.find(ordinal); known != registry.devices.end()) {
         previous = known->second.lock();
     }
     if (previous && previous->is_still_primary()) {
@@ -46,10 +51,17 @@ std::shared_ptr<Device> Device::acquire(int ordinal, std::unique_ptr<Work> work)
     }
     fault_registry::clear(ordinal);
     fault_registry::prepare(ordinal);
-    registry->devices[ordinal] = device;
+    registry.devices[ordinal] = device;
     // Creating the first context can register more of the driver's exit handlers.
     [[maybe_unused]] static const bool watching = (process::watch_for_exit(), true);
     return device;
+}
+
+std::shared_ptr<Device> Device::find(int ordinal) {
+    Registry &registry = device_registry();
+    const std::lock_guard lock(registry.mutex);
+    const auto known = registry.devices.find(ordinal);
+    return known != registry.devices.end() ? known->second.lock() : nullptr;
 }
 
 Device::Device(const Driver &driver, int ordinal, std::unique_ptr<Work> work)

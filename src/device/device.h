@@ -30,6 +30,9 @@ public:
     /// the next call makes a new one, and the old one stays lost. Only a new one takes `work`.
     static std::shared_ptr<Device> acquire(int ordinal, std::unique_ptr<Work> work);
 
+    /// Null unless something holds the device now.
+    static std::shared_ptr<Device> find(int ordinal);
+
     Device(const Driver &driver, int ordinal, std::unique_ptr<Work> work);
     Device(const Device &) = delete;
     Device &operator=(const Device &) = delete;

@@ -24,11 +24,12 @@ bool DriverEvent::query() const {
 }
 
 void DriverEvent::wait(const Deadline &deadline) const {
-    if (deadline.is_never()) {
+    if (!deadline.may_block()) {
+        deadline.poll_until([this] { return query(); });
+    }
+    if (deadline.is_never()) { // Even after a poll, since only this flushes the kernels' printf.
         const DeviceScope scope(*device_);
         device_->check(device_->driver().cuEventSynchronize(raw_), "cuEventSynchronize");
-    } else {
-        deadline.poll_until([this] { return query(); });
     }
 }
 

@@ -36,6 +36,7 @@ LoadedCode::LoadedCode(Device &device, std::string_view bytes) : device_(device)
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     std::array<void *, options.size()> values{log.data(), to_pointer(log.size() - 1)};
 
+    DeviceOrder::of(device).wait_ahead_of_driver();
     const DeviceScope scope(device);
     const CUresult result = device.driver().cuModuleLoadDataEx(&raw_, image.data(), options.size(),
                                                                options.data(), values.data());

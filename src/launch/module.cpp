@@ -6,7 +6,7 @@ Module::Module(AnyRef context, ContextMemory &context_memory, ReleaseQueue &reti
                std::string_view bytes)
     : context_(std::move(context)), context_memory_(context_memory), retired_(retired),
       code_(std::make_unique<LoadedCode>(context_memory.device(), bytes)) {
-    retired.run_ready();
+    deferring_errors([&] { retired.run_ready(context_memory.device()); });
 }
 
 Ref<Buffer> Module::global(const Ref<Module> &module, const char *name, Access kernel_access) {

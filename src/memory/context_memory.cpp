@@ -2,6 +2,7 @@
 
 #include "base/diagnostics.h"
 #include "base/process.h"
+#include "base/worker.h"
 #include "device/per_device.h"
 #include "driver/device_query.h"
 #include "memory/growable_mapping.h"
@@ -72,7 +73,7 @@ bool ContextMemory::ask_user(MemoryKind kind, uint64_t size) {
     deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
     in_pressure_callback = false;
     if (diagnostics.guards()) { // What it freed is held until its margins are checked.
-        wait_for_unmapping(Deadline::never());
+        wait_for_unmapping(Deadline::interruptible());
     }
     return true;
 }
@@ -84,7 +85,7 @@ std::shared_ptr<void> ContextMemory::unmapping_token() {
 
 void ContextMemory::wait_for_unmapping(const Deadline &deadline) {
     std::unique_lock lock(mutex_);
-    if (unmapping_token_.use_count() == 1) {
+    if (unmapping_token_.use_count() == 1 || ReleaseScope::is_holding_a_task()) {
         return;
     }
     const std::weak_ptr<Token> awaited = unmapping_token_;

@@ -25,7 +25,7 @@ uint64_t detach_buffer(Handle handle) {
              "only a whole pool buffer can be detached, and this is ",
              buffer->is_slice() ? "a slice" : "foreign memory");
     }
-    buffer->wait(Deadline::never());
+    buffer->wait(Deadline::interruptible());
     buffer->expose();
 
     // The view is made now so that attaching cannot fail, and its address names an empty buffer.

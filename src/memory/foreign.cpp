@@ -96,7 +96,8 @@ public:
             .collect_conflicts(out);
         // After a blocking free the user may free the array, so this cannot be left for later.
         if (unregistration_ && !Worker::releases().is_this_thread()) {
-            out.wait_until_ended();
+            out.wait_until_ended(Deadline::interruptible());
+            DeviceOrder::of(device).wait_ahead_of_driver();
         }
         return true;
     }

@@ -70,7 +70,7 @@ Registration register_host_memory(Device &device, uint64_t address, uint64_t siz
     CUresult result = attempt(0);
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
         // It may be a buffer that was just freed, in any context.
-        Deadline::never().poll_until([&] {
+        Deadline::interruptible().poll_until([&] {
             process::require_running();
             return !unregistering().overlaps({address, address + size});
         });

@@ -16,7 +16,7 @@ public:
         for (std::unique_lock lock(mutex_); total_ > bytes;) {
             const Entry oldest = entries_.front();
             lock.unlock();
-            oldest.mark.wait(Deadline::never());
+            oldest.mark.wait(Deadline::interruptible());
             lock.lock();
             drop_done();
         }

@@ -1,5 +1,7 @@
 #include "order/deferred_release.h"
 
+#include "order/device_order.h"
+
 namespace gpumem {
 
 bool DeferredRelease::is_ready() {
@@ -28,11 +30,19 @@ bool ReleaseQueue::are_all_ready() {
     return releases_.are_all_ready();
 }
 
-void ReleaseQueue::run_ready() {
+void ReleaseQueue::run_ready(Device &device) {
     TaskQueue ready;
     {
         const std::lock_guard lock(mutex_);
         releases_.move_ready_to(ready);
+    }
+    try {
+        if (!ready.empty()) {
+            DeviceOrder::of(device).wait_ahead_of_driver();
+        }
+    } catch (...) {
+        move(ready, releases_);
+        throw;
     }
     run(ready);
 }

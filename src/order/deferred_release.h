@@ -31,7 +31,8 @@ public:
 
     bool empty();
     bool are_all_ready();
-    void run_ready();
+    /// An interruption, or any other error, leaves them all here.
+    void run_ready(Device &device);
 
     /// Runs all that it holds now, if `wait_for_all_work()` then returns true.
     template <typename Wait>

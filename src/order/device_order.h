@@ -30,6 +30,10 @@ public:
     FaultAttribution &fault_attribution() noexcept { return fault_attribution_; }
     std::string describe_suspects() override { return fault_attribution_.describe(); }
 
+    /// Call with no lock held, before a driver call that waits for the whole device. Nothing can
+    /// interrupt that one, so if the user watches waits, this first waits for all tracked work.
+    void wait_ahead_of_driver();
+
     /// For GPUMEM_DEBUG=serial: held from an operation's queueing to its end.
     SerialMutex &serial_mutex() noexcept { return serial_mutex_; }
 

@@ -54,6 +54,18 @@ void FaultAttribution::remove(Timeline &timeline) noexcept {
     }
 }
 
+MarkSet FaultAttribution::tails() {
+    MarkSet tails;
+    const std::lock_guard lock(lock_);
+    for (Timeline *timeline : timelines_) {
+        if (const Mark tail = timeline->tail();
+            !tail.is_known_done() && !timeline->has_no_events()) {
+            tails.add(tail);
+        }
+    }
+    return tails;
+}
+
 std::string FaultAttribution::describe() {
     std::string lists;
     size_t unlisted_streams = 0;

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "base/spin_lock.h"
+#include "order/mark.h"
 
 #include <list>
 #include <map>
 #include <string>
 
 namespace gpumem {
-
-class Timeline;
 
 /// The timelines of all of a device's contexts.
 class FaultAttribution {
@@ -19,6 +18,9 @@ public:
 
     /// The end of a fault's message. Makes no driver call.
     std::string describe();
+
+    /// The end of the work on each stream, unless that is known to be done.
+    MarkSet tails();
 
 private:
     SpinLock<LockRank::fault> lock_;

@@ -42,7 +42,7 @@ void Mark::catch_up() const noexcept {
 
 void Mark::wait(const Deadline &deadline) const {
     if (deadline.is_never()) {
-        timeline->synchronize(sequence);
+        timeline->synchronize(sequence, deadline);
     } else {
         deadline.poll_until([this] { return timeline->query(sequence); });
     }
@@ -89,10 +89,10 @@ void MarkSet::wait(const Deadline &deadline) const {
     }
 }
 
-void MarkSet::wait_until_ended() const {
+void MarkSet::wait_until_ended(const Deadline &deadline) const {
     for (const Mark mark : marks_) {
         try {
-            mark.wait(Deadline::never());
+            mark.wait(deadline);
         } catch (const Error &error) {
             if (!error.ends_all_work()) {
                 throw;

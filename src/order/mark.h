@@ -56,7 +56,7 @@ public:
     bool have_ended() const noexcept { return first_running() == nullptr; }
     void wait(const Deadline &deadline) const;
     /// For releases, to which a dead device's work is as good as finished.
-    void wait_until_ended() const;
+    void wait_until_ended(const Deadline &deadline = Deadline::never()) const;
 
     bool empty() const noexcept { return marks_.empty(); }
     const Mark *begin() const noexcept { return marks_.begin(); }

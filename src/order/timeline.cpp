@@ -217,8 +217,8 @@ bool Timeline::query(uint64_t sequence) {
            ask(sequence, [](const DriverEvent &event) { return event.query(); });
 }
 
-void Timeline::synchronize(uint64_t sequence) {
-    ask(sequence, [](const DriverEvent &event) { return event.wait(Deadline::never()), true; });
+void Timeline::synchronize(uint64_t sequence, const Deadline &deadline) {
+    ask(sequence, [&](const DriverEvent &event) { return event.wait(deadline), true; });
 }
 
 std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {

@@ -75,9 +75,12 @@ public:
     /// Whether anyone has asked for one of its events since its device died.
     bool is_known_dead() const noexcept { return dead_.load(std::memory_order_relaxed); }
 
+    /// Whether its marks end only when somebody waits for the whole device.
+    bool has_no_events() const noexcept { return has_no_events_.load(std::memory_order_relaxed); }
+
     /// These two throw the device's fault.
     bool query(uint64_t sequence);
-    void synchronize(uint64_t sequence);
+    void synchronize(uint64_t sequence, const Deadline &deadline);
 
     /// Null if the operation is known to be done. While the event is held it is not recorded
     /// again, so a wait on it is for that operation and never a later one. If another thread is

@@ -130,7 +130,7 @@ uint64_t Pointers::hand_out(Allocation allocation, const PointerRequest &request
     work.collect(range, Access::write, marks);
     const EnqueueScope scope(device());
     if (driver_says_capturing(device(), stream)) {
-        marks.wait(Deadline::never()); // A queued wait would become part of the graph.
+        marks.wait(Deadline::interruptible()); // A queued wait would become part of the graph.
         return;
     }
     for (const Mark mark : marks) {
@@ -176,7 +176,7 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
 
 void Pointers::release_for_shortage() {
     if (has_had_late_frees_) {
-        context_memory_.wait_for_unmapping(Deadline::never());
+        context_memory_.wait_for_unmapping(Deadline::interruptible());
     }
     release_retired();
 }

@@ -128,7 +128,7 @@ Block *PrivatePool::add_chunk(Part &part, const Request &request, uint64_t size)
         // On the host, since no stream can be made to wait on behalf of a graph's replays.
         MarkSet marks;
         inherited.collect(range, Access::write, marks);
-        marks.wait(Deadline::never());
+        marks.wait(Deadline::interruptible());
         lock.lock();
         chunks_.try_emplace(range.begin);
         hole = heap.add_span(range, BlockHeap::Joins::never);

@@ -94,7 +94,7 @@ void Pool::reclaim_held_back() {
     MarkSet work;
     exchange.held_back().collect_work(work);
     lock.unlock();
-    work.wait_until_ended();
+    work.wait_until_ended(Deadline::interruptible());
     lock.lock();
     exchange.held_back().free_ended(SIZE_MAX);
 }
@@ -105,7 +105,7 @@ void Pool::reclaim_behind_device_wait(const Arena &asking) {
     supplier_.exchange().offer_behind_device_wait(asking, gathered);
     if (!gathered.marks.empty()) {
         lock.unlock();
-        gathered.marks.wait_until_ended();
+        gathered.marks.wait_until_ended(Deadline::interruptible());
         gathered.permit = {};
         lock.lock();
         supplier_.exchange().collect_ended_offers();
@@ -214,7 +214,7 @@ void Pool::trim(uint64_t keep_bytes) {
             HoleExchange::Gathered gathered;
             exchange.gather_all(arenas_.common(), takes_all ? UINT64_MAX : excess, true, gathered);
             lock.unlock();
-            gathered.marks.wait_until_ended();
+            gathered.marks.wait_until_ended(Deadline::interruptible());
             gathered.permit = {};
             lock.lock();
             release_idle(keep_bytes, lock);
@@ -238,7 +238,7 @@ void Pool::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &lock) 
             break;
         }
         lock.unlock();
-        work.wait_until_ended();
+        work.wait_until_ended(Deadline::interruptible());
         lock.lock();
         pages->release_loose(excess_over(keep_bytes));
     }

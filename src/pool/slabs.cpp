@@ -1,6 +1,7 @@
 #include "pool/slabs.h"
 
 #include "driver/device_query.h"
+#include "order/device_order.h"
 #include "pool/sanitizer_annotations.h"
 
 namespace gpumem {
@@ -74,7 +75,19 @@ Allocation Slabs::reuse_idle_slab(const RefillRequest &refill, uint64_t most_siz
 }
 
 void Slabs::release_idle(uint64_t keep_bytes, std::unique_lock<PoolMutex> &pool_lock) {
-    while (reserved_bytes_.reserved() > keep_bytes && !slabs_.empty() && !device_.is_dead()) {
+    const auto has_excess = [&] {
+        return reserved_bytes_.reserved() > keep_bytes && !slabs_.empty() && !device_.is_dead();
+    };
+    const auto has_idle_slab = [&] {
+        const LockedArenas locked(arenas_.common(), arenas_.spare());
+        return find_idle_slab(arenas_.common(), 0, UINT64_MAX).arena != nullptr;
+    };
+    if (has_excess() && has_idle_slab()) {
+        pool_lock.unlock();
+        DeviceOrder::of(device_).wait_ahead_of_driver();
+        pool_lock.lock();
+    }
+    while (has_excess()) {
         MarkSet work;
         Slab slab;
         {

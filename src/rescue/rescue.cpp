@@ -53,7 +53,7 @@ uint32_t state_of(const Item &item) {
         return GPUMEM_RESCUED_UNKNOWN;
     }
     const Use reading = item.buffer->use(item.range, Access::read);
-    ignoring_the_fault([&] { reading.wait(Deadline::never()); });
+    ignoring_the_fault([&] { reading.wait(Deadline::interruptible()); });
     if (item.buffer->is_exposed()) {
         return GPUMEM_RESCUED_UNKNOWN;
     }

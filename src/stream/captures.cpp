@@ -1,7 +1,9 @@
 #include "stream/captures.h"
 
 #include "base/deadline.h"
+#include "device/driver_event.h"
 #include "device/per_device.h"
+#include "driver/device_query.h"
 
 #include <chrono>
 
@@ -24,7 +26,7 @@ bool driver_says_capturing(Device &device, CUstream stream) {
 }
 
 Captures::Captures(const std::shared_ptr<Device> &device)
-    : device_(*device), on_device_(shared_on<OnDevice>(device)) {}
+    : device_(device), on_device_(shared_on<OnDevice>(device)) {}
 
 Captures::Ticket Captures::open() {
     Ticket ticket = count_in(on_device_->open);
@@ -54,21 +56,30 @@ Captures::Ticket Captures::notice_on(CUstream stream) {
     if (stream == nullptr) {
         return nullptr;
     }
-    const EnqueueScope scope(device_);
-    return driver_says_capturing(device_, stream) ? count_in(on_device_->open) : nullptr;
+    const EnqueueScope scope(*device_);
+    return driver_says_capturing(*device_, stream) ? count_in(on_device_->open) : nullptr;
 }
 
 bool Captures::may_streams_join() const noexcept {
-    return announced_ != 0 && capturing_scopes == 0 && !device_.is_dead();
+    return announced_ != 0 && capturing_scopes == 0 && !device_->is_dead();
 }
 
 bool Captures::wait_for_device() {
-    const Ticket waiting = hold_off_captures();
+    const Deadline deadline = Deadline::interruptible();
+    Ticket waiting = hold_off_captures();
     if (is_any_open()) {
         return false;
     }
-    const DeviceScope scope(device_);
-    device_.check(device_.driver().cuCtxSynchronize(), "cuCtxSynchronize");
+    const DeviceScope scope(*device_);
+    const Driver &driver = device_->driver();
+    if (deadline.may_block() || driver.cuCtxRecordEvent == nullptr) {
+        device_->check(driver.cuCtxSynchronize(), "cuCtxSynchronize");
+        return true;
+    }
+    const DriverEvent end(device_, CU_EVENT_DISABLE_TIMING);
+    device_->check(driver.cuCtxRecordEvent(device_->raw_context(), end.raw()), "cuCtxRecordEvent");
+    waiting.reset();
+    end.wait(deadline);
     return true;
 }
 
@@ -94,6 +105,27 @@ Captures::CapturingThread::CapturingThread() noexcept {
 
 Captures::CapturingThread::~CapturingThread() {
     --capturing_scopes;
+}
+
+void wait_for_whole_device(int ordinal) {
+    const std::shared_ptr<Device> device = Device::find(ordinal);
+    if (!device) {
+        device_at(Driver::load(), ordinal);
+        fail(GPUMEM_ERROR_INVALID_STATE, "device ", ordinal, " has no gpumem context");
+    }
+    constexpr const char *refusal = "cannot wait for the device while a graph is being captured";
+    try {
+        if (!Captures(device).wait_for_device()) {
+            device->require_alive();
+            throw Error::literal(GPUMEM_ERROR_INVALID_STATE, refusal);
+        }
+    } catch (const Error &error) {
+        if (error.driver_code() >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+            error.driver_code() <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD) {
+            throw Error(GPUMEM_ERROR_INVALID_STATE, refusal, error.driver_code());
+        }
+        throw;
+    }
 }
 
 } // namespace gpumem

@@ -75,10 +75,13 @@ private:
     static Ticket count_in(std::atomic<uint32_t> &count) noexcept;
     void yield_to_device_waits() const noexcept;
 
-    Device &device_;
+    std::shared_ptr<Device> device_;
     std::shared_ptr<OnDevice> on_device_;
     std::atomic<uint32_t> announced_{0};
     Mutex<LockRank::resources> announcing_mutex_;
 };
+
+/// For a caller with no context at hand. Throws INVALID_STATE if a capture is open.
+void wait_for_whole_device(int ordinal);
 
 } // namespace gpumem

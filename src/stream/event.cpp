@@ -16,8 +16,8 @@ double Event::seconds_since(const Event &start) const {
     if (&start.device() != &device()) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "the two events are on different devices");
     }
-    start.wait(Deadline::never());
-    wait(Deadline::never());
+    start.wait(Deadline::interruptible());
+    wait(Deadline::interruptible());
     const DeviceScope scope(device());
     float milliseconds = 0;
     const CUresult result =

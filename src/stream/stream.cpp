@@ -162,16 +162,20 @@ void Stream::wait(const Deadline &deadline) {
     const Driver &driver = device_.driver();
     const Mark queued = tail();
     deadline.poll_until([&] { return timeline().try_record_event(queued.sequence); });
-    if (deadline.is_never()) {
+    const auto is_idle = [&] {
+        // A capture can begin between two queries, and the second would ruin it.
+        const std::lock_guard lock(capture_mutex_);
+        refuse_if_recording("a wait");
+        refuse_if_captured_by_others();
+        return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
+    };
+    if (deadline.may_block()) {
         device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
+    } else if (deadline.is_never()) {
+        // A mark is polled, since the stream is never idle while another thread feeds it.
+        (is_idle() ? queued : declare({})).wait(deadline);
     } else {
-        deadline.poll_until([&] {
-            // A capture can begin between two queries, and the second would ruin it.
-            const std::lock_guard lock(capture_mutex_);
-            refuse_if_recording("a wait");
-            refuse_if_captured_by_others();
-            return device_.check_done(driver.cuStreamQuery(raw_), "cuStreamQuery");
-        });
+        deadline.poll_until(is_idle);
     }
     timeline().note_done(queued.sequence);
 }

@@ -24,7 +24,7 @@ void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t ho
         return;
     }
     if (part.buffer.kind() == MemoryKind::pinned) {
-        uses[0].wait(Deadline::never());
+        uses[0].wait(Deadline::interruptible());
         copy_on_host(to_pointer(destination), to_pointer(source), size);
         return;
     }

@@ -49,7 +49,7 @@ template <typename Enqueue>
 void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &&enqueue) {
     for (const Use &use : uses) {
         if (const MarkSet conflicts = use.conflicts(); !conflicts.empty()) {
-            conflicts.wait(Deadline::never());
+            conflicts.wait(Deadline::interruptible());
         }
     }
     Device &device = context_memory.device();

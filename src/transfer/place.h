@@ -43,7 +43,7 @@ struct CopyEnd {
     /// Until the CPU may make that access.
     void wait(Access access) const {
         if (!is_callers()) {
-            use(access).wait(Deadline::never());
+            use(access).wait(Deadline::interruptible());
         }
     }
 

@@ -162,6 +162,7 @@ api_topics = memory_topics + [
   'steady_costs',
   'stream_successors',
   'address_limits',
+  'interrupted_waits',
   'devices_and_host',
   'settings',
 ]

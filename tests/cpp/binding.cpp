@@ -179,6 +179,23 @@ TEST_CASE("a destructor does not wait for a running kernel") {
     });
 }
 
+TEST_CASE("a set flag interrupts a wait, and the work goes on") {
+    NEEDS_SIMULATOR();
+    isolated({"GPUMEM_SIM_SEED=0"}, [] {
+        const Context context;
+        const Stream stream(context);
+        const auto words = Buffer<unsigned>::from_host(context, Words{1, 1});
+        words.fill_async(2, stream);
+        std::atomic<bool> flag{true};
+        interrupt_waits_on(&flag);
+        CHECK_FAILS(INTERRUPTED, words.wait());
+        flag = false;
+        device_wait();
+        CHECK(words.to_vector() == Words{2, 2});
+        interrupt_waits_on(nullptr);
+    });
+}
+
 TEST_CASE("a graph replays its work, and an exception ends the capture") {
     const Context context;
     const Stream stream(context);

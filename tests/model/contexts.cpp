@@ -64,6 +64,22 @@ void trim_context(Actor &actor) {
          actor.one_in(2) ? 0 : actor.below(16 * MiB));
 }
 
+// Any thread's capture makes it refuse.
+void wait_for_device(Actor &actor) {
+    const gpumem_status_t status = ATTEMPT(gpumem_device_wait, 0);
+    if (status != GPUMEM_ERROR_INVALID_STATE) {
+        actor.require_status(status, GPUMEM_SUCCESS);
+    }
+}
+
+// From now on all threads' waits poll, or are left to the driver again.
+void watch_waits(Actor &actor) {
+    const gpumem_wait_callback_t watch = [](void *, std::uint64_t) -> std::uint32_t {
+        return GPUMEM_WAIT_WATCHED;
+    };
+    MUST_ALWAYS(gpumem_wait_set_callback, actor.one_in(2) ? watch : nullptr, nullptr);
+}
+
 // Its stream and its buffers stay in use.
 void free_context_before_children(Actor &actor) {
     const auto account = create_account(actor, actor.one_in(4) ? GPUMEM_CONTEXT_SLABS : 0);
@@ -222,6 +238,8 @@ Operations context_operations() {
     return {
         {"allocate under a limit", 8, allocate_under_limit},
         {"trim", 10, trim_context},
+        {"wait for the device", 10, wait_for_device},
+        {"watch waits", 50, watch_waits},
         {"free a context before its children", 10, free_context_before_children},
         {"allocate by a second handle", 50, allocate_by_second_handle},
         {"check the statistics", 200, check_statistics},

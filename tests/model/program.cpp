@@ -287,6 +287,7 @@ private:
         actor.require(comes_true([&] { return faults_heard_ == int{plan_.faults}; }),
                       "the fault callback runs once for a fault");
         MUST_ALWAYS(gpumem_fault_set_callback, nullptr, nullptr);
+        MUST_ALWAYS(gpumem_wait_set_callback, nullptr, nullptr);
 
         std::array<char, 512> message{};
         auto error = sized<gpumem_error_info_t>();

@@ -28,8 +28,9 @@ def c_type(rust):
         return f"{c_type(match[2])} {'const ' if match[1] == 'const' else ''}*"
     if match := re.fullmatch(r"\[(.*); (\d+)\]", rust):
         return f"{c_type(match[1])}[{match[2]}]"
-    if match := re.fullmatch(r'Option<\s*unsafe extern "C" fn\((.*)\),?\s*>', rust, re.DOTALL):
-        return c_function(match[1], None) + " *"
+    callback = r'Option<\s*unsafe extern "C" fn\((.*)\)(?: -> (\w+))?,?\s*>'
+    if match := re.fullmatch(callback, rust, re.DOTALL):
+        return c_function(match[1], match[2]) + " *"
     is_opaque = re.fullmatch(r"gpumem_\w+(?<!_t)", rust)
     return f"struct {rust}" if is_opaque else C_NAMES.get(rust, rust)
 

@@ -17,7 +17,7 @@ STRUCTS = {
     for body, name in re.findall(r"typedef struct \w+ \{(.*?)\} (\w+);", CODE, re.S)
 }
 HANDLES = re.findall(r"typedef struct \w+ \*(\w+);", CODE)
-CALLBACKS = dict(re.findall(r"typedef void \(\*(\w+)\)\((.*?)\);", CODE, re.S))
+CALLBACKS = dict(re.findall(r"typedef \w+ \(\*(\w+)\)\((.*?)\);", CODE, re.S))
 TYPES = {
     "void": None,
     "void *": ctypes.c_void_p,

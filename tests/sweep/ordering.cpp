@@ -108,6 +108,24 @@ void events_and_callbacks() {
     finish();
 }
 
+// Watched waits poll, where others leave the waiting to the driver.
+void watch_and_interrupt_waits() {
+    static std::atomic<std::uint32_t> answer{GPUMEM_WAIT_WATCHED};
+    MUST(gpumem_wait_set_callback([](void *, std::uint64_t) { return answer.load(); }, nullptr));
+    gpumem_context_t context = make_context();
+    gpumem_stream_t stream = make_stream(context);
+    gpumem_buffer_t buffer = make_buffer(context);
+    fill_words(buffer, 1, stream);
+    answer = GPUMEM_WAIT_INTERRUPT;
+    gave(gpumem_buffer_wait(buffer, GPUMEM_WAIT_FOREVER), GPUMEM_ERROR_INTERRUPTED, "the wait");
+    answer = GPUMEM_WAIT_WATCHED;
+    MUST(gpumem_stream_wait(stream, GPUMEM_WAIT_FOREVER));
+    fill_words(buffer, 2, stream);
+    MUST(gpumem_device_wait(0));
+    check_words(buffer, 2);
+    finish();
+}
+
 } // namespace
 
 Subjects ordering_subjects() {
@@ -118,6 +136,7 @@ Subjects ordering_subjects() {
         {"ordering", "free-beside-a-waiting-kernel", free_beside_a_waiting_kernel},
         {"ordering", "repeat-a-launch", repeat_a_launch},
         {"ordering", "events-and-callbacks", events_and_callbacks},
+        {"ordering", "watch-and-interrupt-waits", watch_and_interrupt_waits},
     };
 }
 

@@ -14,7 +14,7 @@ from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of
 from ._dtypes import BYTE, DType, DTypeLike, ShapeLike, as_dtype, as_shape, extents, select
 from ._errors import Error, InvalidArgument, SizeMismatch
 from ._native import check, library
-from ._resource import Resource, create, handle_of
+from ._resource import Owner, Resource, create, handle_of
 from ._streams import Stream, stream_handle
 from ._support import reclaim
 
@@ -66,12 +66,12 @@ class Buffer(Resource):
     def __init__(
         self,
         context: Context,
-        handle: int,
+        owner: Owner,
         shape: tuple[int, ...],
         dtype: DType,
         memory: Memory | None = None,
     ) -> None:
-        super().__init__(handle)
+        super().__init__(owner)
         self.context = context
         self._shape = shape
         self._dtype = dtype
@@ -79,9 +79,9 @@ class Buffer(Resource):
         self._lent: _exchange.Hold | None = None
 
     @classmethod
-    def _of_bytes(cls, context: Context, handle: int, dtype: DType = BYTE) -> Buffer:
+    def _of_bytes(cls, context: Context, owner: Owner, dtype: DType = BYTE) -> Buffer:
         """Wraps a handle whose size only the library knows."""
-        buffer = cls(context, handle, (), dtype)
+        buffer = cls(context, owner, (), dtype)
         count, rest = divmod(buffer._info().size, dtype.itemsize)
         if rest:
             raise SizeMismatch(f"{buffer._info().size} bytes are no whole number of {dtype}")
@@ -155,8 +155,8 @@ class Buffer(Resource):
 
     def _part(self, offset: int, shape: tuple[int, ...], dtype: DType) -> Buffer:
         size = math.prod(shape) * dtype.itemsize
-        handle = create(library().gpumem_buffer_slice, self.handle, offset, size)
-        return Buffer(self.context, handle, shape, dtype, self._memory)
+        owner = Buffer._own(library().gpumem_buffer_slice, self.handle, offset, size)
+        return Buffer(self.context, owner, shape, dtype, self._memory)
 
     def __getitem__(self, key: object) -> Buffer:
         """Indexes as NumPy does, where the result is contiguous."""
@@ -366,9 +366,15 @@ class Buffer(Resource):
 
     def detach(self) -> int:
         """Waits, then closes the buffer and gives its memory as a pointer, for `Context.attach`."""
-        address = create(library().gpumem_buffer_detach, self._settled())
-        self._release()
-        return address
+        address = ctypes.c_void_p()
+        try:
+            check(library().gpumem_buffer_detach(self._settled(), address))
+            self._owner.value = None
+            return address.value or 0
+        except BaseException:
+            if address:  # Ctrl-C came after the trade, and nobody would get the pointer.
+                library().gpumem_buffer_attach(address, self.nbytes, self._owner)
+            raise
 
     # Rescue
 

@@ -28,11 +28,11 @@ from ._heaps import Heap
 from ._kernels import Module
 from ._labels import given_or_current
 from ._native import check, library
-from ._pointers import PrivatePool, pointer_options
+from ._pointers import PrivatePool, new_pointer, pointer_options
 from ._pressure import Pressure, PressureCallback, shared_pressure
-from ._resource import Resource, create, handle_of
-from ._streams import Event, Stream, capturing, raw_stream, stream_handle
-from ._support import call_with_completion, forget, listen, reclaim, support
+from ._resource import Resource, handle_of
+from ._streams import Event, Stream, raw_stream, stream_handle
+from ._support import call_with_completion, call_with_receiver, reclaim, support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class Context(Resource):
             limit_bytes=0 if limit is None else self._bytes(limit, "the limit"),
             rescue_headroom_bytes=self._bytes(rescue_headroom, "the headroom"),
         )
-        super().__init__(create(library().gpumem_context_create, options))
+        super().__init__(self._own(library().gpumem_context_create, options))
         info = _native.gpumem_context_info_t()
         check(library().gpumem_context_get_info(self.handle, info))
         self.raw: int = info.raw
@@ -150,11 +150,8 @@ class Context(Resource):
             blocks.append(BlockInfo(address=info.address or 0, size=info.size, label=label))
 
         code, visit = choice(kind, "kind", KINDS), support().gpumem_python_on_block
-        token = listen(receive)
-        try:
-            check(library().gpumem_context_snapshot(self.handle, code, visit, token))
-        finally:
-            forget(token)
+        take = library().gpumem_context_snapshot
+        call_with_receiver(lambda token: take(self.handle, code, visit, token), receive)
         return blocks
 
     def reserved_ranges(self) -> list[range]:
@@ -246,8 +243,8 @@ class Context(Resource):
     ) -> Buffer:
         element = as_dtype(dtype)
         checked, size = as_shape(shape, element)
-        handle = create(library().gpumem_buffer_alloc, self.handle, size, options)
-        return Buffer(self, handle, checked, element)
+        owner = Buffer._own(library().gpumem_buffer_alloc, self.handle, size, options)
+        return Buffer(self, owner, checked, element)
 
     def from_host(
         self,
@@ -263,8 +260,8 @@ class Context(Resource):
         source = _host.source(array)
         options = _buffer_options(kind, stream, label, alignment, max_bytes)
         upload = library().gpumem_buffer_from_host
-        handle = create(upload, self.handle, source.address, source.nbytes, options)
-        return Buffer(self, handle, source.shape, source.dtype)
+        owner = Buffer._own(upload, self.handle, source.address, source.nbytes, options)
+        return Buffer(self, owner, source.shape, source.dtype)
 
     # Other code's memory
 
@@ -298,8 +295,8 @@ class Context(Resource):
         """Wraps CUDA memory that its owner keeps. It is ready after `stream` and `event`."""
         element, options = as_dtype(dtype), _foreign_options(read_only, stream, event, label)
         (checked, size), start = as_shape(shape, element), integer(address, "the address")
-        handle = create(library().gpumem_buffer_borrow, self.handle, start, size, options)
-        return Buffer(self, handle, checked, element)
+        owner = Buffer._own(library().gpumem_buffer_borrow, self.handle, start, size, options)
+        return Buffer(self, owner, checked, element)
 
     def adopt(
         self,
@@ -336,18 +333,20 @@ class Context(Resource):
         options: _native.gpumem_foreign_options_t,
         release: Callable[[Error | None], object],
     ) -> Buffer:
-        (checked, size), out = as_shape(shape, dtype), ctypes.c_void_p()
-        call_with_completion(
-            lambda *callback: function(self.handle, address, size, options, *callback, out), release
-        )
-        return Buffer(self, out.value or 0, checked, dtype)
+        (checked, size), owner = as_shape(shape, dtype), Buffer._new_owner()
+
+        def take(*callback: object) -> int:
+            return function(self.handle, address, size, options, *callback, owner)
+
+        call_with_completion(take, release, owner)
+        return Buffer(self, owner, checked, dtype)
 
     def attach(self, address: int, shape: ShapeLike, dtype: DTypeLike = "uint8") -> Buffer:
         """Takes back the pointer of a buffer of this device that was detached."""
         element = as_dtype(dtype)
         checked, size = as_shape(shape, element)
-        handle = create(library().gpumem_buffer_attach, integer(address, "the address"), size)
-        return Buffer(self, handle, checked, element)
+        owner = Buffer._own(library().gpumem_buffer_attach, integer(address, "the address"), size)
+        return Buffer(self, owner, checked, element)
 
     # Streams, code and heaps
 
@@ -358,32 +357,34 @@ class Context(Resource):
             priority=int32(priority, "the priority"),
             label=text(label, "the label") or None,
         )
-        return Stream(self, create(library().gpumem_stream_create, self.handle, options))
+        return Stream(self, Stream._own(library().gpumem_stream_create, self.handle, options))
 
     def default_stream(self) -> Stream:
         """The stream of launches that name none. It is not CUDA's legacy stream."""
-        return Stream(self, create(library().gpumem_context_get_default_stream, self.handle))
+        return Stream(self, Stream._own(library().gpumem_context_get_default_stream, self.handle))
 
     def borrow_stream(self, stream: object) -> Stream:
         """Wraps another library's stream object, or a CUstream that outlives the result."""
-        handle = create(library().gpumem_stream_borrow, self.handle, raw_stream(stream))
-        return Stream(self, handle, stream)
+        owner = Stream._own(library().gpumem_stream_borrow, self.handle, raw_stream(stream))
+        return Stream(self, owner, stream)
 
     def event(self, *, timing: bool = False) -> Event:
         options = _native.gpumem_event_options_t(flags=_native.GPUMEM_EVENT_TIMING if timing else 0)
-        return Event(create(library().gpumem_event_create, self.handle, options))
+        return Event(Event._own(library().gpumem_event_create, self.handle, options))
 
     def borrow_event(self, raw: int) -> Event:
         """Wraps a CUevent that outlives the result."""
-        return Event(create(library().gpumem_event_borrow, self.handle, integer(raw, "the event")))
+        return Event(
+            Event._own(library().gpumem_event_borrow, self.handle, integer(raw, "the event"))
+        )
 
     def load_module(self, image: bytes | FilePath) -> Module:
         """Loads PTX, a cubin or a fatbin, from its bytes or its path. Waits for the device."""
         if isinstance(image, (str, os.PathLike)):
             load_file = library().gpumem_module_load_file
-            return Module(self, create(load_file, self.handle, file_path(image)))
+            return Module(self, Module._own(load_file, self.handle, file_path(image)))
         data, load = _host.source(image), library().gpumem_module_load
-        return Module(self, create(load, self.handle, data.address, data.nbytes))
+        return Module(self, Module._own(load, self.handle, data.address, data.nbytes))
 
     def heap(self, size: int | str, *, stream: Stream | None = None, label: str = "") -> Heap:
         """Memory that kernels allocate from."""
@@ -391,7 +392,7 @@ class Context(Resource):
             stream=stream_handle(stream), label=given_or_current(label)
         )
         room = self._bytes(size, "the size")
-        return Heap(self, create(library().gpumem_heap_create, self.handle, room, options))
+        return Heap(self, Heap._own(library().gpumem_heap_create, self.handle, room, options))
 
     # Pointers without handles
 
@@ -406,7 +407,8 @@ class Context(Resource):
         """
         options = pointer_options(device_ordered, label)
         allocate = library().gpumem_pointer_alloc_with_options
-        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream), options)
+        room = integer(size, "the size")
+        return new_pointer(allocate, self.handle, room, raw_stream(stream), options)
 
     def note_pointer_use(self, address: int, stream: object) -> None:
         """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""
@@ -422,8 +424,7 @@ class Context(Resource):
         """Put around another library's graph capture, so that gpumem does not disturb it."""
         check(library().gpumem_context_begin_foreign_capture(self.handle))
         try:
-            with capturing():
-                yield
+            yield
         except BaseException:
             with contextlib.suppress(Error):
                 check(library().gpumem_context_end_foreign_capture(self.handle))
@@ -431,7 +432,7 @@ class Context(Resource):
         check(library().gpumem_context_end_foreign_capture(self.handle))
 
     def private_pool(self) -> PrivatePool:
-        return PrivatePool(create(library().gpumem_private_pool_create, self.handle))
+        return PrivatePool(PrivatePool._own(library().gpumem_private_pool_create, self.handle))
 
 
 def _buffer_options(

@@ -179,6 +179,12 @@ class OutOfBoundsWrite(Error):
     status = _constants.GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE
 
 
+class Interrupted(Error):
+    """A wait callback that C code has set ended a wait. Ctrl-C raises KeyboardInterrupt instead."""
+
+    status = _constants.GPUMEM_ERROR_INTERRUPTED
+
+
 class FinalizerWarning(RuntimeWarning):
     """An error had no exception to travel in, such as that of an object that nobody closed."""
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._convert import integer
 from ._dtypes import PLAIN, DType, as_dtype, as_shape, is_row_major
-from ._errors import DriverError, InvalidState
-from ._native import library
-from ._resource import create
+from ._native import check, check_quiet, library
+from ._resource import Owner, create, owner_type
 from ._streams import Stream, raw_stream, stream_handle
-from ._support import reclaim, support, support_with_driver
+from ._support import reclaim, support
 
 if TYPE_CHECKING:
     from ._buffers import Buffer
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPY = 1, 2
 _UNORDERED, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2
-_CAPTURE_ERRORS = range(900, 909)
 # How much retired memory an export leaves alone, so that a loop seldom waits for the device.
 _RETIRED_ALLOWANCE = 256 << 20
 
@@ -46,32 +44,17 @@ class Hold:
 
     def __init__(self, buffer: Buffer) -> None:
         self.nbytes = buffer.nbytes
-        self._retire = self._hold = None
-        native = support_with_driver()
-        self._retire = native.gpumem_python_retire
-        self._hold = native.gpumem_python_hold(buffer[...]._release(), buffer.context.raw)
-        if not self._hold:
-            raise MemoryError
-
-    def __del__(self) -> None:
-        if self._retire and self._hold:
-            self._retire(self._hold)
+        self._owner = owner_type("hold", "gpumem_python_retire")()
+        check_quiet(support().gpumem_python_hold(buffer.handle, self._owner))
 
 
 def wait_for_device(buffer: Buffer) -> None:
-    buffer._info()  # an open buffer keeps the CUcontext alive, and a forked child stops here
-    _wait_for(buffer.context)
+    check(library().gpumem_device_wait(buffer.device))
 
 
 def _wait_for(context: Context) -> None:
-    result = support_with_driver().gpumem_python_wait_for_device(context.raw)
-    if result in _CAPTURE_ERRORS:
-        raise InvalidState("cannot wait for another library's work while a graph is being captured")
-    if result != 0:
-        context._or_new().check()
-        error = DriverError(f"cuCtxSynchronize failed with code {result}")
-        error.driver_code = result
-        raise error
+    _ = context.handle
+    check(library().gpumem_device_wait(context.device))
 
 
 def _share(buffer: Buffer) -> None:
@@ -103,7 +86,7 @@ def _address_for(buffer: Buffer, stream: object) -> int:
     try:
         return buffer.begin_use(borrowed, write=write)
     finally:
-        library().gpumem_stream_free_async(borrowed._release())  # it is never touched again
+        borrowed._owner.drop()  # it is never touched again
 
 
 def to_dlpack(
@@ -139,11 +122,8 @@ def to_dlpack(
         shape=(ctypes.c_int64 * buffer.ndim)(*buffer.shape),
     )
     flags = (_READ_ONLY if buffer.read_only else 0) | (_IS_COPY if must_move or copy else 0)
-    export = support_with_driver().gpumem_python_export
     _share(buffer)
-    return export(
-        buffer[...]._release(), buffer.context.raw, ctypes.byref(tensor), is_versioned, flags
-    )
+    return support().gpumem_python_export(buffer.handle, ctypes.byref(tensor), is_versioned, flags)
 
 
 def _ask_for_capsule(context: Context, producer: Any, stream: Stream) -> object:
@@ -172,8 +152,8 @@ def from_buffer(context: Context, buffer: Buffer) -> Buffer:
 
 def from_dlpack(
     context: Context, producer: object, stream: Stream | None
-) -> tuple[int, tuple[int, ...], DType]:
-    """Returns a new buffer's handle, shape and dtype."""
+) -> tuple[Owner, tuple[int, ...], DType]:
+    """Returns a new buffer's owner, shape and dtype."""
     stream = context.default_stream() if stream is None else stream
     options = _native.gpumem_foreign_options_t(producer_stream=stream_handle(stream))
     is_bare = not hasattr(producer, "__dlpack__")
@@ -199,8 +179,9 @@ def from_dlpack(
 
     options.flags = _native.GPUMEM_BUFFER_READ_ONLY if flags.value & _READ_ONLY else 0
     address = tensor.data + tensor.byte_offset if size and tensor.data else None
-    handle = create(support().gpumem_python_adopt, capsule, context.handle, address, size, options)
-    return handle, shape, dtype
+    owner = owner_type("buffer")()
+    owner.receive(support().gpumem_python_adopt, capsule, context.handle, address, size, options)
+    return owner, shape, dtype
 
 
 def to_array_interface(buffer: Buffer) -> dict[str, Any]:
@@ -252,4 +233,4 @@ def from_array_interface(context: Context, producer: Any) -> Buffer:
         )
     finally:
         if stream is not None:
-            library().gpumem_stream_free_async(stream._release())
+            stream._owner.drop()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from ._buffers import Buffer
 from ._convert import KINDS, Kind, choice, integer, record
 from ._dtypes import DTypeLike, as_dtype
 from ._native import check, library
-from ._resource import Resource, create, handle_of
+from ._resource import Owner, Resource, handle_of
 from ._streams import Stream, stream_handle
 
 if TYPE_CHECKING:
@@ -33,13 +32,14 @@ class Heap(Resource):
 
     _noun = "heap"
 
-    def __init__(self, context: Context, handle: int) -> None:
-        super().__init__(handle)
+    def __init__(self, context: Context, owner: Owner) -> None:
+        super().__init__(owner)
         self.context = context
 
     def buffer(self) -> Buffer:
         """All of the heap's memory, for `Buffer.use`. Never write to it."""
-        return Buffer._of_bytes(self.context, create(library().gpumem_heap_get_buffer, self.handle))
+        owner = Buffer._own(library().gpumem_heap_get_buffer, self.handle)
+        return Buffer._of_bytes(self.context, owner)
 
     def stats(self) -> HeapStats:
         """Waits, then gives the figures since the heap was made or reset."""
@@ -53,9 +53,9 @@ class Heap(Resource):
 
     def view_block(self, block: int, dtype: DTypeLike = "uint8") -> Buffer:
         """The block at that address. The view does not keep the block from being freed."""
-        wanted = as_dtype(dtype)
-        handle = create(library().gpumem_heap_view_block, self.handle, integer(block, "the block"))
-        return Buffer._of_bytes(self.context, handle, wanted)
+        wanted, address = as_dtype(dtype), integer(block, "the block")
+        owner = Buffer._own(library().gpumem_heap_view_block, self.handle, address)
+        return Buffer._of_bytes(self.context, owner, wanted)
 
     def read_block(self, block: int, out: object) -> None:
         """Fills a host array from the start of a block."""
@@ -73,11 +73,11 @@ class Heap(Resource):
             flags=_native.GPUMEM_GATHER_ALLOW_NULL if allow_null else 0,
             kind=choice(kind, "kind", KINDS),
         )
-        data, offsets = ctypes.c_void_p(), ctypes.c_void_p()
+        data, offsets = Buffer._new_owner(), Buffer._new_owner()
         handle_of(blocks, Buffer)
         pointers = blocks._settled()
         check(library().gpumem_heap_gather(self.handle, pointers, options, data, offsets))
         return (
-            Buffer._of_bytes(self.context, data.value or 0),
-            Buffer._of_bytes(self.context, offsets.value or 0, as_dtype("uint64")),
+            Buffer._of_bytes(self.context, data),
+            Buffer._of_bytes(self.context, offsets, as_dtype("uint64")),
         )

@@ -116,7 +116,9 @@ def _from_view(view: memoryview) -> HostArray:
             native[place::width] = stored[width - 1 - place :: width]
         view = memoryview(native)
     raw = _View()
-    _get_view(view, raw, _WITH_STRIDES)
-    address = raw.address or 0
-    _release_view(raw)  # the memoryview still holds the memory
+    try:
+        _get_view(view, raw, _WITH_STRIDES)
+        address = raw.address or 0
+    finally:
+        _release_view(raw)  # the memoryview still holds the memory
     return HostArray(view, address, view.nbytes, shape, dtype, view.readonly, is_copy)

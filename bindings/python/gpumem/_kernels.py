@@ -15,7 +15,7 @@ from ._dtypes import DTypeLike, ShapeLike, as_dtype, extents
 from ._errors import InvalidArgument, OutOfRange, SizeMismatch, Unsupported
 from ._heaps import Heap
 from ._native import check, library
-from ._resource import Resource, create
+from ._resource import Owner, Resource
 from ._streams import Stream, stream_handle
 
 if TYPE_CHECKING:
@@ -49,29 +49,29 @@ class Module(Resource):
 
     _noun = "module"
 
-    def __init__(self, context: Context, handle: int) -> None:
-        super().__init__(handle)
+    def __init__(self, context: Context, owner: Owner) -> None:
+        super().__init__(owner)
         self.context = context
 
     def kernel(self, name: str) -> Kernel:
         """A kernel by its symbol name. It keeps the module alive."""
         find = library().gpumem_module_get_kernel
-        return Kernel(create(find, self.handle, text(name, "the name")), name)
+        return Kernel(Kernel._own(find, self.handle, text(name, "the name")), name)
 
     def variable(
         self, name: str, dtype: DTypeLike = "uint8", *, kernels_write: bool = True
     ) -> Buffer:
         """A `__device__` or `__constant__` variable, which is ordered with every launch."""
         wanted, find = as_dtype(dtype), library().gpumem_module_get_global
-        handle = create(find, self.handle, text(name, "the name"), access(kernels_write))
-        return Buffer._of_bytes(self.context, handle, wanted)
+        owner = Buffer._own(find, self.handle, text(name, "the name"), access(kernels_write))
+        return Buffer._of_bytes(self.context, owner, wanted)
 
 
 class Kernel(Resource):
     _noun = "kernel"
 
-    def __init__(self, handle: int, name: str) -> None:
-        super().__init__(handle)
+    def __init__(self, owner: Owner, name: str) -> None:
+        super().__init__(owner)
         self.name = name
 
     @functools.cached_property

@@ -13,10 +13,13 @@ from typing import Any
 from ._constants import *  # noqa: F403
 from ._errors import error_for
 from ._functions import FUNCTIONS, SIM_FUNCTIONS
+from ._interrupts import interruptible
 from ._structs import *  # noqa: F403
 from ._structs import gpumem_error_info_t
 
 _PACKAGE = Path(__file__).resolve().parent
+# The commonest calls that cannot wait are spared the cost of watching for Ctrl-C.
+_NEVER_WAITING = ("_free_async", "_get_info", "_slice", "_kernel_launch", "_record", "_query")
 
 
 def _locate(name: str, folder_in_build: str) -> Path:
@@ -71,7 +74,11 @@ def load(path: Path | str, functions: Mapping[str, tuple[Any, ...]]) -> ctypes.C
 @functools.cache
 def library() -> ctypes.CDLL:
     """libgpumem. Its functions return their status: pass that to `check`."""
-    return load(library_path(), FUNCTIONS)
+    loaded = load(library_path(), FUNCTIONS)
+    for name in FUNCTIONS:
+        if not name.endswith(_NEVER_WAITING):
+            setattr(loaded, name, interruptible(getattr(loaded, name)))
+    return loaded
 
 
 @functools.cache

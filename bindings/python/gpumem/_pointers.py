@@ -1,5 +1,7 @@
 """Device memory without handles. As with cudaMallocAsync, it belongs to its stream's order."""
 
+import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _native
@@ -7,7 +9,7 @@ from ._convert import integer
 from ._errors import NotFound
 from ._labels import given_or_current
 from ._native import check, check_quiet, library
-from ._resource import Resource, create
+from ._resource import Resource
 from ._streams import raw_stream
 
 
@@ -31,7 +33,19 @@ class PrivatePool(Resource):
         """As `Context.alloc_pointer`. Once freed, the memory serves only this pool and stream."""
         options = pointer_options(device_ordered, label)
         allocate = library().gpumem_private_pool_alloc_with_options
-        return create(allocate, self.handle, integer(size, "the size"), raw_stream(stream), options)
+        room = integer(size, "the size")
+        return new_pointer(allocate, self.handle, room, raw_stream(stream), options)
+
+
+def new_pointer(allocate: Callable[..., int], *arguments: object) -> int:
+    """A pointer has no owner, so Ctrl-C during its allocation must free it."""
+    out = ctypes.c_void_p()
+    try:
+        check(allocate(*arguments, out))
+        return out.value or 0
+    except BaseException:
+        library().gpumem_pointer_free_async(out)
+        raise
 
 
 def pointer_options(device_ordered: bool, label: str) -> _native.gpumem_pointer_options_t:

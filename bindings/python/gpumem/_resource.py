@@ -2,14 +2,16 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
 import warnings
 from collections.abc import Callable
 from types import TracebackType
-from typing import ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from ._errors import Error, FinalizerWarning, InvalidHandle
 from ._native import check, check_quiet, library
+from ._support import support
 
 _Self = TypeVar("_Self", bound="Resource")
 
@@ -18,7 +20,7 @@ _warned: dict[int, object] = {}
 
 
 def create(function: Callable[..., int], *arguments: object) -> int:
-    """Calls a function whose last parameter receives a handle or an address."""
+    """Calls a function whose last parameter receives an address. For a handle, see `Owner`."""
     out = ctypes.c_void_p()
     check(function(*arguments, out))
     return out.value or 0
@@ -33,43 +35,94 @@ def warn_once(status: int, message: str) -> None:
             print(f"FinalizerWarning: {message}", file=sys.stderr)
 
 
+class Owner(ctypes.c_void_p):
+    """Holds a handle from the moment that the library writes it here until it is freed.
+
+    Ctrl-C can come between any two steps of Python code. So a handle is never a bare integer that
+    has yet to be stored or freed, and the finalizer is made of C functions alone.
+    """
+
+    __slots__ = ()
+    free_async: ClassVar[int]  # the address of the C function
+
+    def receive(self, function: Callable[..., int], *arguments: object) -> "Owner":
+        """Calls a function whose last parameter receives the handle."""
+        try:
+            check(function(*arguments, self))
+        except BaseException:
+            self.drop()  # or else the traceback would keep it
+            raise
+        return self
+
+    def drop(self) -> int:
+        """Frees the handle without waiting, and gives the status."""
+        return int(support().gpumem_python_free(self.free_async, self))
+
+
+@functools.cache
+def _address_of(name: str) -> int:
+    # The support library is linked with libgpumem, so it finds the functions of both.
+    return ctypes.cast(support()[name], ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def owner_type(noun: str, free_async: str | None = None) -> type[Owner]:
+    """`free_async` names a C function, by default the noun's."""
+    address, suppress = _address_of(free_async or f"gpumem_{noun}_free_async"), contextlib.suppress
+
+    def report(status: int) -> None:
+        with suppress(Exception):  # the interpreter may be half gone
+            name = library().gpumem_status_name(status).decode()
+            warn_once(status, f"a gpumem {noun} that was not closed ended with {name}")
+
+    reporter = ctypes.CFUNCTYPE(None, ctypes.c_int32)(report)
+    finalize = functools.partial(support().gpumem_python_finalize, address, reporter)
+    as_method: Any = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+        ("PyInstanceMethod_New", ctypes.pythonapi)
+    )
+    members = {"__slots__": (), "__del__": as_method(finalize), "free_async": address}
+    return type("Owner", (Owner,), members)
+
+
 class Resource:
-    """Owns one handle of the C interface."""
+    """Has one handle of the C interface."""
 
     _noun: ClassVar[str]
-    _handle: int  # removed on closing; dict.pop is atomic, so one of two racing closes gets it
 
-    def __init__(self, handle: int) -> None:
-        # Module globals may be gone by the time that the finalizer runs.
-        self._free_async = getattr(library(), f"gpumem_{self._noun}_free_async")
-        self._handle = handle
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+
+    @classmethod
+    def _new_owner(cls) -> Owner:
+        return owner_type(cls._noun)()
+
+    @classmethod
+    def _own(cls, function: Callable[..., int], *arguments: object) -> Owner:
+        """Calls a function whose last parameter receives a handle of this type."""
+        return owner_type(cls._noun)().receive(function, *arguments)
 
     @property
     def handle(self) -> int:
         """The handle, for C code that uses the same library. It stays this object's."""
-        try:
-            return self._handle
-        except AttributeError:
-            raise InvalidHandle(f"the {self._noun.replace('_', ' ')} is closed") from None
+        handle = self._owner.value
+        if handle is None:
+            raise InvalidHandle(f"the {self._noun.replace('_', ' ')} is closed")
+        return handle
 
     @property
     def closed(self) -> bool:
-        return not hasattr(self, "_handle")
+        return self._owner.value is None
 
     def close(self, *, wait: bool = True) -> None:
         """Waits for the object's work, frees it, and raises any fault. A second call does nothing.
 
         With `wait=False` queued work still runs, and only a fault already known is raised.
         """
-        handle = vars(self).pop("_handle", None)
-        if handle is not None and wait:
-            check(getattr(library(), f"gpumem_{self._noun}_free")(handle))
-        elif handle is not None:
-            check_quiet(self._free_async(handle))
-
-    def _release(self) -> int:
-        """Gives up the handle without freeing it."""
-        return int(vars(self).pop("_handle", 0))
+        if wait:
+            free = _address_of(f"gpumem_{self._noun}_free")
+            check(support().gpumem_python_free(free, self._owner))
+        else:
+            check_quiet(self._owner.drop())
 
     def __enter__(self: _Self) -> _Self:
         _ = self.handle
@@ -91,14 +144,6 @@ class Resource:
         except Error as error:
             if not (isinstance(exception, Error) and exception.status == error.status):
                 warn_once(error.status, f"closing a gpumem {self._noun} failed too: {error}")
-
-    def __del__(self, suppress: type[contextlib.suppress] = contextlib.suppress) -> None:
-        handle = self.__dict__.pop("_handle", None)
-        status = 0 if handle is None else self._free_async(handle)
-        if status != 0:
-            with suppress(Exception):  # the interpreter may be half gone
-                name = library().gpumem_status_name(status).decode()
-                warn_once(status, f"a gpumem {self._noun} that was not closed ended with {name}")
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a gpumem {self._noun} cannot be pickled or copied")

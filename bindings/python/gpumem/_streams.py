@@ -11,31 +11,11 @@ from . import _native
 from ._convert import integer, nanoseconds
 from ._errors import Error, InvalidState
 from ._native import check, library
-from ._resource import Resource, create, handle_of
-from ._support import call_with_completion, support
+from ._resource import Owner, Resource, handle_of
+from ._support import call_with_completion
 
 if TYPE_CHECKING:
     from ._context import Context
-
-
-class _Capturing:
-    """Holds off waits for the whole device for as long as it lives."""
-
-    def __init__(self) -> None:
-        self._count = support().gpumem_python_count_capture
-        self._count(1)
-
-    def __del__(self) -> None:
-        self._count(-1)
-
-
-@contextlib.contextmanager
-def capturing() -> Iterator[None]:
-    support().gpumem_python_count_capture(1)
-    try:
-        yield
-    finally:
-        support().gpumem_python_count_capture(-1)
 
 
 class Stream(Resource):
@@ -43,11 +23,10 @@ class Stream(Resource):
 
     _noun = "stream"
 
-    def __init__(self, context: Context, handle: int, owner: object = None) -> None:
-        super().__init__(handle)
+    def __init__(self, context: Context, owner: Owner, borrowed: object = None) -> None:
+        super().__init__(owner)
         self.context = context
-        self._owner = owner
-        self._capturing: _Capturing | None = None
+        self._borrowed = borrowed
 
     def _info(self) -> _native.gpumem_stream_info_t:
         info = _native.gpumem_stream_info_t()
@@ -81,37 +60,35 @@ class Stream(Resource):
 
     def begin_capture(self) -> None:
         """From now on the stream's work is recorded instead of run."""
-        capturing = _Capturing()  # first, or another thread could begin a wait in between
-        try:
-            check(library().gpumem_stream_begin_capture(self.handle))
-            self._capturing = capturing
-        finally:
-            del capturing  # a traceback would keep it
+        check(library().gpumem_stream_begin_capture(self.handle))
 
     def end_capture(self) -> Graph:
-        try:
-            return Graph(create(library().gpumem_stream_end_capture, self.handle))
-        finally:
-            self._capturing = None
+        return Graph(Graph._own(library().gpumem_stream_end_capture, self.handle))
 
     @contextlib.contextmanager
     def capture(self) -> Iterator[Graph]:
         """Records the block's work on this stream. The graph can be launched after the block."""
-        graph = Graph(None)
-        self.begin_capture()
+        graph, was_refused = Graph(None), False
         try:
+            try:
+                self.begin_capture()
+            except Error:  # An open capture is then somebody else's.
+                was_refused = True
+                raise
             yield graph
+            Graph.__init__(graph, self.end_capture()._owner)
         except BaseException:
-            with contextlib.suppress(Error):
-                self.end_capture().close(wait=False)
+            if not was_refused:
+                with contextlib.suppress(Error):
+                    self.end_capture().close(wait=False)
             raise
-        Graph.__init__(graph, self.end_capture()._release())
 
     def close(self, *, wait: bool = True) -> None:
         try:
             super().close(wait=wait)
         finally:
-            self._capturing = self._owner = None
+            if self.closed:
+                self._borrowed = None
 
 
 class Event(Resource):
@@ -149,10 +126,9 @@ class Graph(Resource):
 
     _noun = "graph"
 
-    def __init__(self, handle: int | None) -> None:
-        self._is_recorded = handle is not None
-        if handle is not None:
-            super().__init__(handle)
+    def __init__(self, owner: Owner | None) -> None:
+        super().__init__(self._new_owner() if owner is None else owner)
+        self._is_recorded = owner is not None
 
     def launch(self, stream: Stream | None = None) -> None:
         if not self._is_recorded:

@@ -332,5 +332,6 @@ class gpumem_sim_counts_t(Sized):
 
 gpumem_fault_callback_t = CFUNCTYPE(None, c_void_p, c_int32, c_int32, c_char_p)
 gpumem_callback_t = CFUNCTYPE(None, c_void_p, c_int32)
+gpumem_wait_callback_t = CFUNCTYPE(c_uint32, c_void_p, c_uint64)
 gpumem_block_callback_t = CFUNCTYPE(None, c_void_p, POINTER(gpumem_block_info_t))
 gpumem_pressure_callback_t = CFUNCTYPE(None, c_void_p, c_uint32, c_uint64)

@@ -1,4 +1,4 @@
-"""The Python side of dlpack.c: callbacks through its gate, and its list of retired buffers."""
+"""The Python side of interpreter.c and dlpack.c: callbacks, and the list of retired buffers."""
 
 import atexit
 import ctypes
@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._errors import Error, UnusableDriver, error_for
+from ._interrupts import interruptible, watch
 from ._native import check, library
 
-# Takes a status or a kind, a number, and an address: see the trampolines in dlpack.c.
+# Takes a status or a kind, a number, and an address: see the trampolines in interpreter.c.
 Receiver: TypeAlias = Callable[[int, int, int], object]
 
 _receivers: dict[int, Receiver] = {}
@@ -20,16 +21,15 @@ _tokens = itertools.count(1)
 
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_python_set_interpreter": (None, c_void_p),
-    "gpumem_python_set_driver": (None, c_void_p),
     "gpumem_python_close_gate": (None,),
-    "gpumem_python_hold": (c_void_p, c_void_p, c_void_p),
-    "gpumem_python_retire": (None, c_void_p),
-    "gpumem_python_count_capture": (None, c_int),
-    "gpumem_python_wait_for_device": (c_int, c_void_p),
+    "gpumem_python_free": (c_int32, c_void_p, POINTER(c_void_p)),
+    "gpumem_python_finalize": (None, c_void_p, c_void_p, POINTER(c_void_p)),
+    "gpumem_python_hold": (c_int32, c_void_p, POINTER(c_void_p)),
     "gpumem_python_reclaim": (None, c_uint64),
 }
+_WAITING = ("gpumem_python_free", "gpumem_python_reclaim")
 _FUNCTIONS_WITH_GIL: dict[str, tuple[Any, ...]] = {
-    "gpumem_python_export": (py_object, c_void_p, c_void_p, c_void_p, c_int, c_uint64),
+    "gpumem_python_export": (py_object, c_void_p, c_void_p, c_int, c_uint64),
     "gpumem_python_inspect": (c_void_p, py_object, POINTER(c_uint64)),
     "gpumem_python_adopt": (
         c_int32,
@@ -47,13 +47,19 @@ _OF_PYTHON = (
     "PyCapsule_GetPointer",
     "PyCapsule_SetName",
     "PyErr_NoMemory",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyObject_CallFunction",
+    "Py_DecRef",
+    "PyErr_CheckSignals",
+    "PyErr_ExceptionMatches",
+    "PyErr_Fetch",
+    "PyErr_Restore",
+    "PyErr_WriteUnraisable",
 )
-_OF_DRIVER = (("cuCtxPushCurrent", 4000), ("cuCtxSynchronize", 2000), ("cuCtxPopCurrent", 4000))
 
 
-@ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_uint64, c_void_p)  # type: ignore[untyped-decorator]
 def _dispatch(token: int, code: int, number: int, detail: int) -> None:
-    # ctypes gives whatever this raises to sys.unraisablehook, so nothing reaches C.
     receiver = _receivers.get(token)
     if receiver is not None:
         receiver(code, number, detail)
@@ -65,11 +71,14 @@ def support() -> ctypes.CDLL:
     loaded = _native.load(_native.support_path(), _FUNCTIONS)
     for name, types in _FUNCTIONS_WITH_GIL.items():
         setattr(loaded, name, ctypes.PYFUNCTYPE(*types)((name, loaded)))
-    functions = [*(ctypes.pythonapi[name] for name in _OF_PYTHON), _dispatch]
-    addresses = [ctypes.cast(function, c_void_p) for function in functions]
+    for name in _WAITING:
+        setattr(loaded, name, interruptible(getattr(loaded, name)))
+    # A callback that outlasts the interpreter must still find these.
+    for kept in (_dispatch, watch):
+        ctypes.pythonapi["Py_IncRef"](py_object(kept))
+    addresses = [ctypes.cast(ctypes.pythonapi[name], c_void_p).value for name in _OF_PYTHON]
+    addresses += [id(KeyboardInterrupt), id(_dispatch), ctypes.addressof(watch)]
     loaded.gpumem_python_set_interpreter((c_void_p * len(addresses))(*addresses))
-    # A callback that outlasts the interpreter must still find its code.
-    ctypes.pythonapi["Py_IncRef"](py_object(_dispatch))
     return loaded
 
 
@@ -92,14 +101,6 @@ def driver_function(name: str, version: int) -> int:
     return address.value
 
 
-@functools.cache
-def support_with_driver() -> ctypes.CDLL:
-    """The library of `support`, ready to wait for a whole device."""
-    addresses = [driver_function(name, version) for name, version in _OF_DRIVER]
-    support().gpumem_python_set_driver((c_void_p * len(addresses))(*addresses))
-    return support()
-
-
 def reclaim(allowance: int = 0) -> None:
     """Frees what other libraries have let go of, if that is more than `allowance` bytes.
 
@@ -119,21 +120,43 @@ def forget(token: int) -> None:
     _receivers.pop(token, None)
 
 
+def call_with_receiver(call: Callable[[int], int], receiver: Receiver) -> None:
+    """Makes a C call that takes a `user_data`, and calls back only until it returns."""
+    token = next(_tokens)
+    try:
+        _receivers[token] = receiver
+        check(call(token))
+    finally:
+        _receivers.pop(token, None)
+
+
 def call_with_completion(
-    call: Callable[[object, int], int], callback: Callable[[Error | None], object]
+    call: Callable[[object, int], int],
+    callback: Callable[[Error | None], object],
+    made: c_void_p | None = None,
 ) -> None:
-    """Makes a C call that takes a gpumem_callback_t and its `user_data`."""
+    """Makes a C call that takes a gpumem_callback_t and its `user_data`.
+
+    `made` is the call's output, if it has one. It tells whether C accepted the callback.
+    """
 
     def complete(status: int, _number: int, _detail: int) -> None:
-        forget(token)
-        name = library().gpumem_status_name(status).decode()
-        callback(error_for(status, f"the work ended with {name}") if status else None)
+        error = None
+        if status:
+            name = library().gpumem_status_name(status).decode()
+            error = error_for(status, f"the work ended with {name}")
+        # With no call in between, at which Ctrl-C could strike.
+        del _receivers[token]
+        callback(error)
 
     if not callable(callback):
         raise TypeError(f"the callback must be callable, not {type(callback).__name__}")
-    token = listen(complete)
+    token = next(_tokens)
     try:
+        _receivers[token] = complete
         check(call(support().gpumem_python_on_completion, token))
-    except (Error, TypeError):  # not Ctrl-C: C may have accepted the callback by then
-        forget(token)
+    except BaseException as error:
+        # Ctrl-C can come on either side of the moment at which C accepts.
+        if isinstance(error, (Error, TypeError)) or (made is not None and not made):
+            forget(token)
         raise

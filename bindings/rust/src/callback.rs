@@ -5,9 +5,11 @@ use crate::handle::{lock, text};
 use crate::{sys, MemoryKind};
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_void};
+use std::ops::ControlFlow;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 /// The panic hook has reported a panic by the time that it is caught here.
 fn contain(action: impl FnOnce()) {
@@ -40,6 +42,8 @@ pub(crate) fn once<F: FnOnce(Result<()>) + Send + 'static, R>(
 // its closure up, and shares it.
 type FaultCallback = Arc<dyn Fn(i32, Error) + Send + Sync>;
 type PressureCallback = Arc<dyn Fn(MemoryKind, u64) + Send + Sync>;
+type WaitCallback = Arc<dyn Fn(Duration) -> ControlFlow<()> + Send + Sync>;
+static WAIT: Mutex<Option<WaitCallback>> = Mutex::new(None);
 static FAULT: Mutex<Option<FaultCallback>> = Mutex::new(None);
 static PRESSURE: Mutex<BTreeMap<usize, PressureCallback>> = Mutex::new(BTreeMap::new());
 
@@ -65,6 +69,34 @@ pub fn set_fault_callback(callback: impl Fn(i32, Error) + Send + Sync + 'static)
 /// Removes the fault callback. A run that has begun goes on.
 pub fn clear_fault_callback() {
     let _previous = lock(&FAULT).take();
+}
+
+/// Sets the process's one wait callback. It runs on the waiting thread, when a wait begins and
+/// every 20 ms after that, and gets the time so far. `Break` fails the call with `Interrupted`, and
+/// the work goes on.
+pub fn set_wait_callback(
+    callback: impl Fn(Duration) -> ControlFlow<()> + Send + Sync + 'static,
+) -> Result<()> {
+    unsafe extern "C" fn run(_: *mut c_void, waited_ns: u64) -> u32 {
+        let mut answer = sys::GPUMEM_WAIT_UNWATCHED;
+        contain(|| {
+            let callback = lock(&WAIT).clone();
+            if let Some(callback) = callback {
+                answer = match callback(Duration::from_nanos(waited_ns)) {
+                    ControlFlow::Continue(()) => sys::GPUMEM_WAIT_WATCHED,
+                    ControlFlow::Break(()) => sys::GPUMEM_WAIT_INTERRUPT,
+                };
+            }
+        });
+        answer
+    }
+    let _previous = lock(&WAIT).replace(Arc::new(callback));
+    check(unsafe { sys::gpumem_wait_set_callback(Some(run), std::ptr::null_mut()) })
+}
+
+/// Removes the wait callback. A run that has begun goes on.
+pub fn clear_wait_callback() {
+    let _previous = lock(&WAIT).take();
 }
 
 /// A pressure callback's place in the table, which it leaves when this is dropped.

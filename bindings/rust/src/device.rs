@@ -70,6 +70,11 @@ pub fn device_attribute(device: i32, attribute: i32) -> Result<i32> {
     })
 }
 
+/// Waits for all the work on a device that has a context, other libraries' too.
+pub fn device_wait(device: i32) -> Result<()> {
+    check(unsafe { sys::gpumem_device_wait(device) })
+}
+
 /// Reads a size such as "1.5GiB", or a percentage of `whole`.
 pub fn parse_size(size: &str, whole: u64) -> Result<u64> {
     let size = c_string(size)?;

@@ -56,6 +56,7 @@ kinds! {
     VersionMismatch = GPUMEM_ERROR_VERSION_MISMATCH,
     HelperFailed = GPUMEM_ERROR_HELPER_FAILED,
     OutOfBoundsWrite = GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE,
+    Interrupted = GPUMEM_ERROR_INTERRUPTED,
 }
 
 /// A failed call, with the library's message.

@@ -36,11 +36,13 @@ pub use buffer::{
     Pinned, PinnedBuffer,
 };
 pub use bulk::{CopyBatch, Destination, PitchedCopy, Source};
-pub use callback::{clear_fault_callback, set_fault_callback};
+pub use callback::{
+    clear_fault_callback, clear_wait_callback, set_fault_callback, set_wait_callback,
+};
 pub use context::{BlockInfo, Context, ContextOptions, MemoryKind, PoolStats};
 pub use device::{
-    device_attribute, device_count, device_info, driver_info, parse_size, set_copy_threads,
-    version, DeviceInfo, DriverInfo,
+    device_attribute, device_count, device_info, device_wait, driver_info, parse_size,
+    set_copy_threads, version, DeviceInfo, DriverInfo,
 };
 pub use error::{fault, take_deferred_error, Error, ErrorKind, Result};
 pub use foreign::{AdoptedBuffer, BorrowedBuffer, Foreign, ForeignOptions};

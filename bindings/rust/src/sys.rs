@@ -106,6 +106,7 @@ pub const GPUMEM_ERROR_INTERNAL: gpumem_status_t = 22;
 pub const GPUMEM_ERROR_VERSION_MISMATCH: gpumem_status_t = 23;
 pub const GPUMEM_ERROR_HELPER_FAILED: gpumem_status_t = 24;
 pub const GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE: gpumem_status_t = 25;
+pub const GPUMEM_ERROR_INTERRUPTED: gpumem_status_t = 26;
 
 pub const GPUMEM_DETAIL_ASYNCHRONOUS: u32 = 1;
 
@@ -132,6 +133,13 @@ pub type gpumem_fault_callback_t = Option<
 pub type gpumem_callback_t =
     Option<unsafe extern "C" fn(user_data: *mut c_void, status: gpumem_status_t)>;
 
+pub const GPUMEM_WAIT_UNWATCHED: u32 = 0;
+pub const GPUMEM_WAIT_WATCHED: u32 = 1;
+pub const GPUMEM_WAIT_INTERRUPT: u32 = 2;
+
+pub type gpumem_wait_callback_t =
+    Option<unsafe extern "C" fn(user_data: *mut c_void, waited_ns: u64) -> u32>;
+
 extern "C" {
     pub fn gpumem_status_name(status: gpumem_status_t) -> *const c_char;
     pub fn gpumem_status_is_fatal(status: gpumem_status_t) -> i32;
@@ -150,6 +158,10 @@ extern "C" {
     ) -> gpumem_status_t;
     pub fn gpumem_fault_set_callback(
         callback: gpumem_fault_callback_t,
+        user_data: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_wait_set_callback(
+        callback: gpumem_wait_callback_t,
         user_data: *mut c_void,
     ) -> gpumem_status_t;
 }
@@ -182,6 +194,7 @@ extern "C" {
     pub fn gpumem_driver_get_info(out: *mut gpumem_driver_info_t) -> gpumem_status_t;
     pub fn gpumem_device_get_count(out: *mut i32) -> gpumem_status_t;
     pub fn gpumem_device_get_info(device: i32, out: *mut gpumem_device_info_t) -> gpumem_status_t;
+    pub fn gpumem_device_wait(device: i32) -> gpumem_status_t;
     pub fn gpumem_device_get_attribute(
         device: i32,
         attribute: i32,

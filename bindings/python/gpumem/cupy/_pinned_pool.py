@@ -27,7 +27,8 @@ class PinnedMemory(Resource):
             kind=_native.GPUMEM_MEMORY_PINNED, label=label or b"CuPy"
         )
         self.size = integer(size, "the size")
-        super().__init__(create(library().gpumem_buffer_alloc, context.handle, self.size, options))
+        allocate = library().gpumem_buffer_alloc
+        super().__init__(self._own(allocate, context.handle, self.size, options))
         self.ptr = create(library().gpumem_buffer_get_address, self.handle)
 
     def __int__(self) -> int:

@@ -151,3 +151,19 @@ fn a_drop_does_not_wait() {
         Ok(())
     });
 }
+
+#[test]
+fn a_wait_callback_interrupts_a_wait_and_the_work_goes_on() {
+    let name = "faults::a_wait_callback_interrupts_a_wait_and_the_work_goes_on";
+    in_simulated_child(name, |_| {
+        let rig = Rig::new()?;
+        let mut pinned = PinnedBuffer::<u8>::zeroed(&rig.context, 4)?;
+        pinned.fill_async(7, &rig.stream)?;
+        set_wait_callback(|_| std::ops::ControlFlow::Break(()))?;
+        assert_eq!(kind_of(pinned.host()), ErrorKind::Interrupted);
+        clear_wait_callback();
+        device_wait(0)?;
+        assert_eq!(*pinned.host()?, [7; 4]);
+        Ok(())
+    });
+}

@@ -278,7 +278,8 @@ enum {
     GPUMEM_MEMORY_DEVICE = 0,
     GPUMEM_MEMORY_PINNED = 1, /* page-locked host memory that kernels can reach too */
     /* Migrates between the host and the device. Without concurrent managed access (attribute 89),
-     * the CPU must not touch any of it while any kernel runs on the device. */
+     * the CPU must not touch any of it while any kernel runs on the device: see
+     * gpumem_buffer_get_host_address. */
     GPUMEM_MEMORY_MANAGED = 2
 };
 
@@ -359,6 +360,14 @@ typedef void (*gpumem_pressure_callback_t)(void *user_data, uint32_t kind, uint6
 gpumem_status_t gpumem_context_set_pressure_callback(gpumem_context_t context,
                                                      gpumem_pressure_callback_t callback,
                                                      void *user_data);
+
+/* A collector is for a language binding or a library that holds buffers which are no longer needed.
+ * It runs as a pressure callback does, but for every context of the process and after the context's
+ * own callback, which stays the application's. Adding a pair of `collector` and `user_data` that is
+ * already there does nothing. These need no driver. Since 1.1.
+ * Errors: NOT_FOUND (removing a pair that is not there). */
+gpumem_status_t gpumem_collector_add(gpumem_pressure_callback_t collector, void *user_data);
+gpumem_status_t gpumem_collector_remove(gpumem_pressure_callback_t collector, void *user_data);
 
 /* Lets work on another device's streams use this context's pool buffers, now and later. It starts
  * that device's primary context, and holds it. Errors: NO_DEVICE, UNSUPPORTED (no peer path). */
@@ -570,6 +579,10 @@ typedef struct gpumem_buffer_info {
 /* Works after a fault. */
 gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_info_t *out);
 
+/* A new handle to the context that the buffer was allocated from or wrapped in, even if all its
+ * earlier handles have been freed. Works after a fault. Since 1.1. */
+gpumem_status_t gpumem_buffer_get_context(gpumem_buffer_t buffer, gpumem_context_t *out);
+
 /* Waits for the work on this buffer's bytes: their last user's too, if the buffer inherited any,
  * and what is ahead of that work on its streams, but nothing queued behind it. The CPU may then
  * touch a pinned or managed buffer, and the owner of a borrowed one may use it again. Errors:
@@ -709,6 +722,12 @@ enum { GPUMEM_ACCESS_READ_WRITE = 0, GPUMEM_ACCESS_READ = 1 };
 /* Waits as gpumem_buffer_wait does, then gives the address. The CPU can use that of a pinned or
  * managed buffer. Only gpumem_buffer_resize changes it. */
 gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out);
+
+/* The same for the CPU's use, so it refuses device memory. For managed memory it also waits for the
+ * whole of each device that has a context and lacks concurrent managed access, since any kernel
+ * there would make the CPU's access crash. On such a device, call it again after any later launch.
+ * Since 1.1. Errors: INVALID_STATE (that wait would ruin an open graph capture). */
+gpumem_status_t gpumem_buffer_get_host_address(gpumem_buffer_t buffer, void **out);
 
 /* Opens a scope for outside work, such as cuBLAS: what is queued on the stream from now on runs
  * after the earlier work that conflicts with `access`. Gives the address, for that stream alone.

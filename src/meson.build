@@ -64,6 +64,7 @@ core_sources = files(
   'pool/supplier.cpp',
   'pool/virtual_memory.cpp',
   'memory/buffer.cpp',
+  'memory/collectors.cpp',
   'memory/context_memory.cpp',
   'memory/detached.cpp',
   'memory/foreign.cpp',

@@ -478,6 +478,10 @@ public:
     gpumem_buffer_info_t info() const {
         return detail::get_struct<gpumem_buffer_info_t>(gpumem_buffer_get_info, handle());
     }
+    // A new owner of the buffer's context, even if the earlier ones are gone.
+    Context context() const {
+        return Context(detail::get<gpumem_context_t>(gpumem_buffer_get_context, handle()));
+    }
     std::size_t size_bytes() const { return handle() != nullptr ? info().size : 0; }
     std::size_t size() const { return size_bytes() / sizeof(T); }
     Memory kind() const { return static_cast<Memory>(info().kind); }
@@ -547,13 +551,11 @@ public:
         return static_cast<T *>(detail::get<void *>(gpumem_buffer_get_address, handle()));
     }
 
-    // Waits for the buffer's work. The view is good until more is queued, or the memory is freed.
+    // Waits as gpumem_buffer_get_host_address does. The view is good until more work is queued, or
+    // the memory is freed.
     HostView<T> host_view() const & {
-        if (kind() == Memory::device) {
-            throw Error(GPUMEM_ERROR_INVALID_ARGUMENT,
-                        "the CPU cannot reach device memory: use a pinned or managed buffer");
-        }
-        return {address(), size()};
+        void *first = detail::get<void *>(gpumem_buffer_get_host_address, handle());
+        return {static_cast<T *>(first), size()};
     }
     HostView<T> host_view() const && = delete;
 

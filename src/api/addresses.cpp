@@ -51,6 +51,15 @@ gpumem_status_t gpumem_buffer_get_address(gpumem_buffer_t buffer, void **out) {
     });
 }
 
+gpumem_status_t gpumem_buffer_get_host_address(gpumem_buffer_t buffer, void **out) {
+    return produce(out, [&] {
+        const auto object = find(buffer);
+        Context::wait_for_host_access(*object);
+        object->expose();
+        return to_pointer(object->address());
+    });
+}
+
 gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, uint32_t access,
                                         gpumem_stream_t stream, void **out) {
     return produce(out, [&] { return outside_use(buffer, stream, access, &Stream::prepare); });

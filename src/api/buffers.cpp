@@ -110,6 +110,12 @@ gpumem_status_t gpumem_buffer_get_info(gpumem_buffer_t buffer, gpumem_buffer_inf
     });
 }
 
+gpumem_status_t gpumem_buffer_get_context(gpumem_buffer_t buffer, gpumem_context_t *out) {
+    return produce(out, [&] {
+        return open<gpumem_context_t>(make_ref<ContextHandle>(Context::of(*find(buffer))));
+    });
+}
+
 gpumem_status_t gpumem_buffer_wait(gpumem_buffer_t buffer, uint64_t timeout_ns) {
     return call([&] { find(buffer)->wait(Deadline::interruptible(timeout_ns)); });
 }

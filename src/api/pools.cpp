@@ -78,6 +78,14 @@ gpumem_status_t gpumem_context_set_pressure_callback(gpumem_context_t context,
         [&] { find(context)->context_memory().set_pressure_callback(callback, user_data); });
 }
 
+gpumem_status_t gpumem_collector_add(gpumem_pressure_callback_t collector, void *user_data) {
+    return call([&] { add_collector({require(collector, "collector"), user_data}); });
+}
+
+gpumem_status_t gpumem_collector_remove(gpumem_pressure_callback_t collector, void *user_data) {
+    return call([&] { remove_collector({require(collector, "collector"), user_data}); });
+}
+
 gpumem_status_t gpumem_context_enable_peer(gpumem_context_t context, int32_t device) {
     return call([&] { find(context)->context_memory().enable_peer(device); });
 }

@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "base/wait_callback.h"
 #include "device/per_device.h"
+#include "driver/device_query.h"
 #include "stream/callback.h"
 #include "trace/writer.h"
 
@@ -131,6 +132,36 @@ std::shared_ptr<Context> Context::open(const ContextSettings &settings) {
         settings.shared ? find_shared(device, settings) : create(device, settings);
     context->headroom_.keep_at_least(headroom);
     return context;
+}
+
+std::shared_ptr<Context> Context::of(const Buffer &buffer) noexcept {
+    return std::static_pointer_cast<Context>(
+        buffer.context_memory().pool(MemoryKind::device).arenas().common().owner());
+}
+
+void Context::wait_for_host_access(const Buffer &buffer) {
+    if (buffer.kind() == MemoryKind::device) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
+             "the CPU cannot reach device memory: use a pinned or managed buffer");
+    }
+    buffer.wait(Deadline::never());
+    if (buffer.kind() != MemoryKind::managed) {
+        return;
+    }
+    for (const std::weak_ptr<Context> &known : all_contexts().list()) {
+        const std::shared_ptr<Context> context = known.lock();
+        if (!context || context->device_->is_dead()) {
+            continue;
+        }
+        const Device &device = *context->device_;
+        if (device_attribute(device.driver(), device.raw(),
+                             CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) == 0 &&
+            !context->context_memory_.streams().captures().wait_for_device()) {
+            fail(GPUMEM_ERROR_INVALID_STATE, "device ", device.ordinal(),
+                 " lacks concurrent managed access, so the CPU must wait for all of its work, "
+                 "which it cannot while a graph is being captured");
+        }
+    }
 }
 
 void Context::rescue(std::span<rescue::Item> items, uint64_t timeout_ns) {

@@ -26,6 +26,9 @@ class Context final : public DeferredRelease {
 public:
     static std::shared_ptr<Context> open(const ContextSettings &settings);
 
+    /// The context that the buffer keeps alive.
+    static std::shared_ptr<Context> of(const Buffer &buffer) noexcept;
+
     Context(std::shared_ptr<Device> device, PoolSettings settings);
 
     ContextMemory &context_memory() noexcept { return context_memory_; }
@@ -35,6 +38,9 @@ public:
 
     /// Waits for the tracked work on its streams and for their callbacks, then reports any fault.
     void wait(const Deadline &deadline);
+
+    /// Waits until the CPU may touch the buffer, which can depend on every context's device.
+    static void wait_for_host_access(const Buffer &buffer);
 
     /// Makes the releases that were put off because the driver waits for the device in them.
     void release_put_off();

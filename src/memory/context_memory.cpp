@@ -45,8 +45,7 @@ ContextMemory::ContextMemory(std::shared_ptr<Device> device, PoolSettings settin
 
 void ContextMemory::set_pressure_callback(gpumem_pressure_callback_t callback, void *user_data) {
     const std::lock_guard lock(mutex_);
-    pressure_callback_ = callback;
-    pressure_data_ = user_data;
+    pressure_callback_ = {callback, user_data};
 }
 
 void ContextMemory::release_elsewhere(const Pool &needy) {
@@ -62,15 +61,19 @@ void ContextMemory::release_elsewhere(const Pool &needy) {
 }
 
 bool ContextMemory::ask_user(MemoryKind kind, uint64_t size) {
-    std::unique_lock lock(mutex_);
-    const gpumem_pressure_callback_t callback = pressure_callback_;
-    void *user_data = pressure_data_;
-    lock.unlock();
-    if (callback == nullptr || in_pressure_callback) {
+    std::vector<PressureCallback> callbacks = list_collectors();
+    if (const std::lock_guard lock(mutex_); pressure_callback_.function != nullptr) {
+        // First, since what it lets go of may be left for a collector to free.
+        callbacks.insert(callbacks.begin(), pressure_callback_);
+    }
+    if (callbacks.empty() || in_pressure_callback) {
         return false;
     }
     in_pressure_callback = true;
-    deferring_errors([&] { callback(user_data, static_cast<uint32_t>(kind), size); });
+    for (const PressureCallback &callback : callbacks) {
+        deferring_errors(
+            [&] { callback.function(callback.user_data, static_cast<uint32_t>(kind), size); });
+    }
     in_pressure_callback = false;
     if (diagnostics.guards()) { // What it freed is held until its margins are checked.
         wait_for_unmapping(Deadline::interruptible());

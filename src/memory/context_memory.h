@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/lock_order.h"
+#include "memory/collectors.h"
 #include "pool/pool.h"
 #include "pool/quarantine.h"
 #include "stream/stream_set.h"
@@ -76,8 +77,7 @@ private:
     std::map<uint64_t, GrowableMapping *> mappings_;
 
     Mutex<LockRank::leaf> mutex_; // for `peers_`, the token and the callback
-    gpumem_pressure_callback_t pressure_callback_ = nullptr;
-    void *pressure_data_ = nullptr;
+    PressureCallback pressure_callback_;
 };
 
 } // namespace gpumem

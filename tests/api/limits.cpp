@@ -202,6 +202,51 @@ TEST_CASE("the pressure callback can free buffers, and the allocation then succe
     CHECK(marker.damage() == "");
 }
 
+TEST_CASE("a collector serves every context after its pressure callback, until it is removed") {
+    const Context context = make_context(64 * MiB);
+    const Context other = make_context(64 * MiB);
+    struct Garbage {
+        Buffer buffer;
+        int collections = 0;
+    } garbage;
+    const auto collect = [](void *user_data, std::uint32_t, std::uint64_t) {
+        ++static_cast<Garbage *>(user_data)->collections;
+        gpumem_buffer_free_async(static_cast<Garbage *>(user_data)->buffer.release());
+    };
+    Buffer cached = make_buffer(context, 48 * MiB);
+    const PressureLog log(context, [&] { garbage.buffer = std::move(cached); });
+    CHECK_OK(gpumem_collector_add(collect, &garbage));
+    CHECK_OK(gpumem_collector_add(collect, &garbage));
+    CHECK_OK(try_to_allocate(context, 32 * MiB));
+    CHECK(log.calls == 1);
+    CHECK(garbage.collections == 1);
+
+    garbage.buffer = make_buffer(other, 48 * MiB);
+    CHECK_OK(try_to_allocate(other, 32 * MiB));
+    CHECK(garbage.collections == 2);
+
+    CHECK_ERROR(gpumem_collector_remove(collect, nullptr), GPUMEM_ERROR_NOT_FOUND);
+    CHECK_OK(gpumem_collector_remove(collect, &garbage));
+    CHECK_ERROR(try_to_allocate(other, 96 * MiB), no_room, "limit");
+    CHECK(garbage.collections == 2);
+    CHECK_ERROR(gpumem_collector_add(nullptr, nullptr), GPUMEM_ERROR_INVALID_ARGUMENT, "collector");
+}
+
+TEST_CASE("a buffer of any kind or size gives its context, limit and all, after that is freed") {
+    for (const std::uint32_t kind :
+         {GPUMEM_MEMORY_DEVICE, GPUMEM_MEMORY_PINNED, GPUMEM_MEMORY_MANAGED}) {
+        for (const std::size_t size : {std::size_t{0}, KiB}) {
+            Context context = make_context(64 * MiB);
+            Buffer buffer = make_buffer(context, size, kind);
+            REQUIRE_OK(context.free());
+            REQUIRE_OK(gpumem_buffer_get_context(buffer, context.out()));
+            REQUIRE_OK(buffer.free());
+            CHECK_ERROR(try_to_allocate(context, 96 * MiB), no_room, "limit");
+            CHECK_OK(try_to_allocate(context, 32 * MiB));
+        }
+    }
+}
+
 TEST_CASE("a pressure callback that frees nothing runs once a failure, until it is removed") {
     const Context context = make_context(64 * MiB);
     const Buffer held = make_buffer(context, 48 * MiB);

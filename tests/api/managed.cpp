@@ -1,5 +1,6 @@
 // Prefetches and advice for managed memory, as the driver then reports them.
 #include "support/catch.h"
+#include "support/handle_types.h"
 #include "support/process.h"
 #include "support/raw_driver.h"
 #include "support/simulator.h"
@@ -208,4 +209,41 @@ TEST_CASE("where pages cannot migrate on demand, only the hints are unsupported"
         REQUIRE(set_attribute(0, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0) == 0);
         check_unsupported();
     });
+}
+
+TEST_CASE("a host address waits for other kernels only where they would crash the CPU") {
+    NEEDS_SIMULATOR();
+    for (const int lacking : {-1, 0, 1}) {
+        isolated({"GPUMEM_SIM_DEVICES=2"}, [&] {
+            const auto set_attribute = reinterpret_cast<decltype(&gpumem_sim_set_attribute)>(
+                driver_symbol("gpumem_sim_set_attribute"));
+            if (lacking >= 0) {
+                REQUIRE(set_attribute(lacking, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0) ==
+                        0);
+            }
+            const int busy = std::max(lacking, 0);
+            const Workspace work;
+            const Workspace other(0, busy);
+            const Buffer managed = work.filled(1, managed_kind);
+            const Buffer pinned = work.filled(1, GPUMEM_MEMORY_PINNED);
+            const Buffer unrelated = other.filled(1);
+            const Stream stream = make_stream(other.context);
+            other.increment_words(stream, unrelated);
+
+            void *address = nullptr;
+            CHECK_ERROR(gpumem_buffer_get_host_address(unrelated, &address),
+                        GPUMEM_ERROR_INVALID_ARGUMENT, "device memory");
+            REQUIRE_OK(gpumem_buffer_get_host_address(pinned, &address));
+            CHECK(simulator().counts(busy).queued != 0);
+            REQUIRE_OK(gpumem_buffer_get_host_address(managed, &address));
+            CHECK((simulator().counts(busy).queued == 0) == (lacking >= 0));
+            CHECK(*static_cast<std::uint32_t *>(address) == 1);
+
+            REQUIRE_OK(gpumem_stream_begin_capture(stream));
+            CHECK(gpumem_buffer_get_host_address(managed, &address) ==
+                  (lacking >= 0 ? GPUMEM_ERROR_INVALID_STATE : GPUMEM_SUCCESS));
+            Graph graph;
+            CHECK_OK(gpumem_stream_end_capture(stream, graph.out()));
+        });
+    }
 }

@@ -127,6 +127,11 @@ TEST_CASE("a host view waits for the buffer's work, and device memory has none")
     CHECK_FAILS(INVALID_ARGUMENT, on_device.advise(Advice::read_mostly));
 }
 
+TEST_CASE("a buffer gives its context after the first owner has gone") {
+    const Buffer<unsigned> buffer(Context(), 3);
+    CHECK(buffer.context().stats().live_bytes == 12);
+}
+
 TEST_CASE("a launch checks its arguments and dimensions, and heeds read-only marks") {
     const Context context;
     const Module kernels = load(context);

@@ -10,6 +10,7 @@ namespace {
 // The pressure callback runs on the allocating thread, so each thread has its own.
 struct Pressure {
     unsigned calls = 0;
+    unsigned collections = 0;
     gpumem_buffer_t ballast = nullptr;
 };
 thread_local Pressure pressure;
@@ -17,6 +18,11 @@ thread_local Pressure pressure;
 void shed_ballast(void * /*user_data*/, std::uint32_t /*kind*/, std::uint64_t /*size*/) {
     ++pressure.calls;
     gpumem_buffer_free_async(std::exchange(pressure.ballast, nullptr));
+}
+
+// Every thread's allocations run it, and it counts those of the thread that added it.
+void count_collection(void *user_data, std::uint32_t /*kind*/, std::uint64_t /*size*/) {
+    pressure.collections += user_data == &pressure ? 1 : 0;
 }
 
 gpumem_pool_stats_t pool_stats(Actor &actor, const Account &account, std::uint32_t kind) {
@@ -39,15 +45,17 @@ void allocate_under_limit(Actor &actor) {
     const std::unique_ptr<Pressure, void (*)(Pressure *)> at_the_end(
         &pressure, [](Pressure *) { shed_ballast(nullptr, 0, 0); });
     MUST(gpumem_context_set_limit, account->context, limit);
+    MUST_ALWAYS(gpumem_collector_add, count_collection, &pressure);
 
     for (int round = 0; round < 3; ++round) {
         const std::uint64_t before = pool_stats(actor, *account, 0).reserved_bytes;
-        pressure.calls = 0;
+        pressure.calls = pressure.collections = 0;
         std::optional<View> view =
             allocate(actor, account, actor.one_in(2) ? actor.below(4 * MiB) : actor.below(KiB),
                      options_for(GPUMEM_MEMORY_DEVICE, actor.pick_stream_of(*account)));
         actor.require(pressure.calls == 1 || (view && pressure.calls == 0),
                       "the pressure callback runs once before an allocation fails");
+        actor.require(pressure.collections == pressure.calls, "a collector runs as often");
         actor.require(!is_alone ||
                           pool_stats(actor, *account, 0).reserved_bytes <= std::max(before, limit),
                       "a pool does not grow beyond its limit");
@@ -56,6 +64,7 @@ void allocate_under_limit(Actor &actor) {
             fill_piece(actor, whole(actor.views.back()), 1);
         }
     }
+    MUST_ALWAYS(gpumem_collector_remove, count_collection, &pressure);
     MUST(gpumem_context_set_limit, account->context, no_limit);
 }
 
@@ -110,6 +119,13 @@ void allocate_by_second_handle(Actor &actor) {
     view.span = new_span(actor.stage.accounts[0], GPUMEM_MEMORY_DEVICE, size);
     actor.keep(std::move(view));
     FREE(context, context.release());
+}
+
+void ask_for_buffers_context(Actor &actor) {
+    const View &view = actor.pick_view([](const View &) { return true; });
+    Owned<gpumem_context_t, gpumem_context_free_async> context;
+    MUST_ALWAYS(gpumem_buffer_get_context, view.handle, context.out());
+    MUST(gpumem_context_status, context);
 }
 
 void check_statistics(Actor &actor) {
@@ -242,6 +258,7 @@ Operations context_operations() {
         {"watch waits", 50, watch_waits},
         {"free a context before its children", 10, free_context_before_children},
         {"allocate by a second handle", 50, allocate_by_second_handle},
+        {"ask for a buffer's context", 50, ask_for_buffers_context},
         {"check the statistics", 200, check_statistics},
         {"count outside memory", 50, count_outside_memory},
         {"ask about a context", 200, ask_about_context},

@@ -58,7 +58,11 @@ void use_address(Actor &actor) {
     View &view = actor.pick_view([](const View &) { return true; });
     const Storage &storage = *view.span.storage;
     void *address = nullptr;
-    MUST(gpumem_buffer_get_address, view.handle, &address);
+    if (storage.kind != GPUMEM_MEMORY_DEVICE && view.span.size != 0 && actor.one_in(2)) {
+        MUST(gpumem_buffer_get_host_address, view.handle, &address);
+    } else {
+        MUST(gpumem_buffer_get_address, view.handle, &address);
+    }
     if (view.span.size == 0) {
         actor.require(address == nullptr, "an empty buffer's address is NULL");
         return;

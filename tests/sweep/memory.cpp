@@ -48,6 +48,23 @@ void relieve_pressure_and_trim() {
     finish();
 }
 
+void collect_for_a_buffers_context() {
+    gpumem_context_t context = make_context({.limit_bytes = 4 * mebibyte});
+    static gpumem_buffer_t garbage = nullptr; // A failure can leave the collector in place.
+    garbage = make_buffer(context, 4 * mebibyte);
+    const auto collect = [](void *buffer, std::uint32_t, std::uint64_t) {
+        gpumem_buffer_free_async(std::exchange(*static_cast<gpumem_buffer_t *>(buffer), nullptr));
+    };
+    gpumem_context_t same = nullptr;
+    MUST(gpumem_buffer_get_context(garbage, &same));
+    MUST(gpumem_collector_add(collect, &garbage));
+    gpumem_buffer_t wanted = make_words(same, 2);
+    CHECK(garbage == nullptr || plan().has_struck);
+    MUST(gpumem_collector_remove(collect, &garbage));
+    check_words(wanted, 2);
+    finish();
+}
+
 // A low limit gives the pool small pages, so that a small buffer has whole ones to map again.
 void resize_through(gpumem_buffer_options_t options, std::initializer_list<std::size_t> sizes) {
     gpumem_buffer_t buffer =
@@ -134,6 +151,9 @@ void fill_and_hint() {
     std::string text(8, ' ');
     MUST(gpumem_buffer_read(buffer, 4, text.data(), text.size()));
     CHECK(text == "abab1234");
+    void *address = nullptr;
+    MUST(gpumem_buffer_get_host_address(buffer, &address));
+    CHECK(*static_cast<const char *>(address) == 'a');
     FREE(gpumem_buffer_free(buffer));
     finish();
 }
@@ -144,6 +164,7 @@ Subjects memory_subjects() {
     return {
         {"pools", "remap-idle-pages", remap_idle_pages},
         {"pools", "relieve-pressure-and-trim", relieve_pressure_and_trim},
+        {"pools", "collect-for-a-buffers-context", collect_for_a_buffers_context},
         {"pools", "resize-by-moving", resize_by_moving},
         {"pools", "resize-in-place", resize_in_place},
         {"copies", "stage-large-copies", stage_large_copies},

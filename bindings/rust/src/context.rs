@@ -93,11 +93,14 @@ impl Context {
             limit_bytes: options.limit_bytes.unwrap_or(0),
             rescue_headroom_bytes: options.rescue_headroom_bytes,
         );
-        let handle = Handle::create(|out| unsafe { sys::gpumem_context_create(&options, out) })?;
-        Ok(Self {
+        Handle::create(|out| unsafe { sys::gpumem_context_create(&options, out) }).map(Self::own)
+    }
+
+    pub(crate) fn own(handle: Handle<sys::gpumem_context>) -> Self {
+        Self {
             handle,
             pressure: Mutex::default(),
-        })
+        }
     }
 
     /// The C handle, which stays this object's.

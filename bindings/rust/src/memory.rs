@@ -3,7 +3,7 @@
 use crate::error::{check, Error, Result};
 use crate::gate::Gate;
 use crate::handle::{nanoseconds, output, sized, text, Handle};
-use crate::{sys, MemoryKind, Plain, Stream};
+use crate::{sys, Context, MemoryKind, Plain, Stream};
 use std::marker::PhantomData;
 use std::mem::size_of;
 use std::ops::{Bound, RangeBounds};
@@ -261,6 +261,14 @@ impl<T: Plain, S: Storage> Memory<T, S> {
         self.with_handle(|handle| {
             check(unsafe { sys::gpumem_buffer_wait(handle, nanoseconds(timeout)) })
         })
+    }
+
+    /// The context that it came from, even if that has been dropped.
+    pub fn context(&self) -> Result<Context> {
+        self.with_handle(|handle| {
+            Handle::create(|out| unsafe { sys::gpumem_buffer_get_context(handle, out) })
+        })
+        .map(Context::own)
     }
 
     /// Describes the buffer. Works after a fault.

@@ -313,6 +313,14 @@ extern "C" {
         callback: gpumem_pressure_callback_t,
         user_data: *mut c_void,
     ) -> gpumem_status_t;
+    pub fn gpumem_collector_add(
+        collector: gpumem_pressure_callback_t,
+        user_data: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_collector_remove(
+        collector: gpumem_pressure_callback_t,
+        user_data: *mut c_void,
+    ) -> gpumem_status_t;
     pub fn gpumem_context_enable_peer(context: gpumem_context_t, device: i32) -> gpumem_status_t;
     pub fn gpumem_context_get_info(
         context: gpumem_context_t,
@@ -509,6 +517,10 @@ extern "C" {
         buffer: gpumem_buffer_t,
         out: *mut gpumem_buffer_info_t,
     ) -> gpumem_status_t;
+    pub fn gpumem_buffer_get_context(
+        buffer: gpumem_buffer_t,
+        out: *mut gpumem_context_t,
+    ) -> gpumem_status_t;
     pub fn gpumem_buffer_wait(buffer: gpumem_buffer_t, timeout_ns: u64) -> gpumem_status_t;
     pub fn gpumem_buffer_free(buffer: gpumem_buffer_t) -> gpumem_status_t;
     pub fn gpumem_buffer_free_async(buffer: gpumem_buffer_t) -> gpumem_status_t;
@@ -662,6 +674,10 @@ pub struct gpumem_foreign_options_t {
 
 extern "C" {
     pub fn gpumem_buffer_get_address(
+        buffer: gpumem_buffer_t,
+        out: *mut *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_get_host_address(
         buffer: gpumem_buffer_t,
         out: *mut *mut c_void,
     ) -> gpumem_status_t;

@@ -61,3 +61,13 @@ fn peaks_are_reset_and_a_pressure_callback_is_removed() -> Result<()> {
     assert_eq!(calls.try_iter().collect::<Vec<_>>(), [MemoryKind::Device]);
     Ok(())
 }
+
+#[test]
+fn a_buffer_gives_its_context_after_that_is_dropped() -> Result<()> {
+    let context = Context::with_options(&ContextOptions::default().limit_bytes(8 << 20))?;
+    let buffer = DeviceBuffer::<u8>::zeroed(&context, 6 << 20)?;
+    drop(context);
+    let second = DeviceBuffer::<u8>::zeroed(&buffer.context()?, 6 << 20);
+    assert_eq!(kind_of(second), ErrorKind::OutOfDeviceMemory);
+    Ok(())
+}

@@ -110,11 +110,11 @@ void gpumem_python_reclaim(uint64_t allowance) {
     }
 }
 
-/* Takes the GIL only if the user has a callback, as a framework may hold its own locks here. */
-void gpumem_python_on_pressure(void *token, uint32_t kind, uint64_t size) {
-    if (token != NULL) {
-        call_python(token, (int32_t)kind, size, NULL);
-    }
+/* The package's collector. It runs no Python code, as a framework may hold its own locks here. */
+void gpumem_python_collect(void *unused, uint32_t kind, uint64_t size) {
+    (void)unused;
+    (void)kind;
+    (void)size;
     gpumem_python_reclaim(0);
 }
 
@@ -181,8 +181,9 @@ static void destroy_capsule(void *capsule) {
     }
 }
 
-/* Call with the GIL. Gives a capsule of a row-major `tensor`, which keeps the buffer's memory. */
-void *gpumem_python_export(gpumem_buffer_t buffer, const Tensor *tensor, int is_versioned,
+/* Call with the GIL. Gives a capsule of a row-major `tensor`, which keeps the buffer's memory. A
+ * negative `minor_version` asks for the form from before DLPack 1.0. */
+void *gpumem_python_export(gpumem_buffer_t buffer, const Tensor *tensor, int minor_version,
                            uint64_t flags) {
     const size_t rank = (size_t)tensor->rank;
     Export *made = new_hold(sizeof(Export) + 2 * rank * sizeof(int64_t), buffer);
@@ -199,8 +200,8 @@ void *gpumem_python_export(gpumem_buffer_t buffer, const Tensor *tensor, int is_
         stride *= tensor->shape[axis] > 0 ? (uint64_t)tensor->shape[axis] : 1;
     }
     made->legacy = (Legacy){kept, made, delete_legacy};
-    made->versioned = (Versioned){1, 0, made, delete_versioned, flags, kept};
-    void *capsule = is_versioned
+    made->versioned = (Versioned){1, (uint32_t)minor_version, made, delete_versioned, flags, kept};
+    void *capsule = minor_version >= 0
                         ? python.capsule_new(&made->versioned, versioned_name, destroy_capsule)
                         : python.capsule_new(&made->legacy, legacy_name, destroy_capsule);
     if (capsule == NULL) {

@@ -167,7 +167,7 @@ static void deliver(void *argument) {
     python.restore_gil(state);
 }
 
-void call_python(void *token, int32_t code, uint64_t number, const void *detail) {
+static void call_python(void *token, int32_t code, uint64_t number, const void *detail) {
     Message message = {token, code, number, detail, is_watched(), 0};
     through_gate(deliver, &message);
 }
@@ -179,6 +179,10 @@ void gpumem_python_on_completion(void *token, gpumem_status_t status) {
 
 void gpumem_python_on_fault(void *token, int32_t device, gpumem_status_t status, const char *text) {
     call_python(token, status, (uint64_t)device, text);
+}
+
+void gpumem_python_on_pressure(void *token, uint32_t kind, uint64_t size) {
+    call_python(token, (int32_t)kind, size, NULL);
 }
 
 /* Its thread has just come from Python, and a closed gate would make the snapshot look empty. */
@@ -199,7 +203,15 @@ gpumem_status_t gpumem_python_free(Free free_handle, void **owner) {
     return handle != NULL ? free_handle(handle) : GPUMEM_SUCCESS;
 }
 
+/* The handles that finalizers have freed, which shows whether a collection has found any. */
+static uint64_t finalized;
+
+uint64_t gpumem_python_count_finalized(void) {
+    return __atomic_load_n(&finalized, __ATOMIC_RELAXED);
+}
+
 void gpumem_python_finalize(Free free_handle, void (*report)(gpumem_status_t), void **owner) {
+    __atomic_add_fetch(&finalized, *owner != NULL, __ATOMIC_RELAXED);
     const gpumem_status_t status = gpumem_python_free(free_handle, owner);
     if (status != GPUMEM_SUCCESS) {
         report(status);

@@ -33,9 +33,6 @@ extern Python python;
 /* Runs code that may take the GIL, unless the interpreter has begun to exit. */
 void through_gate(void (*run)(void *), void *argument);
 
-/* Calls the receiver that has this token. */
-void call_python(void *token, int32_t code, uint64_t number, const void *detail);
-
 /* Whether this thread's call came from the package, and Ctrl-C could end its waits. */
 int is_watched(void);
 

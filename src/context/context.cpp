@@ -144,7 +144,7 @@ void Context::wait_for_host_access(const Buffer &buffer) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT,
              "the CPU cannot reach device memory: use a pinned or managed buffer");
     }
-    buffer.wait(Deadline::never());
+    buffer.wait(Deadline::interruptible());
     if (buffer.kind() != MemoryKind::managed) {
         return;
     }

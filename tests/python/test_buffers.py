@@ -219,3 +219,46 @@ def test_a_dimension_may_be_any_integer_and_a_dtype_compared_with_anything(conte
     buffer = context.empty(np.array(3))
     assert buffer.shape == (3,)
     assert not any(buffer.dtype == other for other in ("a,(", (int, -1), None))
+
+
+@pytest.mark.parametrize("how", ["copy", "copy of a slice", "dlpack"])
+def test_a_copy_comes_from_its_sources_pool_after_the_context_is_closed(how):
+    copy = {
+        "copy": lambda buffer: buffer.copy(),
+        "copy of a slice": lambda buffer: buffer[1:].copy(),
+        "dlpack": lambda buffer: buffer.__dlpack__(copy=True),
+    }[how]
+    with gpumem.Context(limit="64MiB") as context:
+        buffer, calls = context.zeros(24 << 20), []
+        context.set_pressure_callback(lambda kind, size: calls.append(kind))
+    second = buffer.copy()
+    with pytest.raises(gpumem.OutOfMemory):
+        copy(second)
+    assert (second.context.stats().live_blocks, calls) == (2, ["device"])
+    second.close()
+    copy(buffer)
+    assert context.closed
+
+
+@pytest.mark.parametrize(
+    "touch",
+    [
+        "managed.as_numpy()",
+        "managed[1:].as_memoryview()",
+        "np.asarray(managed)",
+        "np.from_dlpack(managed)",
+        "managed.wait()",
+    ],
+)
+def test_a_managed_view_waits_for_all_kernels_only_without_concurrent_access(simulated, touch):
+    simulated(f"""
+        import numpy as np
+        context = gpumem.Context()
+        managed, other = context.from_host(b"ab", kind="managed"), context.empty(4)
+        view = managed.as_numpy()
+        for has_concurrent_access in (1, 0):
+            gpumem.sim.set_attribute(context, 89, has_concurrent_access)
+            other.fill(1, stream=context.stream())
+            {touch}
+            assert bool(gpumem.sim.counts().queued) == has_concurrent_access
+    """)

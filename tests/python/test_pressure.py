@@ -1,4 +1,4 @@
-"""A context has one pressure callback in C, which serves both the user's and the exports'."""
+"""A context has one pressure callback, and exports give memory back beside it."""
 
 import pytest
 
@@ -49,4 +49,41 @@ def test_a_shared_contexts_callback_lasts_until_it_is_removed(simulated):
                     context.empty(512)
                 context.set_pressure_callback(None)
         assert calls == [512]
+    """)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("steps", ["set, export", "export, set"])
+@pytest.mark.parametrize("export", ["dlpack", "interface"])
+def test_an_export_leaves_the_callback_of_c_code_alone(simulated, shared, steps, export):
+    simulated(f"""
+        import ctypes
+        from gpumem import _native
+        library, calls = _native.library(), []
+        context = gpumem.Context(shared={shared}, limit="64MiB")
+        callback = _native.gpumem_pressure_callback_t(lambda _, kind, size: calls.append(size))
+        for step in {steps.split(", ")}:
+            if step == "set":
+                library.gpumem_context_set_pressure_callback(context.handle, callback, None)
+            elif {export == "dlpack"}:
+                context.from_dlpack(context.empty({PART}).__dlpack__()).close()
+            else:
+                context.empty({PART}).__cuda_array_interface__
+        # An allocation of C code's own, for which the retired memory must make way.
+        status = library.gpumem_buffer_alloc(context.handle, 2 * {PART}, None, ctypes.c_void_p())
+        assert (status, calls) == (0, [2 * {PART}])
+    """)
+
+
+def test_another_handle_to_the_shared_context_leaves_the_callback_of_c_code_alone(simulated):
+    simulated("""
+        import pytest
+        from gpumem import _native
+        context, calls = gpumem.Context(shared=True, limit=0), []
+        context.set_pressure_callback(lambda kind, size: calls.append("Python"))
+        callback = _native.gpumem_pressure_callback_t(lambda *_: calls.append("C"))
+        _native.library().gpumem_context_set_pressure_callback(context.handle, callback, None)
+        with pytest.raises(gpumem.OutOfMemory):
+            gpumem.Context(shared=True).empty(512)
+        assert calls == ["C"]
     """)

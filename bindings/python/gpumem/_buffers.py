@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from . import _exchange, _host, _native, _rescue
+from ._collection import collecting
 from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of, nanoseconds
 from ._dtypes import BYTE, DType, DTypeLike, ShapeLike, as_dtype, as_shape, extents, select
+from ._elements import SingleElement
 from ._errors import Error, InvalidArgument, SizeMismatch
 from ._native import check, library
 from ._resource import Owner, Resource, create, handle_of
@@ -48,13 +50,15 @@ class Memory:
 
     is_exchanged: bool = False
     """Another library has it too, so there may be work on it that gpumem has not seen."""
+    is_viewed: bool = False
+    """The CPU has been given its address."""
 
 
 def access(write: bool) -> int:
     return _native.GPUMEM_ACCESS_READ_WRITE if write else _native.GPUMEM_ACCESS_READ
 
 
-class Buffer(Resource):
+class Buffer(SingleElement, Resource):
     """A row-major array. Make one with a method of Context.
 
     Work on the same bytes runs in the order of the calls, on any streams. A copy or a fill that is
@@ -92,6 +96,10 @@ class Buffer(Resource):
         info = _native.gpumem_buffer_info_t()
         check(library().gpumem_buffer_get_info(self.handle, info))
         return info
+
+    def _open_context(self) -> Context:
+        """Its context, or once that is closed, a new object for the same pools."""
+        return self.context._reopened(self) if self.context.closed else self.context
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -138,9 +146,6 @@ class Buffer(Resource):
         if not self._shape:
             raise TypeError("a 0-dimensional buffer has no length")
         return self._shape[0]
-
-    def __bool__(self) -> bool:
-        return True
 
     def __iter__(self) -> Iterator[Buffer]:
         return (self[index] for index in range(len(self)))
@@ -194,12 +199,17 @@ class Buffer(Resource):
             shape = (*outer, count)
         return self._part(0, shape, wanted)
 
+    def _host_address(self) -> int:
+        self._memory.is_viewed = True
+        return create(library().gpumem_buffer_get_host_address, self.handle)
+
     def as_memoryview(self) -> memoryview:
         """Waits, then gives the bytes of a pinned or managed buffer. They outlive `close()`."""
         if self.kind == "device":
             raise TypeError("the CPU cannot reach device memory: copy it with to_numpy()")
         owner = self[...]
-        memory: Any = (ctypes.c_ubyte * self.nbytes).from_address(owner.address() or 1)
+        owner._settled()
+        memory: Any = (ctypes.c_ubyte * self.nbytes).from_address(owner._host_address() or 1)
         memory.owner = owner
         view = memoryview(memory).cast("B") if self.nbytes else memoryview(bytearray())
         return view.toreadonly() if self.read_only else view
@@ -275,14 +285,14 @@ class Buffer(Resource):
         self._run("copy", stream, source._settled() if stream is None else handle)
 
     def copy(self, *, kind: Kind | None = None, stream: Stream | None = None) -> Buffer:
-        """A new buffer with the same values."""
-        made = self.context._or_new().empty(self._shape, self._dtype, kind=kind or self.kind)
+        """A new buffer with the same values, from the same context's pools."""
+        made = self._open_context().empty(self._shape, self._dtype, kind=kind or self.kind)
         made.copy_from(self, stream=stream)
         return made
 
     def fill(self, value: object, *, stream: Stream | None = None) -> None:
         """Sets every element. A value that does not fit the dtype is refused."""
-        element, size = self._dtype._encode(value), self.nbytes
+        element, size = self._dtype._encode(_host.plain_value(value)), self.nbytes
         for width in (1, 2, 4, 8):
             if element == element[:width] * (len(element) // width):
                 try:
@@ -296,6 +306,7 @@ class Buffer(Resource):
             self._run("copy_range", stream, done, self.handle, 0, min(done, size - done))
             done *= 2
 
+    @collecting
     def _run(self, verb: str, stream: Stream | None, *arguments: object) -> None:
         if stream is None:
             check(getattr(library(), f"gpumem_buffer_{verb}")(self._settled(), *arguments))
@@ -303,9 +314,10 @@ class Buffer(Resource):
             queue = getattr(library(), f"gpumem_buffer_{verb}_async")
             check(queue(self.handle, *arguments, stream_handle(stream)))
 
-    def resize(self, shape: ShapeLike, *, stream: Stream | None = None) -> None:
+    @collecting
+    def resize(self, shape: ShapeLike | str, *, stream: Stream | None = None) -> None:
         """Changes the shape of a whole device buffer. The bytes that remain keep their values."""
-        checked, size = as_shape(shape, self._dtype)
+        checked, size = as_shape(shape, self._dtype, self.context.device)
         if self._memory.is_exchanged:
             reclaim()
         check(library().gpumem_buffer_resize(self.handle, size, stream_handle(stream)))
@@ -315,6 +327,8 @@ class Buffer(Resource):
         """Waits for the work on these bytes. With a timeout, only for that which gpumem knows."""
         handle = self._settled() if timeout is None else self.handle
         check(library().gpumem_buffer_wait(handle, nanoseconds(timeout)))
+        if timeout is None and self._memory.is_viewed:
+            self._host_address()  # On some devices a view must wait for unrelated kernels too.
 
     def close(self, *, wait: bool = True) -> None:
         if wait and self._memory.is_exchanged and not self.closed:

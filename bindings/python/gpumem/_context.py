@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from . import _exchange, _host, _native
 from ._buffers import Buffer
+from ._collection import collecting, open_contexts, watch
 from ._convert import (
     ALL_BITS,
     KINDS,
@@ -18,8 +19,8 @@ from ._convert import (
     int32,
     integer,
     nanoseconds,
-    parse_size,
     record,
+    size_in_bytes,
     text,
 )
 from ._dtypes import DType, DTypeLike, ShapeLike, as_dtype, as_shape
@@ -28,9 +29,10 @@ from ._heaps import Heap
 from ._kernels import Module
 from ._labels import given_or_current
 from ._native import check, library
-from ._pointers import PrivatePool, new_pointer, pointer_options
+from ._options import buffer_options, foreign_options
+from ._pointers import PrivatePool, allocate_pointer
 from ._pressure import Pressure, PressureCallback, shared_pressure
-from ._resource import Resource, handle_of
+from ._resource import Owner, Resource
 from ._streams import Event, Stream, raw_stream, stream_handle
 from ._support import call_with_completion, call_with_receiver, reclaim, support
 
@@ -82,19 +84,35 @@ class Context(Resource):
             limit_bytes=0 if limit is None else self._bytes(limit, "the limit"),
             rescue_headroom_bytes=self._bytes(rescue_headroom, "the headroom"),
         )
-        super().__init__(self._own(library().gpumem_context_create, options))
+        pressure = shared_pressure(self.device) if shared else Pressure()
+        self._start(self._own(library().gpumem_context_create, options), pressure)
+        # Only a new shared context needs it again. On an old one, C code may have replaced it.
+        if pressure.has_callback and not any(map(self._is_shared_with, open_contexts())):
+            pressure.install(self.handle)
+
+    def _start(self, owner: Owner, pressure: Pressure) -> None:
+        super().__init__(owner)
         info = _native.gpumem_context_info_t()
         check(library().gpumem_context_get_info(self.handle, info))
+        self.device = info.device
         self.raw: int = info.raw
         """The primary CUcontext."""
-        self._pressure = shared_pressure(self.device) if shared else Pressure()
-        # C code may have a callback on a shared context, so leave that until there is a need.
-        if not shared or self._pressure.has_callback:
-            self._reclaim_under_pressure()
+        self._pressure = pressure
+        self._has_adopted = False
+        watch(self)
 
-    def _or_new(self) -> "Context":
-        """An open context on the device, for a child that has outlived this one."""
-        return Context(self.device) if self.closed else self
+    def _is_shared_with(self, other: "Context") -> bool:
+        with contextlib.suppress(Error):
+            if other is not self and other._pressure is self._pressure:
+                other.check()  # A lost context has been succeeded by a new one.
+                return True
+        return False
+
+    def _reopened(self, child: Buffer) -> "Context":
+        """An open object for the pools that `child` has kept alive."""
+        made = Context.__new__(Context)
+        made._start(self._own(library().gpumem_buffer_get_context, child.handle), self._pressure)
+        return made
 
     def close(self, *, wait: bool = True) -> None:
         if wait and not self.closed:
@@ -102,11 +120,7 @@ class Context(Resource):
         super().close(wait=wait)
 
     def _bytes(self, size: int | str, what: str) -> int:
-        if not isinstance(size, str):
-            return integer(size, what)
-        info = _native.gpumem_device_info_t()
-        check(library().gpumem_device_get_info(self.device, info))
-        return parse_size(size, info.total_bytes)
+        return size_in_bytes(size, what, self.device)
 
     def check(self) -> None:
         """A health check: raises only a FatalError."""
@@ -163,8 +177,13 @@ class Context(Resource):
             if count.value <= len(found):
                 return [range(one.address, one.address + one.size) for one in found[: count.value]]
 
-    def count_outside_memory(self, change_bytes: int) -> None:
+    @collecting
+    def count_outside_memory(self, change_bytes: int | str) -> None:
         """Counts another allocator's device memory in the statistics and against the limit."""
+        if isinstance(change_bytes, str):
+            size = change_bytes.strip()
+            sign, size = (-1, size[1:]) if size[:1] == "-" else (1, size.removeprefix("+"))
+            change_bytes = sign * self._bytes(size, "the change")
         change = integer(change_bytes, "the change", -(2**63), 2**63 - 1)
         check(library().gpumem_context_count_outside_memory(self.handle, change))
 
@@ -177,10 +196,6 @@ class Context(Resource):
         handle = self.handle
         self._pressure.set_callback(callback)
         self._pressure.install(handle)
-
-    def _reclaim_under_pressure(self) -> None:
-        if not self.closed:
-            self._pressure.install(self.handle)
 
     def reset_peaks(self) -> None:
         check(library().gpumem_context_reset_peaks(self.handle))
@@ -203,14 +218,14 @@ class Context(Resource):
 
     def empty(
         self,
-        shape: ShapeLike,
+        shape: ShapeLike | str,
         dtype: DTypeLike = "uint8",
         *,
         kind: Kind = "device",
         stream: Stream | None = None,
         label: str = "",
-        alignment: int = 0,
-        max_bytes: int = 0,
+        alignment: int | str = 0,
+        max_bytes: int | str = 0,
         temporary: bool = False,
     ) -> Buffer:
         """A buffer with undefined values.
@@ -218,34 +233,36 @@ class Context(Resource):
         `stream` is the one that will use it most. Up to `max_bytes`, a resize keeps the address.
         `temporary` buffers of one graph capture take over one another's memory.
         """
-        options = _buffer_options(kind, stream, label, alignment, max_bytes)
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
         options.flags = _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
         return self._allocate(shape, dtype, options)
 
     def zeros(
         self,
-        shape: ShapeLike,
+        shape: ShapeLike | str,
         dtype: DTypeLike = "uint8",
         *,
         kind: Kind = "device",
         stream: Stream | None = None,
         label: str = "",
-        alignment: int = 0,
-        max_bytes: int = 0,
+        alignment: int | str = 0,
+        max_bytes: int | str = 0,
     ) -> Buffer:
         """A buffer of zeros. The fill is queued on `stream`, and comes before any other use."""
-        options = _buffer_options(kind, stream, label, alignment, max_bytes)
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
         options.flags = _native.GPUMEM_BUFFER_ZEROED
         return self._allocate(shape, dtype, options)
 
+    @collecting
     def _allocate(
-        self, shape: ShapeLike, dtype: DTypeLike, options: _native.gpumem_buffer_options_t
+        self, shape: ShapeLike | str, dtype: DTypeLike, options: _native.gpumem_buffer_options_t
     ) -> Buffer:
         element = as_dtype(dtype)
-        checked, size = as_shape(shape, element)
+        checked, size = as_shape(shape, element, self.device)
         owner = Buffer._own(library().gpumem_buffer_alloc, self.handle, size, options)
         return Buffer(self, owner, checked, element)
 
+    @collecting
     def from_host(
         self,
         array: object,
@@ -253,12 +270,12 @@ class Context(Resource):
         kind: Kind = "device",
         stream: Stream | None = None,
         label: str = "",
-        alignment: int = 0,
-        max_bytes: int = 0,
+        alignment: int | str = 0,
+        max_bytes: int | str = 0,
     ) -> Buffer:
-        """A copy of a NumPy array, or of anything with the buffer protocol. Waits."""
+        """A copy of a NumPy array, a CPU tensor or anything with the buffer protocol. Waits."""
         source = _host.source(array)
-        options = _buffer_options(kind, stream, label, alignment, max_bytes)
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
         upload = library().gpumem_buffer_from_host
         owner = Buffer._own(upload, self.handle, source.address, source.nbytes, options)
         return Buffer(self, owner, source.shape, source.dtype)
@@ -270,7 +287,7 @@ class Context(Resource):
         if isinstance(array, Buffer):
             return _exchange.from_buffer(self, array)
         buffer = Buffer(self, *_exchange.from_dlpack(self, array, stream))
-        buffer._memory.is_exchanged = True
+        buffer._memory.is_exchanged = self._has_adopted = True
         return buffer
 
     def from_cuda_array(self, array: object) -> Buffer:
@@ -284,7 +301,7 @@ class Context(Resource):
     def borrow(
         self,
         address: int,
-        shape: ShapeLike,
+        shape: ShapeLike | str,
         dtype: DTypeLike = "uint8",
         *,
         read_only: bool = False,
@@ -293,15 +310,16 @@ class Context(Resource):
         label: str = "",
     ) -> Buffer:
         """Wraps CUDA memory that its owner keeps. It is ready after `stream` and `event`."""
-        element, options = as_dtype(dtype), _foreign_options(read_only, stream, event, label)
-        (checked, size), start = as_shape(shape, element), integer(address, "the address")
+        element, options = as_dtype(dtype), foreign_options(read_only, stream, event, label)
+        checked, size = as_shape(shape, element, self.device)
+        start = integer(address, "the address")
         owner = Buffer._own(library().gpumem_buffer_borrow, self.handle, start, size, options)
         return Buffer(self, owner, checked, element)
 
     def adopt(
         self,
         address: int,
-        shape: ShapeLike,
+        shape: ShapeLike | str,
         dtype: DTypeLike,
         release: Callable[[Error | None], object],
         *,
@@ -311,7 +329,7 @@ class Context(Resource):
         label: str = "",
     ) -> Buffer:
         """The same, and calls `release` once the buffer, its views and their work have ended."""
-        options = _foreign_options(read_only, stream, event, label)
+        options = foreign_options(read_only, stream, event, label)
         start = integer(address, "the address")
         return self._take(
             library().gpumem_buffer_adopt, start, shape, as_dtype(dtype), options, release
@@ -320,7 +338,7 @@ class Context(Resource):
     def register(self, array: object, *, label: str = "") -> Buffer:
         """Pins a contiguous host array where it lies, and keeps it until it is unpinned."""
         host = _host.in_place(array)
-        options = _foreign_options(host.read_only, None, None, label)
+        options = foreign_options(host.read_only, None, None, label)
         pin = library().gpumem_buffer_register
         return self._take(pin, host.address, host.shape, host.dtype, options, lambda _: host)
 
@@ -328,12 +346,13 @@ class Context(Resource):
         self,
         function: Callable[..., int],
         address: int,
-        shape: ShapeLike,
+        shape: ShapeLike | str,
         dtype: DType,
         options: _native.gpumem_foreign_options_t,
         release: Callable[[Error | None], object],
     ) -> Buffer:
-        (checked, size), owner = as_shape(shape, dtype), Buffer._new_owner()
+        (checked, size), owner = as_shape(shape, dtype, self.device), Buffer._new_owner()
+        self._has_adopted = True
 
         def take(*callback: object) -> int:
             return function(self.handle, address, size, options, *callback, owner)
@@ -341,10 +360,10 @@ class Context(Resource):
         call_with_completion(take, release, owner)
         return Buffer(self, owner, checked, dtype)
 
-    def attach(self, address: int, shape: ShapeLike, dtype: DTypeLike = "uint8") -> Buffer:
+    def attach(self, address: int, shape: ShapeLike | str, dtype: DTypeLike = "uint8") -> Buffer:
         """Takes back the pointer of a buffer of this device that was detached."""
         element = as_dtype(dtype)
-        checked, size = as_shape(shape, element)
+        checked, size = as_shape(shape, element, self.device)
         owner = Buffer._own(library().gpumem_buffer_attach, integer(address, "the address"), size)
         return Buffer(self, owner, checked, element)
 
@@ -386,6 +405,7 @@ class Context(Resource):
         data, load = _host.source(image), library().gpumem_module_load
         return Module(self, Module._own(load, self.handle, data.address, data.nbytes))
 
+    @collecting
     def heap(self, size: int | str, *, stream: Stream | None = None, label: str = "") -> Heap:
         """Memory that kernels allocate from."""
         options = _native.gpumem_heap_options_t(
@@ -396,8 +416,9 @@ class Context(Resource):
 
     # Pointers without handles
 
+    @collecting
     def alloc_pointer(
-        self, size: int, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+        self, size: int | str, stream: object = 0, *, device_ordered: bool = False, label: str = ""
     ) -> int:
         """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
 
@@ -405,10 +426,7 @@ class Context(Resource):
         another stream only after all the work that was on the device at its free. Every graph
         capture that another library makes on the device must then be inside `foreign_capture`.
         """
-        options = pointer_options(device_ordered, label)
-        allocate = library().gpumem_pointer_alloc_with_options
-        room = integer(size, "the size")
-        return new_pointer(allocate, self.handle, room, raw_stream(stream), options)
+        return allocate_pointer(self, self._bytes(size, "the size"), stream, device_ordered, label)
 
     def note_pointer_use(self, address: int, stream: object) -> None:
         """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""
@@ -432,27 +450,5 @@ class Context(Resource):
         check(library().gpumem_context_end_foreign_capture(self.handle))
 
     def private_pool(self) -> PrivatePool:
-        return PrivatePool(PrivatePool._own(library().gpumem_private_pool_create, self.handle))
-
-
-def _buffer_options(
-    kind: Kind, stream: Stream | None, label: str, alignment: int, max_bytes: int
-) -> _native.gpumem_buffer_options_t:
-    return _native.gpumem_buffer_options_t(
-        kind=choice(kind, "kind", KINDS),
-        stream=stream_handle(stream),
-        label=given_or_current(label),
-        alignment=integer(alignment, "the alignment"),
-        max_size=integer(max_bytes, "max_bytes"),
-    )
-
-
-def _foreign_options(
-    read_only: bool, stream: Stream | None, event: Event | None, label: str
-) -> _native.gpumem_foreign_options_t:
-    return _native.gpumem_foreign_options_t(
-        flags=_native.GPUMEM_BUFFER_READ_ONLY if read_only else 0,
-        producer_stream=stream_handle(stream),
-        producer_event=None if event is None else handle_of(event, Event),
-        label=given_or_current(label),
-    )
+        owner = PrivatePool._own(library().gpumem_private_pool_create, self.handle)
+        return PrivatePool(self.device, owner)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 
-from . import _constants
+from . import _constants, _native
 from ._errors import InvalidArgument, OutOfRange
 from ._native import check, library
 
@@ -87,3 +87,16 @@ def parse_size(size: str, whole: int = 0) -> int:
     out = ctypes.c_uint64()
     check(library().gpumem_size_parse(text(size, "the size"), integer(whole, "whole"), out))
     return out.value
+
+
+def size_in_bytes(size: SupportsIndex | str, what: str, device: int | None = None) -> int:
+    """Any argument that counts bytes. A percentage is of `device`'s memory, and needs one."""
+    if not isinstance(size, str):
+        return integer(size, what)
+    if "%" not in size:
+        return parse_size(size)
+    if device is None:
+        raise InvalidArgument(f"{what} cannot be a percentage")
+    info = _native.gpumem_device_info_t()
+    check(library().gpumem_device_get_info(device, info))
+    return parse_size(size, info.total_bytes)

@@ -1,10 +1,12 @@
 """Pitched and batched copies. Each end is a buffer or a host array, taken as its bytes."""
 
+import ctypes
 from collections.abc import Iterable
 
 from . import _host, _native
 from ._buffers import Buffer
-from ._convert import integer, uint32
+from ._collection import collecting
+from ._convert import integer, size_in_bytes, uint32
 from ._errors import OutOfRange, SizeMismatch
 from ._native import check, library
 from ._streams import Stream, stream_handle
@@ -37,38 +39,49 @@ def copy_batch(copies: Iterable[tuple[object, object]], *, stream: Stream | None
         if destination.owner.nbytes != size:
             raise SizeMismatch(f"copy {index} is of {size} bytes into {destination.owner.nbytes}")
         batch[index] = _native.gpumem_copy_t(destination.place, source.place, size)
+    _run_batch(batch, stream)
+
+
+@collecting
+def _run_batch(batch: "ctypes.Array[_native.gpumem_copy_t]", stream: Stream | None) -> None:
     if stream is None:
         check(library().gpumem_copy_batch(batch, len(batch)))
     else:
         check(library().gpumem_copy_batch_async(batch, len(batch), stream_handle(stream)))
 
 
+@collecting
 def copy_pitched(
     destination: object,
     source: object,
     *,
-    width: int,
+    width: int | str,
     height: int,
     depth: int = 1,
-    destination_offset: int = 0,
-    destination_row_pitch: int = 0,
-    destination_layer_pitch: int = 0,
-    source_offset: int = 0,
-    source_row_pitch: int = 0,
-    source_layer_pitch: int = 0,
+    destination_offset: int | str = 0,
+    destination_row_pitch: int | str = 0,
+    destination_layer_pitch: int | str = 0,
+    source_offset: int | str = 0,
+    source_row_pitch: int | str = 0,
+    source_layer_pitch: int | str = 0,
     stream: Stream | None = None,
 ) -> None:
     """Copies a rectangle or a box. Widths, offsets and pitches are bytes; a pitch of 0 is dense."""
-    width, height, depth = (integer(each, "an extent") for each in (width, height, depth))
-    copy = _native.gpumem_pitched_copy_t(width=width, height=height if depth else 0, depth=depth)
+    row_bytes = size_in_bytes(width, "the width")
+    height, depth = (integer(each, "an extent") for each in (height, depth))
+    copy = _native.gpumem_pitched_copy_t(
+        width=row_bytes, height=height if depth else 0, depth=depth
+    )
 
-    def describe(name: str, end: _End, *layout: int) -> None:
-        offset, row, layer = (integer(each, f"the {name}'s offset or pitch") for each in layout)
-        row = row or width
+    def describe(name: str, end: _End, *layout: int | str) -> None:
+        offset, row, layer = (
+            size_in_bytes(each, f"the {name}'s offset or pitch") for each in layout
+        )
+        row = row or row_bytes
         layer = layer or integer(row * height, f"the {name}'s layer pitch")
-        reach = offset + (depth - 1) * layer + (height - 1) * row + width
+        reach = offset + (depth - 1) * layer + (height - 1) * row + row_bytes
         # The library cannot know where a host array ends.
-        if width and height and depth and reach > end.owner.nbytes:
+        if row_bytes and height and depth and reach > end.owner.nbytes:
             raise OutOfRange(f"the copy needs {reach} bytes of a {name} of {end.owner.nbytes}")
         end.place.offset = offset
         for field, value in (("", end.place), ("_row_pitch", row), ("_layer_pitch", layer)):

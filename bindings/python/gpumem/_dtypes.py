@@ -6,23 +6,26 @@ import sys
 from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
-from ._convert import integer
-from ._errors import OutOfRange
+from ._convert import integer, size_in_bytes
+from ._errors import OutOfRange, SizeMismatch
+from ._small_floats import FORMATS, FOUR_BITS, PAIRS
 
 if TYPE_CHECKING:
     import numpy
+    import torch
 
-DTypeLike: TypeAlias = "DType | str | type | numpy.dtype[Any]"
+DTypeLike: TypeAlias = "DType | str | type | numpy.dtype[Any] | torch.dtype"
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
 _LARGEST = 2**63 - 1
 _MOST_AXES = 64
+_COMPLEX_FORMATS = {4: "<2e", 8: "<2f", 16: "<2d"}
 
 
 class DType:
     """A buffer's element type. It equals its name and NumPy's dtype, and NumPy accepts it.
 
-    Get one from `Buffer.dtype`. To ask for a type, pass its name or NumPy's dtype.
+    Get one from `Buffer.dtype`. To ask for a type, pass its name, or NumPy's or PyTorch's dtype.
     """
 
     def __init__(
@@ -68,7 +71,7 @@ class DType:
         elif self.name == "bool":
             if value not in (False, True):
                 raise OutOfRange(f"{value!r} does not fit in bool")
-        elif not self.name.startswith("complex") and getattr(value, "imag", 0) != 0:
+        elif not self.name.startswith("complex") and _has_imaginary_part(value):
             raise TypeError(f"a value for {self.name} must be real, not {value!r}")
         try:
             return self._pack(value)
@@ -79,31 +82,67 @@ class DType:
         if self.name.startswith("complex"):
             number = value if hasattr(value, "imag") else complex(value)
             parts = _double(number.real), _double(number.imag)
-            return struct.pack("<2f" if self.itemsize == 8 else "<2d", *parts)
+            return struct.pack(_COMPLEX_FORMATS[self.itemsize], *parts)
         if self.name == "bfloat16":
             (bits,) = struct.unpack("<I", struct.pack("<f", _double(value)))
             nearest = 0x7FC0 if math.isnan(value) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
             if nearest & 0x7FFF == 0x7F80 and math.isfinite(value):
                 raise OverflowError
             return struct.pack("<H", nearest)
-        if not self._format:
-            raise TypeError(f"cannot make a {self.name}: view() the buffer as integers")
+        if self.name in FORMATS:
+            return bytes([FORMATS[self.name].encode(_double(value))])
+        if self.name in PAIRS:
+            return bytes([FOUR_BITS.encode(_double(value)) * 0x11])
         return struct.pack("<" + self._format, _double(value) if self._format in "efd" else value)
+
+    def _decode(self, data: bytes | bytearray) -> Any:
+        """One element: a Python number, a pair of them, or else NumPy's scalar."""
+        if self._of_numpy is not None:
+            import numpy
+
+            return numpy.frombuffer(data, self._of_numpy)[0]
+        if self.name.startswith("complex"):
+            return complex(*struct.unpack(_COMPLEX_FORMATS[self.itemsize], data))
+        if self.name == "bfloat16":
+            return struct.unpack("<f", bytes(2) + data)[0]
+        if self.name in FORMATS:
+            return FORMATS[self.name].decode(data[0])
+        if self.name in PAIRS:
+            return FOUR_BITS.decode(data[0] & 0xF), FOUR_BITS.decode(data[0] >> 4)
+        return struct.unpack("<" + self._format, data)[0]
+
+    def _identity(self) -> object:
+        """Records with the same fields and offsets are one type, however they were spelled."""
+        is_record = self._of_numpy is not None and self._of_numpy.names is not None
+        return _layout(self._of_numpy) if is_record else self.name
 
     def __eq__(self, other: Any) -> bool:
         try:
-            return self.name == as_dtype(other).name
+            return self._identity() == as_dtype(other)._identity()
         except TypeError:
             return NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        return hash(self._identity())
 
     def __str__(self) -> str:
         return self.name
 
     def __repr__(self) -> str:
         return f"<gpumem.DType {self.name}>"
+
+
+def _layout(dtype: Any) -> object:
+    if dtype.names is not None:
+        fields = ((name, *dtype.fields[name][:2]) for name in dtype.names)
+        return dtype.itemsize, *((name, _layout(kind), offset) for name, kind, offset in fields)
+    return (_layout(dtype.base), dtype.shape) if dtype.shape else str(dtype)
+
+
+def _has_imaginary_part(value: Any) -> bool:
+    # The `imag` of a real type that has no zero, such as float8_e8m0fnu, is not zero.
+    is_real = hasattr(value, "dtype") and getattr(value.dtype, "kind", "") == "V"
+    return not is_real and getattr(value, "imag", 0) != 0
 
 
 def _double(value: Any) -> float:
@@ -161,8 +200,9 @@ PLAIN = (
     DType("complex64", 8, "<c8", dlpack_code=5),
     DType("complex128", 16, "<c16", dlpack_code=5),
     DType("bfloat16", 2, dlpack_code=4),
-    DType("float8_e4m3fn", 1, dlpack_code=10),
-    DType("float8_e5m2", 1, dlpack_code=12),
+    DType("complex32", 4, dlpack_code=5),
+    *(DType(name, 1, dlpack_code=code) for code, name in enumerate(FORMATS, start=7)),
+    *(DType(name, 1, dlpack_code=17) for name in PAIRS),
 )
 
 
@@ -183,6 +223,11 @@ def as_dtype(given: Any) -> DType:
         return given
     if isinstance(given, (str, type)) and given in _SPELLINGS:
         return _SPELLINGS[given]
+    # PyTorch's dtypes have no name but the one that they print. NumPy's print slowly.
+    if not hasattr(given, "shape") and (name := str(given)).startswith("torch."):
+        if name.removeprefix("torch.") not in _SPELLINGS:
+            raise TypeError(f"a buffer cannot hold {name}: view() the tensor as torch.uint8")
+        return _SPELLINGS[name.removeprefix("torch.")]
     if given is None or (isinstance(given, str) and "numpy" not in sys.modules):
         raise TypeError(f"{given!r} is not a known dtype: use a name such as 'float32'")
     try:
@@ -201,12 +246,25 @@ def as_dtype(given: Any) -> DType:
     return plain or DType(str(found), found.itemsize, found.str, of_numpy=found)
 
 
-def as_shape(given: ShapeLike, dtype: DType) -> tuple[tuple[int, ...], int]:
-    """The checked shape, and its size in bytes."""
+def as_shape(
+    given: ShapeLike | str, dtype: DType, device: int | None = None
+) -> tuple[tuple[int, ...], int]:
+    """The checked shape, and its size in bytes. Text is the size of one dimension, as "1GiB"."""
+    if isinstance(given, str):
+        given = _elements_in(given, dtype, device)
     shape = tuple(integer(extent, "a dimension", 0, _LARGEST) for extent in extents(given))
     if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize > _LARGEST:
         raise OutOfRange(f"the shape {shape} of {dtype} is too large")
     return shape, math.prod(shape) * dtype.itemsize
+
+
+def _elements_in(size: str, dtype: DType, device: int | None) -> int:
+    if size.strip().isdigit():  # It could count elements or bytes.
+        raise TypeError(f"a shape must be integers, or a size with a unit, not {size!r}")
+    count, rest = divmod(size_in_bytes(size, "the size", device), dtype.itemsize)
+    if rest and "%" not in size:
+        raise SizeMismatch(f"{size} is no whole number of {dtype}")
+    return count
 
 
 def extents(given: ShapeLike) -> list[SupportsIndex]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import TYPE_CHECKING, Any
 
-from . import _native
+from . import _dlpack, _native, _records
 from ._convert import integer
-from ._dtypes import PLAIN, DType, as_dtype, as_shape, is_row_major
+from ._dlpack import CPU, CUDA, MANAGED, PINNED
+from ._dtypes import DType, as_shape, is_row_major
+from ._errors import InvalidArgument, Unsupported
 from ._native import check, check_quiet, library
 from ._resource import Owner, create, owner_type
 from ._streams import Stream, raw_stream, stream_handle
@@ -17,26 +20,19 @@ if TYPE_CHECKING:
     from ._buffers import Buffer
     from ._context import Context
 
-_CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
-_READ_ONLY, _IS_COPY = 1, 2
 _UNORDERED, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 # How much retired memory an export leaves alone, so that a loop seldom waits for the device.
 _RETIRED_ALLOWANCE = 256 << 20
+_NOT_CUDA_MEMORY = "the array is not in CUDA memory: copy it with from_host"
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device", ctypes.c_int32),
-        ("rank", ctypes.c_int32),
-        ("type_code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
+class _PinnedType(int):
+    """CuPy refuses this device type before it calls `__dlpack__`, and quotes it in its message."""
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            return format(int(self), specification)
+        return f"{int(self)} (pinned memory: share it with cupy.asarray, not from_dlpack)"
 
 
 class Hold:
@@ -57,20 +53,25 @@ def _wait_for(context: Context) -> None:
     check(library().gpumem_device_wait(context.device))
 
 
+@functools.cache
+def _reclaim_under_pressure() -> None:
+    check(library().gpumem_collector_add(support().gpumem_python_collect, None))
+
+
 def _share(buffer: Buffer) -> None:
+    _reclaim_under_pressure()
     buffer._memory.is_exchanged = True
-    buffer.context._reclaim_under_pressure()
     reclaim(_RETIRED_ALLOWANCE)
 
 
 def _borrow(context: Context, stream: int) -> Stream:
-    return context._or_new().borrow_stream(0 if stream == _LEGACY_STREAM else stream)
+    return context.borrow_stream(0 if stream == _LEGACY_STREAM else stream)
 
 
 def dlpack_device(buffer: Buffer) -> tuple[int, int]:
     if buffer.kind == "pinned":
-        return _PINNED, 0
-    return _CUDA if buffer.kind == "device" else _MANAGED, buffer.device
+        return _PinnedType(PINNED), 0
+    return CUDA if buffer.kind == "device" else MANAGED, buffer.device
 
 
 def _address_for(buffer: Buffer, stream: object) -> int:
@@ -78,11 +79,13 @@ def _address_for(buffer: Buffer, stream: object) -> int:
     write = not buffer.read_only
     if stream == _UNORDERED:
         return buffer.begin_use(write=write)
-    raw = _LEGACY_STREAM if stream is None else raw_stream(stream)
     # The consumer of host-visible memory may be the CPU, which has no stream.
+    if buffer.kind != "device" and stream is None:
+        return buffer._host_address()
+    raw = _LEGACY_STREAM if stream is None else raw_stream(stream)
     if buffer.kind != "device" or raw == _PER_THREAD_STREAM:
         return create(library().gpumem_buffer_get_address, buffer.handle)
-    borrowed = _borrow(buffer.context, raw)
+    borrowed = _borrow(buffer._open_context(), raw)
     try:
         return buffer.begin_use(borrowed, write=write)
     finally:
@@ -96,51 +99,44 @@ def to_dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
-    if buffer.dtype._dlpack_code is None:
-        raise BufferError(f"DLPack has no type for {buffer.dtype}")
+    is_versioned = max_version is not None and max_version[0] >= 1
+    tensor, flags, minor = _dlpack.describe(buffer.shape, buffer.dtype, is_versioned)
     own = dlpack_device(buffer)
     device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-    if device not in (own, (_CPU, 0), (_CUDA, buffer.device)):
+    if device not in (own, (CPU, 0), (CUDA, buffer.device)):
         raise BufferError(f"a buffer on DLPack device {own} cannot be exported to {device}")
-    must_move = device[0] == _CPU and buffer.kind == "device"
+    if own[0] == PINNED and dl_device is None and stream is None:
+        device = (CPU, 0)  # PyTorch takes pinned memory only so, and gives its own so.
+    must_move = device[0] == CPU and buffer.kind == "device"
     if must_move and copy is False:
         raise BufferError("device memory cannot reach the CPU without a copy")
     if must_move or copy:
         buffer = buffer.copy(kind="pinned" if must_move else None)
-    is_versioned = max_version is not None and max_version[0] >= 1
+        flags |= _dlpack.IS_COPY
     if buffer.read_only and not is_versioned:
         raise BufferError("a read-only buffer needs a consumer of DLPack 1.0, or copy=True")
 
-    tensor = _Tensor(
-        data=_address_for(buffer, stream),
-        device_type=device[0],
-        device=device[1],
-        rank=buffer.ndim,
-        type_code=buffer.dtype._dlpack_code,
-        bits=8 * buffer.dtype.itemsize,
-        lanes=1,
-        shape=(ctypes.c_int64 * buffer.ndim)(*buffer.shape),
-    )
-    flags = (_READ_ONLY if buffer.read_only else 0) | (_IS_COPY if must_move or copy else 0)
+    tensor.data = _address_for(buffer, stream)
+    tensor.device_type, tensor.device = device
+    flags |= _dlpack.READ_ONLY if buffer.read_only else 0
+    version = minor if is_versioned else -1
     _share(buffer)
-    return support().gpumem_python_export(buffer.handle, ctypes.byref(tensor), is_versioned, flags)
-
-
-def _ask_for_capsule(context: Context, producer: Any, stream: Stream) -> object:
-    device_type, device = producer.__dlpack_device__()
-    _require_reachable(context, device_type, device)
-    raw = None if device_type == _PINNED else stream.raw or _LEGACY_STREAM
-    try:
-        return producer.__dlpack__(stream=raw, max_version=(1, 0))
-    except TypeError:  # a producer from before DLPack 1.0
-        return producer.__dlpack__(stream=raw)
+    return support().gpumem_python_export(buffer.handle, ctypes.byref(tensor), version, flags)
 
 
 def _require_reachable(context: Context, device_type: int, device: int) -> None:
-    if device_type not in (_CUDA, _PINNED, _MANAGED):
-        raise BufferError("the array is not in CUDA memory: copy it with from_host")
-    if device_type == _CUDA and device != context.device:
+    if device_type not in (CPU, CUDA, PINNED, MANAGED):
+        raise BufferError(_NOT_CUDA_MEMORY)
+    if device_type == CUDA and device != context.device:
         raise BufferError(f"the array is on device {device}, and the context on {context.device}")
+
+
+def _require_known_to_driver(context: Context, address: int) -> None:
+    """PyTorch and NumPy say of pinned memory only that it is the CPU's."""
+    try:
+        context.borrow(address, 1).close(wait=False)
+    except (InvalidArgument, Unsupported):
+        raise BufferError(f"{_NOT_CUDA_MEMORY}, or pin it with register") from None
 
 
 def from_buffer(context: Context, buffer: Buffer) -> Buffer:
@@ -156,38 +152,33 @@ def from_dlpack(
     """Returns a new buffer's owner, shape and dtype."""
     stream = context.default_stream() if stream is None else stream
     options = _native.gpumem_foreign_options_t(producer_stream=stream_handle(stream))
-    is_bare = not hasattr(producer, "__dlpack__")
-    capsule = producer if is_bare else _ask_for_capsule(context, producer, stream)
-    flags = ctypes.c_uint64()
-    found = support().gpumem_python_inspect(capsule, flags)
-    if not found:
-        raise TypeError(f"expected an array with __dlpack__ or an unused capsule, not {capsule!r}")
+    capsule, claimed, raw = producer, None, None
+    if hasattr(producer, "__dlpack__"):
+        claimed, device = producer.__dlpack_device__()  # type: ignore[attr-defined]
+        _require_reachable(context, claimed, device)
+        raw = None if claimed in (CPU, PINNED) else stream.raw or _LEGACY_STREAM
+        capsule = _dlpack.ask_for_capsule(producer, raw)
 
-    tensor = _Tensor.from_address(found)
-    _require_reachable(context, tensor.device_type, tensor.device)
-    wanted = (tensor.type_code, tensor.bits, tensor.lanes)
-    dtype = next(
-        (each for each in PLAIN if (each._dlpack_code, 8 * each.itemsize, 1) == wanted), None
-    )
-    if dtype is None:
-        raise BufferError(f"gpumem has no dtype for DLPack's code, bits and lanes {wanted}")
-    shape, size = as_shape(tensor.shape[: tensor.rank] if tensor.rank else (), dtype)
-    if tensor.strides and not is_row_major(shape, tensor.strides[: tensor.rank], 1):
+    array = _dlpack.Contents(capsule)
+    _require_reachable(context, *array.device)
+    if array.device[0] == CPU and (array.nbytes or claimed == CPU):
+        _require_known_to_driver(context, array.address)
+    if array.strides and not is_row_major(array.shape, array.strides, 1):
         raise BufferError("the array is not contiguous in row-major order: make it so first")
-    if is_bare or tensor.device_type == _PINNED:  # its producer was given no stream to order
+    if raw is None or array.device[0] == PINNED:  # its producer has ordered no stream
         _wait_for(context)
 
-    options.flags = _native.GPUMEM_BUFFER_READ_ONLY if flags.value & _READ_ONLY else 0
-    address = tensor.data + tensor.byte_offset if size and tensor.data else None
-    owner = owner_type("buffer")()
-    owner.receive(support().gpumem_python_adopt, capsule, context.handle, address, size, options)
-    return owner, shape, dtype
+    options.flags = _native.GPUMEM_BUFFER_READ_ONLY if array.read_only else 0
+    owner, adopt = owner_type("buffer")(), support().gpumem_python_adopt
+    owner.receive(adopt, capsule, context.handle, array.address, array.nbytes, options)
+    return owner, array.shape, array.dtype
 
 
 def to_array_interface(buffer: Buffer) -> dict[str, Any]:
     if not buffer.dtype._typestr:
         # Consumers probe with hasattr, and can then turn to DLPack.
         raise AttributeError(f"the CUDA array interface has no type for {buffer.dtype}")
+    fields = _records.describe(buffer.dtype.dtype) if buffer.dtype._typestr[1] == "V" else None
     # A consumer may ignore `stream`, so the work ends first.
     address = create(library().gpumem_buffer_get_address, buffer.handle)
     _share(buffer)
@@ -202,8 +193,8 @@ def to_array_interface(buffer: Buffer) -> dict[str, Any]:
         "strides": None,
         "stream": None,
     }
-    if buffer.dtype._typestr[1] == "V":
-        interface["descr"] = buffer.dtype.dtype.descr
+    if fields is not None:
+        interface["descr"] = fields
     return interface
 
 
@@ -211,8 +202,7 @@ def from_array_interface(context: Context, producer: Any) -> Buffer:
     interface = getattr(producer, "__cuda_array_interface__", None)
     if interface is None:
         raise TypeError(f"{type(producer).__name__} has no __cuda_array_interface__")
-    typestr, strides = interface["typestr"], interface.get("strides")
-    dtype = as_dtype(interface.get("descr", typestr) if typestr[1] == "V" else typestr)
+    dtype, strides = _records.dtype_of(producer, interface), interface.get("strides")
     shape, _ = as_shape(interface["shape"], dtype)
     if interface.get("mask") is not None:
         raise BufferError("masked arrays are not supported")

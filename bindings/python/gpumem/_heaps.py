@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _host, _native
 from ._buffers import Buffer
+from ._collection import collecting
 from ._convert import KINDS, Kind, choice, integer, record
 from ._dtypes import DTypeLike, as_dtype
 from ._native import check, library
@@ -65,6 +66,7 @@ class Heap(Resource):
     def release_block(self, block: int) -> None:
         check(library().gpumem_heap_release_block(self.handle, integer(block, "the block")))
 
+    @collecting
     def gather(
         self, blocks: Buffer, *, kind: Kind = "device", allow_null: bool = False
     ) -> tuple[Buffer, Buffer]:

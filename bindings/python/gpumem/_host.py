@@ -1,12 +1,15 @@
-"""Host arrays as addresses: NumPy's, and anything with the buffer protocol."""
+"""Host arrays as addresses: NumPy's, and anything with the buffer protocol or DLPack."""
 
 import ctypes
 import sys
+import types
 from dataclasses import dataclass
 from typing import Any
 
-from ._dtypes import BYTE, DType, as_dtype
+from . import _dlpack
+from ._dtypes import BYTE, DType, as_dtype, is_row_major
 from ._errors import InvalidArgument, ReadOnly
+from ._resource import Resource
 
 _KINDS = {"b": "?", "i": "bhilqn", "u": "BHILQNPc", "f": "efd"}
 
@@ -55,10 +58,10 @@ def source(given: object) -> HostArray:
     try:
         view = memoryview(given)  # type: ignore[arg-type]
     except TypeError:
-        if not isinstance(given, (list, tuple, int, float, complex)) and not hasattr(
-            given, "__array__"
-        ):
-            raise TypeError(f"expected an array or bytes, not {type(given).__name__}") from None
+        return _from_other_array(given)
+    except BufferError:  # as JAX's arrays do, on a GPU or with a type that the protocol lacks
+        if not hasattr(given, "__array__"):
+            raise
         return _from_numpy(given)
     return _from_view(view)
 
@@ -68,7 +71,7 @@ def in_place(given: object) -> HostArray:
     array = source(given)
     if array.is_copy:
         raise InvalidArgument(
-            f"this {type(given).__name__} cannot be used in place: pass a NumPy array or a "
+            f"this {type(given).__name__} cannot be used in place: pass an array, a tensor or a "
             "memoryview that is contiguous, in row-major and native byte order"
         )
     return array
@@ -79,6 +82,64 @@ def destination(given: object) -> HostArray:
     if array.read_only:
         raise ReadOnly("the destination is read-only")
     return array
+
+
+def plain_value(given: Any) -> object:
+    """The value of a tensor or a buffer with no dimensions. Anything else is left as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(given, (numpy.ndarray, numpy.generic)):
+        return given
+    return given.item() if getattr(given, "shape", None) == () and hasattr(given, "item") else given
+
+
+def _from_other_array(given: object) -> HostArray:
+    has_numpy_form = hasattr(given, "__array__")
+    if hasattr(given, "__dlpack__") and not isinstance(given, Resource):
+        try:
+            return _from_dlpack(given)
+        except (BufferError, TypeError, ValueError, RuntimeError):
+            if not has_numpy_form:  # That can do more, such as download, or else says what to do.
+                raise
+    elif not has_numpy_form and not isinstance(given, (list, tuple, int, float, complex)):
+        raise TypeError(f"expected an array or bytes, not {type(given).__name__}")
+    return _from_numpy(given)
+
+
+def _from_dlpack(given: Any) -> HostArray:
+    if given.__dlpack_device__()[0] not in (_dlpack.CPU, _dlpack.PINNED):
+        raise TypeError(f"this {type(given).__name__} is not on the host: see from_dlpack")
+    # PyTorch refuses to export a tensor that has a gradient, and puts off conjugating and negating.
+    plain = tensor = given.detach() if getattr(given, "requires_grad", False) else given
+    if hasattr(plain, "is_conj") and (plain.is_conj() or plain.is_neg()):
+        plain = plain.resolve_conj().resolve_neg()
+    if hasattr(plain, "contiguous") and not plain.is_contiguous():  # This way needs no NumPy.
+        plain = plain.contiguous()
+    capsule = _dlpack.ask_for_capsule(plain, None)
+    array = _dlpack.Contents(capsule)
+    if array.nbytes and not array.address:
+        raise TypeError(f"this {type(given).__name__} has no memory of its own")
+
+    owner, address = capsule, array.address
+    if array.strides and not is_row_major(array.shape, array.strides, 1):
+        owner = gathered = _gather(array, array.strides)
+        address = gathered.ctypes.data
+    is_copy = array.is_copy or plain is not tensor or owner is not capsule
+    return HostArray(
+        owner, address, array.nbytes, array.shape, array.dtype, array.read_only, is_copy
+    )
+
+
+def _gather(array: _dlpack.Contents, strides: list[int]) -> Any:
+    import numpy
+
+    interface = {
+        "version": 3,
+        "shape": array.shape,
+        "typestr": f"|V{array.dtype.itemsize}",
+        "data": (array.address, True),
+        "strides": tuple(stride * array.dtype.itemsize for stride in strides),
+    }
+    return numpy.array(types.SimpleNamespace(__array_interface__=interface), order="C")
 
 
 def _from_numpy(given: Any) -> HostArray:

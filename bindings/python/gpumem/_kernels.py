@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from . import _host, _native
 from ._buffers import Buffer, access
-from ._convert import integer, text, uint32
+from ._convert import integer, size_in_bytes, text, uint32
 from ._dtypes import DTypeLike, ShapeLike, as_dtype, extents
 from ._errors import InvalidArgument, OutOfRange, SizeMismatch, Unsupported
 from ._heaps import Heap
@@ -91,7 +91,7 @@ class Kernel(Resource):
         *arguments: object,
         grid: ShapeLike = 1,
         block: ShapeLike = 1,
-        shared_bytes: int = 0,
+        shared_bytes: int | str = 0,
         stream: Stream | None = None,
     ) -> None:
         """Queues the kernel after the conflicting work on its buffers. An empty grid does nothing.
@@ -105,7 +105,7 @@ class Kernel(Resource):
         options = _native.gpumem_launch_options_t(
             grid=blocks,
             block=threads,
-            shared_bytes=integer(shared_bytes, "shared_bytes"),
+            shared_bytes=size_in_bytes(shared_bytes, "shared_bytes"),
             stream=stream_handle(stream),
         )
         count = sum(not isinstance(each, Use) or each.fills_parameter for each in arguments)

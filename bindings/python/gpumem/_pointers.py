@@ -1,15 +1,15 @@
 """Device memory without handles. As with cudaMallocAsync, it belongs to its stream's order."""
 
 import ctypes
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _native
-from ._convert import integer
+from ._collection import collecting
+from ._convert import integer, size_in_bytes
 from ._errors import NotFound
 from ._labels import given_or_current
 from ._native import check, check_quiet, library
-from ._resource import Resource
+from ._resource import Owner, Resource
 from ._streams import raw_stream
 
 
@@ -27,30 +27,36 @@ class PrivatePool(Resource):
 
     _noun = "private_pool"
 
+    def __init__(self, device: int, owner: Owner) -> None:
+        super().__init__(owner)
+        self._device = device
+
+    @collecting
     def alloc_pointer(
-        self, size: int, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+        self, size: int | str, stream: object = 0, *, device_ordered: bool = False, label: str = ""
     ) -> int:
         """As `Context.alloc_pointer`. Once freed, the memory serves only this pool and stream."""
-        options = pointer_options(device_ordered, label)
+        room = size_in_bytes(size, "the size", self._device)
+        return allocate_pointer(self, room, stream, device_ordered, label)
+
+
+def allocate_pointer(
+    source: Resource, size: int, stream: object, device_ordered: bool, label: str
+) -> int:
+    """One try, from a context or a private pool."""
+    flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
+    options = _native.gpumem_pointer_options_t(flags=flags, label=given_or_current(label))
+    if isinstance(source, PrivatePool):
         allocate = library().gpumem_private_pool_alloc_with_options
-        room = integer(size, "the size")
-        return new_pointer(allocate, self.handle, room, raw_stream(stream), options)
-
-
-def new_pointer(allocate: Callable[..., int], *arguments: object) -> int:
-    """A pointer has no owner, so Ctrl-C during its allocation must free it."""
+    else:
+        allocate = library().gpumem_pointer_alloc_with_options
     out = ctypes.c_void_p()
     try:
-        check(allocate(*arguments, out))
+        check(allocate(source.handle, size, raw_stream(stream), options, out))
         return out.value or 0
-    except BaseException:
+    except BaseException:  # A pointer has no owner, so Ctrl-C during its allocation must free it.
         library().gpumem_pointer_free_async(out)
         raise
-
-
-def pointer_options(device_ordered: bool, label: str) -> _native.gpumem_pointer_options_t:
-    flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
-    return _native.gpumem_pointer_options_t(flags=flags, label=given_or_current(label))
 
 
 def pointer_info(address: int) -> PointerInfo | None:

@@ -1,4 +1,4 @@
-"""A context's one pressure callback: it calls the user's, and then frees the retired buffers."""
+"""A context's one pressure callback, when Python has set it."""
 
 import weakref
 from collections.abc import Callable
@@ -37,9 +37,8 @@ class Pressure:
         self._callback = callback
 
     def install(self, context: int) -> None:
-        token = None if self._callback is None else self._token
-        function = support().gpumem_python_on_pressure
-        check(library().gpumem_context_set_pressure_callback(context, function, token))
+        function = None if self._callback is None else support().gpumem_python_on_pressure
+        check(library().gpumem_context_set_pressure_callback(context, function, self._token))
 
 
 _of_shared_contexts: dict[int, Pressure] = {}

@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_python_close_gate": (None,),
     "gpumem_python_free": (c_int32, c_void_p, POINTER(c_void_p)),
     "gpumem_python_finalize": (None, c_void_p, c_void_p, POINTER(c_void_p)),
+    "gpumem_python_count_finalized": (c_uint64,),
     "gpumem_python_hold": (c_int32, c_void_p, POINTER(c_void_p)),
     "gpumem_python_reclaim": (None, c_uint64),
 }

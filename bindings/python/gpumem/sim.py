@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 from ._context import Context
-from ._convert import int32, integer, record, text, uint32
+from ._convert import int32, integer, record, size_in_bytes, text, uint32
 from ._errors import InvalidArgument, InvalidState, Unavailable
 from ._process import driver_info
 from ._support import reclaim
@@ -90,14 +90,18 @@ def _name(entry_point: str | None) -> bytes | None:
 
 
 def reset(
-    *, device_count: int = 0, device_bytes: int = 0, seed: int = 0, address_space_bytes: int = 0
+    *,
+    device_count: int = 0,
+    device_bytes: int | str = 0,
+    seed: int = 0,
+    address_space_bytes: int | str = 0,
 ) -> None:
     """Starts afresh, with no fault. Open objects report ContextLost. 0 means the default."""
     options = _native.gpumem_sim_options_t(
         device_count=uint32(device_count, "device_count"),
-        device_bytes=integer(device_bytes, "device_bytes"),
+        device_bytes=size_in_bytes(device_bytes, "device_bytes"),
         seed=integer(seed, "the seed"),
-        address_space_bytes=integer(address_space_bytes, "address_space_bytes"),
+        address_space_bytes=size_in_bytes(address_space_bytes, "address_space_bytes"),
     )
     if is_active():
         reclaim()

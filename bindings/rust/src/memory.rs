@@ -265,10 +265,9 @@ impl<T: Plain, S: Storage> Memory<T, S> {
 
     /// The context that it came from, even if that has been dropped.
     pub fn context(&self) -> Result<Context> {
-        self.with_handle(|handle| {
-            Handle::create(|out| unsafe { sys::gpumem_buffer_get_context(handle, out) })
-        })
-        .map(Context::own)
+        let buffer = self.storage.view().handle();
+        Handle::create(|out| unsafe { sys::gpumem_buffer_get_context(buffer, out) })
+            .map(Context::own)
     }
 
     /// Describes the buffer. Works after a fault.

@@ -5,7 +5,7 @@ import threading
 
 from .._context import Context
 from .._errors import DriverError, FatalError, OutOfMemory, Unsupported
-from .._pointers import PrivatePool
+from .._pointers import PrivatePool, allocate_pointer
 from . import _bridge
 from ._bridge import native
 
@@ -35,7 +35,9 @@ class Device:
         if not native.gpumem_python_cupy_charge(self.account, size):
             raise OutOfMemory(f"{size} more bytes would exceed the limit of CuPy's default pool")
         try:
-            return (pool or self.context).alloc_pointer(size, stream, device_ordered=True)
+            return allocate_pointer(
+                pool or self.context, size, stream, device_ordered=True, label=""
+            )
         except BaseException:
             native.gpumem_python_cupy_refund(self.account, size)
             raise

@@ -89,6 +89,20 @@ def test_every_kind_of_allocation_collects(small, allocation):
     assert "dead" not in [block.label for block in small.snapshot()]
 
 
+def test_collecting_goes_on_while_a_rival_takes_the_freed_memory(small):
+    class Rival:
+        def __init__(self, turns):
+            self.buffer, self.turns = small.empty(MOST), turns
+
+        def __del__(self):
+            self.buffer.close()
+            if self.turns:
+                leave_in_a_cycle(Rival(self.turns - 1), small.empty(1))
+
+    leave_in_a_cycle(Rival(2), small.empty(1))
+    assert small.empty(MOST).nbytes == MOST
+
+
 def test_an_allocation_that_collecting_cannot_help_fails_once(small):
     held, calls = small.empty(MOST), []
     small.set_pressure_callback(lambda kind, size: calls.append(size))

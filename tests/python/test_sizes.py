@@ -26,8 +26,9 @@ def test_a_size_with_a_unit_stands_for_a_shape(context):
     assert context.empty("0.001%", "complex128").shape == (part // 16,)
     with pytest.raises(gpumem.SizeMismatch):
         context.empty("6 bytes", "float32")
-    with pytest.raises(TypeError, match="unit"):
-        context.empty("12", "float32")
+    for text in ("12", "float32"):
+        with pytest.raises(TypeError, match="unit"):
+            context.empty(text, "float32")
 
 
 def test_pointers_and_outside_memory_are_sized_in_text(context):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
+# Other threads may take the freed memory first, and leave it in new cycles.
+_MOST_COLLECTIONS = 8
 # Bounded, as the work in the way may be a kernel that waits for this thread.
 _LONGEST_WAIT_FOR_RELEASES = 1.0
 
@@ -48,13 +50,14 @@ def collecting(function: Callable[_Parameters, _Result]) -> Callable[_Parameters
 
     @functools.wraps(function)
     def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        before = _fruitful_collections
-        try:
-            return function(*arguments, **keywords)
-        except OutOfMemory:
-            _collect()
-            if _fruitful_collections == before:
-                raise
+        for _ in range(_MOST_COLLECTIONS):
+            before = _fruitful_collections
+            try:
+                return function(*arguments, **keywords)
+            except OutOfMemory:
+                _collect()
+                if _fruitful_collections == before:
+                    raise
         return function(*arguments, **keywords)
 
     return call

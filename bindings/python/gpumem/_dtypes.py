@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from ._convert import integer, size_in_bytes
-from ._errors import OutOfRange, SizeMismatch
+from ._errors import InvalidArgument, OutOfRange, SizeMismatch
 from ._small_floats import FORMATS, FOUR_BITS, PAIRS
 
 if TYPE_CHECKING:
@@ -225,9 +225,10 @@ def as_dtype(given: Any) -> DType:
         return _SPELLINGS[given]
     # PyTorch's dtypes have no name but the one that they print. NumPy's print slowly.
     if not hasattr(given, "shape") and (name := str(given)).startswith("torch."):
-        if name.removeprefix("torch.") not in _SPELLINGS:
+        if name.removeprefix("torch.") in _SPELLINGS:
+            return _SPELLINGS[name.removeprefix("torch.")]
+        if not isinstance(given, str):
             raise TypeError(f"a buffer cannot hold {name}: view() the tensor as torch.uint8")
-        return _SPELLINGS[name.removeprefix("torch.")]
     if given is None or (isinstance(given, str) and "numpy" not in sys.modules):
         raise TypeError(f"{given!r} is not a known dtype: use a name such as 'float32'")
     try:
@@ -259,9 +260,13 @@ def as_shape(
 
 
 def _elements_in(size: str, dtype: DType, device: int | None) -> int:
+    refusal = f"a shape must be integers, or a size with a unit, not {size!r}"
     if size.strip().isdigit():  # It could count elements or bytes.
-        raise TypeError(f"a shape must be integers, or a size with a unit, not {size!r}")
-    count, rest = divmod(size_in_bytes(size, "the size", device), dtype.itemsize)
+        raise TypeError(refusal)
+    try:
+        count, rest = divmod(size_in_bytes(size, "the size", device), dtype.itemsize)
+    except InvalidArgument as error:
+        raise TypeError(refusal) from error
     if rest and "%" not in size:
         raise SizeMismatch(f"{size} is no whole number of {dtype}")
     return count

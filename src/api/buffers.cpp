@@ -1,6 +1,7 @@
 // Allocating, slicing and freeing buffers.
 #include "api/structs.h"
 #include "context/allocation.h"
+#include "memory/labels.h"
 #include "transfer/host_transfer.h"
 
 using namespace gpumem;
@@ -27,10 +28,23 @@ Ref<Buffer> allocate(gpumem_context_t context, size_t size,
                             (given.flags & GPUMEM_BUFFER_TEMPORARY) != 0, given.max_size});
 }
 
-/// Whether the options name a stream and nothing else.
+/// Whether the options name nothing but a stream and a label.
 bool is_plain(const gpumem_buffer_options_t &options) noexcept {
-    return ((options.flags | options.kind | options.reserved) | options.alignment |
-            options.max_size | to_address(options.label)) == 0;
+    return options.struct_size == sizeof options &&
+           ((options.flags | options.kind | options.reserved) | options.alignment |
+            options.max_size) == 0;
+}
+
+bool try_allocating_quickly(gpumem_context_t context, size_t size, gpumem_stream_t stream,
+                            const char *lasting_label, gpumem_buffer_t *out) noexcept {
+    if (out != nullptr && process::is_running()) [[likely]] {
+        if (Ref<Buffer> buffer = allocate_buffer_quickly(
+                {to_address(context)}, {to_address(stream)}, size, lasting_label)) {
+            *out = open<gpumem_buffer_t>(std::move(buffer));
+            return true;
+        }
+    }
+    return false;
 }
 
 [[gnu::noinline]] gpumem_status_t allocate_in_general(gpumem_context_t context, size_t size,
@@ -39,17 +53,27 @@ bool is_plain(const gpumem_buffer_options_t &options) noexcept {
     return produce(out, [&] { return open<gpumem_buffer_t>(allocate(context, size, options)); });
 }
 
+/// A function of its own, so that a buffer with no label pays nothing for it.
+[[gnu::noinline, gnu::flatten]] gpumem_status_t
+allocate_labelled(gpumem_context_t context, size_t size, const gpumem_buffer_options_t *options,
+                  gpumem_buffer_t *out) noexcept {
+    const char *label = intern_label(options->label);
+    return label != nullptr && try_allocating_quickly(context, size, options->stream, label, out)
+               ? GPUMEM_SUCCESS
+               : allocate_in_general(context, size, options, out);
+}
+
 } // namespace
 
 [[gnu::flatten]] gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
                                                      const gpumem_buffer_options_t *options,
                                                      gpumem_buffer_t *out) {
-    const bool plain =
-        options == nullptr || (options->struct_size == sizeof *options && is_plain(*options));
-    if (plain && out != nullptr && process::is_running()) [[likely]] {
-        const Handle stream{options == nullptr ? 0 : to_address(options->stream)};
-        if (Ref<Buffer> buffer = allocate_buffer_quickly({to_address(context)}, stream, size)) {
-            *out = open<gpumem_buffer_t>(std::move(buffer));
+    if (options == nullptr || is_plain(*options)) [[likely]] {
+        if (options != nullptr && options->label != nullptr) {
+            return allocate_labelled(context, size, options, out);
+        }
+        if (try_allocating_quickly(context, size, options == nullptr ? nullptr : options->stream,
+                                   "", out)) [[likely]] {
             return GPUMEM_SUCCESS;
         }
     }

@@ -33,18 +33,17 @@ void require_info(const gpumem_pointer_info_t *out) {
 
 } // namespace
 
-gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size, void *raw_stream,
-                                     void **out) {
+[[gnu::flatten]] gpumem_status_t gpumem_pointer_alloc(gpumem_context_t context, size_t size,
+                                                      void *raw_stream, void **out) {
     return produce(out, [&] {
         return to_pointer(
             allocate_pointer({to_address(context)}, request_for(size, raw_stream, nullptr)));
     });
 }
 
-gpumem_status_t gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size,
-                                                  void *raw_stream,
-                                                  const gpumem_pointer_options_t *options,
-                                                  void **out) {
+[[gnu::flatten]] gpumem_status_t
+gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size, void *raw_stream,
+                                  const gpumem_pointer_options_t *options, void **out) {
     return produce(out, [&] {
         return to_pointer(
             allocate_pointer({to_address(context)}, request_for(size, raw_stream, options)));
@@ -118,19 +117,20 @@ gpumem_status_t gpumem_private_pool_create(gpumem_context_t context, gpumem_priv
     });
 }
 
-gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t size, void *raw_stream,
-                                          void **out) {
+[[gnu::flatten]] gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t size,
+                                                           void *raw_stream, void **out) {
     return produce(out, [&] {
-        return to_pointer(find(pool)->allocate(request_for(size, raw_stream, nullptr)));
+        return to_pointer(
+            allocate_private({to_address(pool)}, request_for(size, raw_stream, nullptr)));
     });
 }
 
-gpumem_status_t gpumem_private_pool_alloc_with_options(gpumem_private_pool_t pool, size_t size,
-                                                       void *raw_stream,
-                                                       const gpumem_pointer_options_t *options,
-                                                       void **out) {
+[[gnu::flatten]] gpumem_status_t
+gpumem_private_pool_alloc_with_options(gpumem_private_pool_t pool, size_t size, void *raw_stream,
+                                       const gpumem_pointer_options_t *options, void **out) {
     return produce(out, [&] {
-        return to_pointer(find(pool)->allocate(request_for(size, raw_stream, options)));
+        return to_pointer(
+            allocate_private({to_address(pool)}, request_for(size, raw_stream, options)));
     });
 }
 

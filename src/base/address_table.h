@@ -4,6 +4,7 @@
 #include "base/spin_lock.h"
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <mutex>
 #include <vector>
@@ -28,7 +29,9 @@ public:
         if (4 * shard.count >= shard.entries.size()) [[unlikely]] {
             shard.grow();
         }
-        shard.entries[shard.find(address)] = {address, std::forward<Given>(value)};
+        Entry &entry = shard.entries[shard.find(address)];
+        entry.address = address;
+        entry.value = std::forward<Given>(value);
         ++shard.count;
     }
 
@@ -58,7 +61,8 @@ public:
 private:
     static constexpr int shard_bits = 5;
 
-    struct Entry {
+    /// So aligned that none straddles two cache lines.
+    struct alignas(std::bit_ceil(sizeof(uint64_t) + sizeof(Value))) Entry {
         uint64_t address = 0;
         Value value;
     };

@@ -143,10 +143,13 @@ public:
         return handle_of(slot, slot.state.load(std::memory_order_relaxed));
     }
 
-    /// Writes nothing, and keeps nothing alive.
-    static bool is_open(Handle handle) noexcept {
-        const Slot<T> *slot = slot_of(handle);
-        return slot != nullptr && is_open(handle, slot->state.load(std::memory_order_acquire));
+    /// Null unless the handle is open. It keeps nothing alive, so the caller must hold a lock that
+    /// whoever closes the handle takes before dropping its reference.
+    static T *find_unpinned(Handle handle) noexcept {
+        Slot<T> *slot = slot_of(handle);
+        return slot != nullptr && is_open(handle, slot->state.load(std::memory_order_acquire))
+                   ? slot->object()
+                   : nullptr;
     }
 
     /// Whether `handle` is the open handle of `object`. Unlike `find`, it writes nothing, so many

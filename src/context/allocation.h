@@ -44,14 +44,15 @@ bool with_locked_arena(Handle context, Handle stream, Use &&use) {
 
 /// The usual allocation: plain device memory that the arena has at hand. Empty for anything else,
 /// errors included, which `allocate_buffer` then deals with.
-inline Ref<Buffer> allocate_buffer_quickly(Handle context, Handle stream, uint64_t size) noexcept {
+inline Ref<Buffer> allocate_buffer_quickly(Handle context, Handle stream, uint64_t size,
+                                           const char *lasting_label) noexcept {
     try {
         Ref<Buffer> buffer;
         const auto take = [&](ContextMemory &context_memory, Arena &arena) {
             if (!context_memory.pool(MemoryKind::device).allows_quick_path()) [[unlikely]] {
                 return false;
             }
-            buffer = make_ref<Buffer>(context_memory, arena, size);
+            buffer = make_ref<Buffer>(context_memory, arena, size, lasting_label);
             return buffer->is_allocated();
         };
         if (size != 0 && size < Request::size_limit && with_locked_arena(context, stream, take)) {

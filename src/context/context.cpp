@@ -288,4 +288,25 @@ bool Context::find_work(MarkSet &out) {
     return true;
 }
 
+Arena::Shortcut &ContextHandle::open_shortcut(Arena &arena) noexcept {
+    using Table = HandleTable<ContextHandle>;
+    const Handle handle = Table::handle_of(*this);
+    // Either a racing free sees this and comes to the arena, or this sees the handle closed.
+    has_opened_shortcuts_ = true;
+    if (const std::lock_guard guard(arena.lock()); Table::find_unpinned(handle) != nullptr) {
+        arena.open_shortcut(handle.bits);
+    }
+    return arena.shortcut();
+}
+
+void ContextHandle::on_close() const noexcept {
+    if (has_opened_shortcuts_) {
+        const Handle handle = HandleTable<ContextHandle>::handle_of(*this);
+        context_memory_.pool(MemoryKind::device).arenas().for_each([&](Arena &each) {
+            each.close_shortcut(handle.bits);
+        });
+    }
+    arena().remove_handle();
+}
+
 } // namespace gpumem

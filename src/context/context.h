@@ -93,7 +93,10 @@ public:
         arena().add_handle();
     }
 
-    void on_close() const noexcept { arena().remove_handle(); }
+    /// Lets allocations with this handle reach the arena with no reference held, until the handle
+    /// is closed or another opens that shortcut.
+    Arena::Shortcut &open_shortcut(Arena &arena) noexcept;
+    void on_close() const noexcept;
     Arena &arena() const noexcept {
         return context_memory_.pool(MemoryKind::device).arenas().common();
     }
@@ -107,6 +110,7 @@ public:
 private:
     std::shared_ptr<Context> context_;
     ContextMemory &context_memory_;
+    std::atomic<bool> has_opened_shortcuts_{false};
 };
 
 } // namespace gpumem

@@ -9,27 +9,27 @@ class PrivatePoolHandle {
 public:
     static constexpr HandleType handle_type = HandleType::private_pool;
 
-    explicit PrivatePoolHandle(Context &context)
+    explicit PrivatePoolHandle(Context &context) noexcept
         : pointers_(context.pointers()), pool_(pointers_.make_private_pool()) {}
-    PrivatePoolHandle(const PrivatePoolHandle &) = delete;
-    PrivatePoolHandle &operator=(const PrivatePoolHandle &) = delete;
-    ~PrivatePoolHandle() { pool_->close(); }
 
     Device &device() const noexcept { return pointers_.device(); }
-    uint64_t allocate(const PointerRequest &request) const {
-        return pointers_.allocate_private(*pool_, request);
-    }
+    Pointers &pointers() const noexcept { return pointers_; }
+    PrivatePool &pool() noexcept { return pool_; }
+
+    ArenaLock &guard() const noexcept { return pool_.quick_lock(); }
+    /// Waits for an allocation that holds the guard in place of a reference.
+    void on_close() const noexcept { const std::lock_guard lock(guard()); }
 
     /// For its blocking free.
-    void finish() const {
-        pool_->close();
+    void finish() {
+        pool_.close();
         pointers_.release_retired();
         device().probe();
     }
 
 private:
     Pointers &pointers_; // kept alive by the pool
-    std::shared_ptr<PrivatePool> pool_;
+    PrivatePool pool_;
 };
 
 } // namespace gpumem

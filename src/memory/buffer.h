@@ -39,9 +39,10 @@ public:
                                 Request request);
 
     /// Device memory from what `arena` has at hand, with its lock held. Unless `is_allocated`, the
-    /// buffer is of no use. Call `note_growth` after letting go of the lock.
-    Buffer(ContextMemory &context_memory, Arena &arena, uint64_t size)
-        : context_memory_(&context_memory), kind_(MemoryKind::device) {
+    /// buffer is of no use. Call `note_growth` after letting go of the lock. The label is not
+    /// copied.
+    Buffer(ContextMemory &context_memory, Arena &arena, uint64_t size, const char *lasting_label)
+        : context_memory_(&context_memory), kind_(MemoryKind::device), label_(lasting_label) {
         allocation_ = arena.allocate_quickly({size, BlockHeap::granule, label_}, own_work_);
         if (is_allocated()) [[likely]] {
             place(size);

@@ -1,6 +1,5 @@
 #include "pointer/ordered_free.h"
 
-#include "pointer/labels.h"
 #include "pointer/pointers.h"
 
 namespace gpumem {
@@ -16,8 +15,7 @@ void OrderedFree::follow(const Note &note) {
 }
 
 const char *OrderedFree::keep_label(const char *label) {
-    const char *interned = intern_label(label);
-    return interned != nullptr ? interned : label_.assign(label).c_str();
+    return label_.assign(label).c_str();
 }
 
 bool OrderedFree::find_work(MarkSet &out) {

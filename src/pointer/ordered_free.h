@@ -28,11 +28,8 @@ public:
     /// Takes no lock. The caller keeps the note's context alive during the call.
     void follow(const Note &note);
 
-    /// A copy that lasts as long as this does, or "" for null.
+    /// A copy that lasts as long as this does.
     const char *keep_label(const char *label);
-
-    /// Whether a use there needs no ordering, and the stream must not be touched.
-    virtual bool is_private_to(uint64_t /*stream_name*/) const noexcept { return false; }
 
 private:
     bool find_work(MarkSet &out) final;

@@ -1,9 +1,7 @@
 #include "pointer/pointers.h"
 
 #include "allocate/allocate.h"
-#include "base/address_table.h"
-#include "base/immortal.h"
-#include "pointer/labels.h"
+#include "memory/labels.h"
 
 namespace gpumem {
 namespace {
@@ -35,36 +33,36 @@ struct GuardedFree final : OrderedFree {
 };
 
 struct PrivateFree final : OrderedFree {
-    PrivateFree(Pointers &owner, uint64_t name) noexcept : OrderedFree(owner), stream_name(name) {}
+    PrivateFree(Pointers &owner, PrivateBlock block) noexcept : OrderedFree(owner), taken(block) {}
 
-    bool is_private_to(uint64_t name) const noexcept override { return name == stream_name; }
     bool pass_to_next_user(const MarkSet & /*marks*/) override { return false; }
-    void run() override { block = {}; }
+    void run() override { taken.part->free(taken.block); }
 
-    uint64_t stream_name;
-    std::shared_ptr<void> block;
+    PrivateBlock taken;
 };
 
-/// With its address it fills one cache line of the table.
-struct LivePointer {
-    Pointers *owner = nullptr; // kept alive by the block
-    Allocation allocation;
-    std::unique_ptr<OrderedFree> ordered_free; // null for a plain block that one stream uses
-    uint64_t size = 0;
-    CUstream stream = nullptr;
-    PointerOrder order = PointerOrder::stream;
-
-    Pointers::Info info() const noexcept {
-        return {owner->device().ordinal(), size, stream == CU_STREAM_LEGACY ? nullptr : stream};
+std::unique_ptr<OrderedFree> make_ordered_free(const LivePointer &pointer) {
+    if (pointer.part != nullptr) {
+        return std::make_unique<PrivateFree>(*pointer.owner,
+                                             PrivateBlock{pointer.part, pointer.allocation.block});
     }
-};
-
-AddressTable<LivePointer> &live_pointers() noexcept {
-    static Immortal<AddressTable<LivePointer>> table;
-    return *table;
+    return std::make_unique<BlockFree>(*pointer.owner, pointer.allocation);
 }
 
-[[noreturn]] void refuse_pointer(uint64_t address) {
+Pointers::Info describe_pointer(const LivePointer &pointer) noexcept {
+    return {pointer.owner->device().ordinal(), pointer.size,
+            pointer.stream == CU_STREAM_LEGACY ? nullptr : pointer.stream};
+}
+
+void free_block(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept {
+    if (part == nullptr) [[likely]] {
+        allocation.arena->free(allocation.block, work);
+    } else {
+        part->free(allocation.block);
+    }
+}
+
+[[noreturn, gnu::noinline]] void refuse_pointer(uint64_t address) {
     fail(GPUMEM_ERROR_NOT_FOUND, Hex{address},
          " is not a live pointer from gpumem_pointer_alloc: it is foreign, points inside a block, "
          "or was already freed");
@@ -102,25 +100,13 @@ uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
     if (ending) {
         ending->allocation = allocation;
     }
-    return hand_out(allocation, request, inherited, std::move(ending));
+    return hand_out({*this, request, allocation, nullptr, std::move(ending)}, inherited,
+                    [] { return true; });
 }
 
-uint64_t Pointers::hand_out(Allocation allocation, const PointerRequest &request,
-                            PendingWork &inherited_work,
-                            std::unique_ptr<OrderedFree> ordered_free) {
-    const Range range = allocation.block->range();
-    LivePointer pointer{this,         allocation,     std::move(ordered_free),
-                        request.size, request.stream, request.order};
-    try {
-        if (!inherited_work.empty()) [[unlikely]] {
-            follow(request.stream, range, inherited_work);
-        }
-        live_pointers().insert(range.begin, std::move(pointer));
-    } catch (...) {
-        allocation.arena->free(allocation.block, inherited_work);
-        throw;
-    }
-    return range.begin;
+[[gnu::noinline]] void Pointers::take_back(Allocation allocation, PrivatePart *part,
+                                           PendingWork &work) noexcept {
+    free_block(allocation, part, work);
 }
 
 /// Later work on the stream starts after the work on that range.
@@ -146,12 +132,8 @@ uint64_t Pointers::allocate_guarded(Arena &arena, const PointerRequest &request)
                     this});
     ending->buffer = allocate_from(context_memory_, pool_, arena, request.for_pool(request.label));
     const uint64_t address = ending->buffer->address();
-    live_pointers().insert(address, LivePointer{this,
-                                                {&arena, nullptr},
-                                                std::move(ending),
-                                                request.size,
-                                                request.stream,
-                                                request.order});
+    live_pointers().insert(
+        address, LivePointer(*this, request, {&arena, nullptr}, nullptr, std::move(ending)));
     return address;
 }
 
@@ -161,17 +143,20 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
         return 0;
     }
     const StreamIdentity identity = StreamIdentity::of(device(), request.stream);
-    auto ending = std::make_unique<PrivateFree>(*this, identity.name);
-    PrivatePool::Taken taken =
-        pool.allocate(request.for_pool(ending->keep_label(request.label)), identity);
-    ending->block = std::move(taken.block);
-    live_pointers().insert(taken.address, LivePointer{this,
-                                                      {&pool_.arenas().common(), nullptr},
-                                                      std::move(ending),
-                                                      request.size,
-                                                      request.stream,
-                                                      request.order});
-    return taken.address;
+    const char *label = intern_label(request.label);
+    std::unique_ptr<PrivateFree> ending;
+    if (label == nullptr) [[unlikely]] {
+        ending = std::make_unique<PrivateFree>(*this, PrivateBlock{});
+        label = ending->keep_label(request.label);
+    }
+    const PrivateBlock taken = pool.allocate(request.for_pool(label), identity);
+    if (ending) {
+        ending->taken = taken;
+    }
+    const Allocation allocation{&pool_.arenas().common(), taken.block};
+    PendingWork none;
+    return hand_out({*this, request, allocation, taken.part, std::move(ending)}, none,
+                    [] { return true; });
 }
 
 void Pointers::release_for_shortage() {
@@ -251,7 +236,8 @@ bool Pointers::find_last_work(MarkSet &out) {
 
 Pointers::Info Pointers::info_of(uint64_t address) noexcept {
     Info info;
-    live_pointers().visit(address, [&](const LivePointer &pointer) { info = pointer.info(); });
+    live_pointers().visit(address,
+                          [&](const LivePointer &pointer) { info = describe_pointer(pointer); });
     return info;
 }
 
@@ -263,8 +249,8 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
     live_pointers().visit(address, [&](const LivePointer &pointer) {
         owner = pointer.owner;
         is_own = RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
-                 (pointer.ordered_free &&
-                  pointer.ordered_free->is_private_to(StreamIdentity::name_of(stream)));
+                 (pointer.part != nullptr &&
+                  pointer.part->stream_name() == StreamIdentity::name_of(stream));
         order = pointer.order;
         context = pointer.allocation.arena->owner();
     });
@@ -283,7 +269,7 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
             return;
         }
         if (!pointer.ordered_free) {
-            pointer.ordered_free = std::make_unique<BlockFree>(*owner, pointer.allocation);
+            pointer.ordered_free = make_ordered_free(pointer);
         }
         pointer.ordered_free->follow(note);
     });
@@ -295,18 +281,18 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
         out = {};
         return GPUMEM_SUCCESS;
     }
-    out = pointer.info();
+    out = describe_pointer(pointer);
     const gpumem_status_t status = pointer.owner->device().status();
     if (!pointer.ordered_free) [[likely]] {
         PendingWork none;
-        pointer.allocation.arena->free(pointer.allocation.block, none);
+        free_block(pointer.allocation, pointer.part, none);
     } else {
         free_in_order(std::move(pointer.ordered_free));
     }
     return status;
 }
 
-gpumem_status_t Pointers::free(uint64_t address) {
+[[gnu::flatten]] gpumem_status_t Pointers::free(uint64_t address) {
     Info info;
     const gpumem_status_t status = free_if_live(address, info);
     if (info.size == 0) {

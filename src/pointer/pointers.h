@@ -3,7 +3,7 @@
 
 #include "base/lock_order.h"
 #include "memory/buffer.h"
-#include "pointer/ordered_free.h"
+#include "pointer/live_pointers.h"
 #include "pointer/private_pool.h"
 #include "pointer/raw_streams.h"
 
@@ -13,21 +13,42 @@ namespace gpumem {
 class Pointers {
 public:
     explicit Pointers(ContextMemory &context_memory) noexcept
-        : context_memory_(context_memory), pool_(context_memory.pool(MemoryKind::device)),
+        : context_memory_(context_memory), device_(context_memory.device()),
+          pool_(context_memory.pool(MemoryKind::device)),
           captures_(context_memory.streams().captures()), streams_(context_memory) {}
 
-    Device &device() const noexcept { return context_memory_.device(); }
-
+    Device &device() const noexcept { return device_; }
     Pool &pool() const noexcept { return pool_; }
+    bool allows_quick_path() const noexcept {
+        return !device_.is_dead() && pool_.allows_quick_path();
+    }
 
     /// Null for a size of 0.
     Arena *arena_for(const PointerRequest &request);
     /// `arena` is the one that `arena_for` gives.
     uint64_t allocate(Arena &arena, const PointerRequest &request);
-    /// Makes a pointer of a block that has been taken for the request, or frees it and throws.
-    uint64_t hand_out(Allocation allocation, const PointerRequest &request,
-                      PendingWork &inherited_work,
-                      std::unique_ptr<OrderedFree> ordered_free = nullptr);
+    /// Makes a pointer of a block that has been taken for it, if `is_for_its_stream()`. Otherwise
+    /// it frees the block and gives 0. If it throws, the block is freed too.
+    template <typename Check>
+    uint64_t hand_out(LivePointer &&pointer, PendingWork &inherited_work,
+                      Check &&is_for_its_stream) {
+        const Range range = pointer.allocation.block->range();
+        try {
+            if (is_for_its_stream()) [[likely]] {
+                if (!inherited_work.empty()) [[unlikely]] {
+                    follow(pointer.stream, range, inherited_work);
+                }
+                pool_.arenas().note_growth(*pointer.allocation.arena);
+                live_pointers().insert(range.begin, std::move(pointer));
+                return range.begin;
+            }
+        } catch (...) {
+            take_back(pointer.allocation, pointer.part, inherited_work);
+            throw;
+        }
+        take_back(pointer.allocation, pointer.part, inherited_work);
+        return 0;
+    }
 
     /// The stream is one of `user`'s device, or if that is null of the pointer's own.
     static void note_use(uint64_t address, Pointers *user, CUstream stream);
@@ -45,9 +66,7 @@ public:
 
     static bool is_live(uint64_t address) noexcept { return info_of(address).size != 0; }
 
-    std::shared_ptr<PrivatePool> make_private_pool() {
-        return std::make_shared<PrivatePool>(context_memory_, retired_);
-    }
+    PrivatePool make_private_pool() noexcept { return {pool_, retired_}; }
     uint64_t allocate_private(PrivatePool &pool, const PointerRequest &request);
     /// Gives the pool the chunks that private pools have finished with, after waiting for the
     /// device. Does nothing if there are none, or during a capture, which the wait would ruin.
@@ -77,9 +96,11 @@ public:
 
 private:
     void follow(CUstream stream, Range range, const PendingWork &work) const;
+    static void take_back(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept;
     uint64_t allocate_guarded(Arena &arena, const PointerRequest &request);
 
     ContextMemory &context_memory_;
+    Device &device_;
     Pool &pool_;
     Captures &captures_;
     ReleaseQueue retired_;

@@ -1,7 +1,5 @@
 #include "pointer/private_pool.h"
 
-#include "pool/sanitizer_annotations.h"
-
 namespace gpumem {
 namespace {
 
@@ -15,180 +13,87 @@ uint64_t usual_chunk_size(uint64_t size) noexcept {
                           size < 8 * mebibyte && size >= mebibyte ? 16 * mebibyte : smallest_chunk);
 }
 
-struct Chunk final : DeferredRelease {
-    /// Only the whole device's being idle shows that no work is left on it.
-    bool find_work(MarkSet & /*out*/) override { return false; }
-
-    void run() override {
-        if (diagnostics.sanitizer) {
-            sanitizer_annotations::remove_block(allocation.block->range());
-        }
-        PendingWork none;
-        allocation.arena->free(allocation.block, none);
-    }
-
-    Allocation allocation;
-};
-
 } // namespace
 
-struct PrivatePool::Live {
-    Live(std::shared_ptr<PrivatePool> owner, const char *label)
-        : owner(std::move(owner)), entry(this->owner->pool_.arenas().common(), label) {}
-    Live(const Live &) = delete;
-    Live &operator=(const Live &) = delete;
-    ~Live() {
-        entry.show({});
-        if (block != nullptr) {
-            owner->free(*part, block);
-        }
-    }
+PrivateBlock PrivatePool::allocate(const Request &request, StreamIdentity stream) {
+    std::unique_lock lock(mutex_);
+    Known &known = find_or_open(stream);
+    const std::shared_ptr<PrivatePart> part = known.part;
+    const uint64_t chunk_size = chunk_size_for(known, request.size);
+    lock.unlock();
 
-    std::shared_ptr<PrivatePool> owner;
-    Arena::StatisticsEntry entry;
-    std::shared_ptr<Part> part;
-    Block *block = nullptr;
-};
-
-PrivatePool::PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired)
-    : context_(context_memory.pool(MemoryKind::device).arenas().common().owner()),
-      pool_(context_memory.pool(MemoryKind::device)), retired_(retired) {}
-
-PrivatePool::Taken PrivatePool::allocate(const Request &request, StreamIdentity stream) {
-    const auto live = std::make_shared<Live>(shared_from_this(), request.label);
-    uint64_t chunk_size = 0;
-    {
-        const std::lock_guard lock(mutex_);
-        live->part = part_for(stream);
-        if (request.size < Request::size_limit) {
-            live->block =
-                live->part->heap.allocate_thoroughly(request.block_size(), request.alignment);
-        }
-        chunk_size = chunk_size_for(*live->part, request.size);
+    Block *block = part->allocate(request);
+    if (block == nullptr) {
+        block = part->allocate_in_new_chunk(request, chunk_size);
+        lock.lock();
+        note_chunk(known, request.size, chunk_size);
+        lock.unlock();
     }
-    if (live->block == nullptr) {
-        live->block = add_chunk(*live->part, request, chunk_size);
-    }
-    const uint64_t address = live->block->address;
-    live->entry.show({address, address + request.size});
-    pool_.arenas().note_growth(live->entry.arena());
-    return {address, live};
+    pool_.arenas().common().trace_allocation(*block);
+    return {part.get(), block};
 }
 
-/// The mutex must be held.
-std::shared_ptr<PrivatePool::Part> PrivatePool::part_for(StreamIdentity stream) {
-    std::shared_ptr<Part> &part = parts_[stream.name];
+/// The mutex must be held. No entry is ever erased.
+PrivatePool::Known &PrivatePool::find_or_open(StreamIdentity stream) {
+    Known &known = known_[stream.name];
     // The earlier stream at this address is gone, but its work may not have ended.
-    if (part && stream.differs_from(part->stream_id)) {
-        if (part->was_captured) {
-            parts_of_graphs_.push_back(part);
+    if (known.part && stream.differs_from(known.user.id)) {
+        set_recent({});
+        if (known.user.was_captured) {
+            parts_of_graphs_.push_back(known.part);
         } else {
-            close(*part);
+            known.part->close();
         }
-        part = nullptr;
+        known = {};
     }
-    if (!part) {
-        part = std::make_shared<Part>();
-        part->is_closed = is_closed_;
+    if (!known.part) {
+        known.part = std::make_shared<PrivatePart>(pool_, retired_, stream.name);
+        if (is_closed_) {
+            known.part->close();
+        }
     }
-    part->stream_id = stream.id != 0 ? stream.id : part->stream_id;
-    part->was_captured = part->was_captured || stream.id == 0;
-    return part;
+    known.user = {stream.id != 0 ? stream.id : known.user.id,
+                  known.user.was_captured || stream.id == 0};
+    set_recent(is_closed_ ? Recent{} : Recent{known.part.get(), known.user});
+    return known;
+}
+
+void PrivatePool::set_recent(Recent recent) noexcept {
+    const std::lock_guard guard(quick_lock());
+    recent_ = recent;
 }
 
 /// Some pools only ever have one block, such as a segment that another allocator cuts up. So a
 /// first block of whole pages gets no more than its size. The rest of its usual chunk comes if more
 /// blocks do, and the pool is then as large as it would have been. The mutex must be held.
-uint64_t PrivatePool::chunk_size_for(const Part &part, uint64_t size) const noexcept {
+uint64_t PrivatePool::chunk_size_for(const Known &known, uint64_t size) const noexcept {
     if (!has_had_chunk_ && size % smallest_chunk == 0) {
         return size;
     }
-    return size <= part.rest_of_first_chunk ? part.rest_of_first_chunk : usual_chunk_size(size);
+    return size <= known.rest_of_first_chunk ? known.rest_of_first_chunk : usual_chunk_size(size);
 }
 
-Block *PrivatePool::add_chunk(Part &part, const Request &request, uint64_t size) {
-    BlockHeap &heap = part.heap;
-    auto chunk = std::make_unique<Chunk>();
-    PendingWork inherited;
-    {
-        const Captures::CapturingThread capturing;
-        chunk->allocation = pool_.allocate(pool_.arenas().common(),
-                                           {.size = size,
-                                            .alignment = request.alignment,
-                                            .label = "",
-                                            .hidden = true,
-                                            .granule = request.granule,
-                                            .exposed_stream = request.exposed_stream},
-                                           inherited);
-    }
-    const Range range = chunk->allocation.block->range();
-    std::unique_lock lock(mutex_, std::defer_lock);
-    Block *hole = nullptr;
-    try {
-        // On the host, since no stream can be made to wait on behalf of a graph's replays.
-        MarkSet marks;
-        inherited.collect(range, Access::write, marks);
-        marks.wait(Deadline::interruptible());
-        lock.lock();
-        chunks_.try_emplace(range.begin);
-        hole = heap.add_span(range, BlockHeap::Joins::never);
-    } catch (...) {
-        chunk->allocation.arena->free(chunk->allocation.block, inherited);
-        throw;
-    }
-    if (diagnostics.sanitizer) {
-        sanitizer_annotations::add_block(range, "");
-    }
-    chunks_.at(range.begin) = std::move(chunk);
+/// The mutex must be held.
+void PrivatePool::note_chunk(Known &known, uint64_t size, uint64_t chunk_size) noexcept {
     if (!std::exchange(has_had_chunk_, true)) {
-        part.rest_of_first_chunk = usual_chunk_size(request.size) - size;
-    } else if (size == part.rest_of_first_chunk) {
-        part.rest_of_first_chunk = 0;
-    }
-    return heap.allocate_in(hole, request.block_size(), request.alignment);
-}
-
-void PrivatePool::free(Part &part, Block *block) noexcept {
-    const std::lock_guard lock(mutex_);
-    if (Block *hole = part.heap.free(block); part.is_closed && hole->fills_its_span()) {
-        retire(part.heap, hole);
+        known.rest_of_first_chunk = usual_chunk_size(size) - chunk_size;
+    } else if (chunk_size == known.rest_of_first_chunk) {
+        known.rest_of_first_chunk = 0;
     }
 }
 
 void PrivatePool::close() noexcept {
     const std::lock_guard lock(mutex_);
     is_closed_ = true;
-    for (const auto &[name, part] : parts_) {
-        if (part) {
-            close(*part);
+    set_recent({});
+    for (const auto &[name, known] : known_) {
+        if (known.part) {
+            known.part->close();
         }
     }
     for (const auto &part : parts_of_graphs_) {
-        close(*part);
+        part->close();
     }
-}
-
-void PrivatePool::close(Part &part) noexcept {
-    part.is_closed = true;
-    deferring_errors([&] {
-        std::vector<Block *> idle;
-        part.heap.for_each_hole(0, [&](Block *hole) {
-            if (hole->fills_its_span()) {
-                idle.push_back(hole);
-            }
-        });
-        for (Block *hole : idle) {
-            retire(part.heap, hole);
-        }
-    });
-}
-
-void PrivatePool::retire(BlockHeap &heap, Block *hole) noexcept {
-    const uint64_t address = hole->address;
-    deferring_errors([&] {
-        heap.remove(hole, hole->range());
-        retired_.add(std::move(chunks_.extract(address).mapped()));
-    });
 }
 
 } // namespace gpumem

@@ -2,57 +2,67 @@
 #pragma once
 
 #include "base/lock_order.h"
-#include "memory/context_memory.h"
-#include "order/deferred_release.h"
+#include "pointer/private_part.h"
 #include "stream/stream_identity.h"
 
 namespace gpumem {
 
-/// Cuts blocks from chunks of the device pool. Those stay live, and so never move.
-class PrivatePool : public std::enable_shared_from_this<PrivatePool> {
+/// Each stream has a part of its own, so that a block is reused only in that stream's order.
+class PrivatePool {
 public:
     /// The chunks that it has finished with go to `retired`.
-    PrivatePool(ContextMemory &context_memory, ReleaseQueue &retired);
+    PrivatePool(Pool &pool, ReleaseQueue &retired) noexcept
+        : context_(pool.arenas().common().owner()), pool_(pool), retired_(retired) {}
+    PrivatePool(const PrivatePool &) = delete;
+    PrivatePool &operator=(const PrivatePool &) = delete;
+    ~PrivatePool() { close(); }
 
-    struct Taken {
-        uint64_t address;
-        std::shared_ptr<void> block; // frees it, and keeps this pool and its context alive
-    };
     /// The label must outlive the block.
-    Taken allocate(const Request &request, StreamIdentity stream);
+    PrivateBlock allocate(const Request &request, StreamIdentity stream);
+
+    /// The stream that a part serves.
+    struct User {
+        uint64_t id = 0;
+        /// Then a graph may use the part's holes for as long as the pool is open.
+        bool was_captured = false;
+
+        /// Whether a request from a stream with that id would change none of this.
+        bool is_same_as(uint64_t stream_id) const noexcept {
+            return stream_id == 0 ? was_captured : stream_id == id;
+        }
+    };
+    /// The part that served the last call of `allocate`, if any.
+    struct Recent {
+        PrivatePart *part = nullptr;
+        User user;
+    };
+    /// It and the part's blocks are guarded by `quick_lock`.
+    const Recent &recent() const noexcept { return recent_; }
+    ArenaLock &quick_lock() const noexcept { return pool_.arenas().common().lock(); }
 
     /// From now on, each chunk retires once it has no live block.
     void close() noexcept;
 
 private:
-    struct Live;
-
-    /// One stream's blocks. A block is reused only in that stream's order.
-    struct Part {
-        BlockHeap heap;
-        uint64_t stream_id = 0;
+    struct Known {
+        std::shared_ptr<PrivatePart> part;
+        User user;
         uint64_t rest_of_first_chunk = 0; // that it has not yet taken
-        /// Then a graph may use its holes for as long as the pool is open.
-        bool was_captured = false;
-        /// Then each chunk retires once it has no live block.
-        bool is_closed = false;
     };
 
-    std::shared_ptr<Part> part_for(StreamIdentity stream);
-    uint64_t chunk_size_for(const Part &part, uint64_t size) const noexcept;
-    Block *add_chunk(Part &part, const Request &request, uint64_t size);
-    void free(Part &part, Block *block) noexcept;
-    void close(Part &part) noexcept;
-    void retire(BlockHeap &heap, Block *hole) noexcept;
+    Known &find_or_open(StreamIdentity stream);
+    void set_recent(Recent recent) noexcept;
+    uint64_t chunk_size_for(const Known &known, uint64_t size) const noexcept;
+    void note_chunk(Known &known, uint64_t size, uint64_t chunk_size) noexcept;
 
     std::shared_ptr<void> context_;
     Pool &pool_;
     ReleaseQueue &retired_;
+    Recent recent_;
 
     Mutex<LockRank::registry> mutex_;
-    std::map<uint64_t, std::shared_ptr<Part>> parts_;             // by the stream's name
-    std::vector<std::shared_ptr<Part>> parts_of_graphs_;          // whose streams are gone
-    std::map<uint64_t, std::unique_ptr<DeferredRelease>> chunks_; // by address
+    std::map<uint64_t, Known> known_;                           // by the stream's name
+    std::vector<std::shared_ptr<PrivatePart>> parts_of_graphs_; // whose streams are gone
     bool has_had_chunk_ = false;
     bool is_closed_ = false;
 };

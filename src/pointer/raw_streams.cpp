@@ -2,16 +2,22 @@
 
 namespace gpumem {
 
-Arena &RawStreams::find_or_open(CUstream stream, StreamIdentity identity, PointerOrder order) {
+Arena &RawStreams::arena_of(CUstream stream, PointerOrder order) {
+    const StreamIdentity identity = order == PointerOrder::device
+                                        ? StreamIdentity::of(context_memory_.device(), stream)
+                                        : StreamIdentity{StreamIdentity::name_of(stream), 0};
     const uint64_t key = key_of(identity.name, order);
+    const auto is_right = [&](const Arena *arena) {
+        return arena != nullptr && serves(*arena, key) &&
+               !identity.is_other_than(arena->stream_id.load(std::memory_order_relaxed));
+    };
     Arena *arena = find(key);
-    if (arena != nullptr && serves(*arena, key, identity)) {
-        recent(key).store(arena, std::memory_order_release);
+    if (is_right(arena)) {
         return *arena;
     }
 
     const std::lock_guard lock(mutex_);
-    if (arena = find(key); arena != nullptr && serves(*arena, key, identity)) {
+    if (arena = find(key); is_right(arena)) {
         return *arena;
     }
     // An arena opened during a capture has no id, so it may be an earlier stream's just as well.

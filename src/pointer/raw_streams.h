@@ -15,16 +15,13 @@ class RawStreams {
 public:
     explicit RawStreams(ContextMemory &context_memory) noexcept : context_memory_(context_memory) {}
 
-    Arena &arena_of(CUstream stream, PointerOrder order) {
-        const StreamIdentity identity = order == PointerOrder::device
-                                            ? StreamIdentity::of(context_memory_.device(), stream)
-                                            : StreamIdentity{StreamIdentity::name_of(stream), 0};
-        const uint64_t key = key_of(identity.name, order);
-        Arena *arena = recent(key).load(std::memory_order_acquire);
-        if (arena != nullptr && serves(*arena, key, identity)) [[likely]] {
-            return *arena;
-        }
-        return find_or_open(stream, identity, order);
+    Arena &arena_of(CUstream stream, PointerOrder order);
+
+    static uint64_t key_of(uint64_t name, PointerOrder order) noexcept {
+        return 2 * name + static_cast<uint64_t>(order);
+    }
+    static bool serves(const Arena &arena, uint64_t key) noexcept {
+        return arena.stream_key.load(std::memory_order_acquire) == key;
     }
 
     /// Whether the arena belongs to a stream of that name, in either order.
@@ -49,23 +46,12 @@ private:
         uint64_t id = 0;
     };
 
-    static uint64_t key_of(uint64_t name, PointerOrder order) noexcept {
-        return 2 * name + static_cast<uint64_t>(order);
-    }
-    static bool serves(const Arena &arena, uint64_t key, StreamIdentity identity) noexcept {
-        return arena.stream_key.load(std::memory_order_acquire) == key &&
-               (identity.id == 0 || identity.id == arena.stream_id.load(std::memory_order_relaxed));
-    }
-    std::atomic<Arena *> &recent(uint64_t key) noexcept { return recent_[scatter(key) >> 55]; }
-
-    Arena &find_or_open(CUstream stream, StreamIdentity identity, PointerOrder order);
     std::shared_ptr<UntrackedStream> known_stream(CUstream stream);
     Arena *find(uint64_t key);
     void close(uint64_t key) noexcept;
 
     ContextMemory &context_memory_;
-    std::array<std::atomic<Arena *>, 512> recent_{}; // by a hash of the key; checked before use
-    AddressTable<Arena *> arenas_;                   // by key; changed only under the mutex
+    AddressTable<Arena *> arenas_; // by key; changed only under the mutex
     std::atomic<bool> has_had_device_order_{false};
 
     Mutex<LockRank::registry> mutex_;

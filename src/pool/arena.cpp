@@ -32,6 +32,21 @@ void Arena::remove_handle() noexcept {
     }
 }
 
+void Arena::open_shortcut(uint64_t context_handle) noexcept {
+    handles_ += std::exchange(shortcut_->context_handle, context_handle) == 0 ? 1 : 0;
+    shortcut_->arena = this;
+}
+
+void Arena::close_shortcut(uint64_t context_handle) noexcept {
+    std::unique_lock guard(lock());
+    if (shortcut_->context_handle == context_handle) {
+        shortcut_->context_handle = 0;
+        if (--handles_ == 0) {
+            let_go_if_unused(guard);
+        }
+    }
+}
+
 Allocation Arena::allocate(const Request &request, PendingWork &inherited_work, bool in_shortage) {
     const std::lock_guard guard(lock());
     for (const SizeClass size_class : request.usable_classes(in_shortage)) {
@@ -121,6 +136,22 @@ void Arena::StatisticsEntry::show(Range range) noexcept {
                        uint64_t{count} - std::exchange(entry_->counts_as, count));
     guard.unlock();
     arena_.trace_allocation(*entry_);
+}
+
+Arena::InnerHeap::InnerHeap(Arena &arena) : arena_(arena) {
+    std::list<BlockHeap> heap(1);
+    heap_ = heap.begin();
+    const std::lock_guard guard(arena.lock());
+    arena.inner_heaps_.splice(arena.inner_heaps_.end(), heap);
+}
+
+Arena::InnerHeap::~InnerHeap() {
+    std::list<BlockHeap> heap; // goes after the lock
+    std::unique_lock guard(arena_.lock());
+    heap.splice(heap.end(), arena_.inner_heaps_, heap_);
+    if (arena_.handles_ == 0) {
+        arena_.let_go_if_unused(guard);
+    }
 }
 
 void Arena::name_stream(std::string_view name) noexcept {

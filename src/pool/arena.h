@@ -90,7 +90,20 @@ public:
     /// For holding the context without a block.
     std::shared_ptr<void> owner() const noexcept { return shared_.owner.lock(); }
 
-    ArenaLock &lock() const noexcept { return *lock_; }
+    ArenaLock &lock() const noexcept { return shortcut_->lock; }
+
+    /// A way to the arena for a thread that keeps nothing alive. It outlasts the arena.
+    struct Shortcut {
+        ArenaLock lock;
+        /// 0, or a handle of the arena's context whose free has yet to take the lock.
+        uint64_t context_handle = 0;
+        Arena *arena = nullptr; // valid while there is such a handle
+    };
+    Shortcut &shortcut() const noexcept { return *shortcut_; }
+    /// The lock must be held. An open shortcut counts as a handle of the arena.
+    void open_shortcut(uint64_t context_handle) noexcept;
+    /// Does nothing unless it is open for that handle.
+    void close_shortcut(uint64_t context_handle) noexcept;
 
     void add_handle() noexcept;
     void remove_handle() noexcept;
@@ -140,6 +153,44 @@ public:
         std::list<Block>::iterator entry_;
     };
 
+    /// Blocks that are cut from hidden ones of the arena, and count in their place. Its user keeps
+    /// the owner alive.
+    class InnerHeap {
+    public:
+        explicit InnerHeap(Arena &arena);
+        InnerHeap(const InnerHeap &) = delete;
+        InnerHeap &operator=(const InnerHeap &) = delete;
+        ~InnerHeap();
+
+        Arena &arena() const noexcept { return arena_; }
+        /// Call before `free`, without the lock.
+        void trace_free(const Block &block) const noexcept {
+            if (arena_.is_traced_) [[unlikely]] {
+                arena_.trace_free(block);
+            }
+        }
+
+        // These need the arena's lock.
+
+        BlockHeap &heap() const noexcept { return *heap_; }
+        /// For each block that has been taken from `heap`.
+        void count(Block &block, const Request &request) noexcept {
+            block.requested = request.size;
+            block.label = request.label;
+            block.counts_as = 1;
+            arena_.add_to_live(request.size, 1);
+        }
+        /// Returns the hole that the block has become part of.
+        Block *free(Block *block) noexcept {
+            arena_.change_live(-block->requested, -uint64_t{1});
+            return heap_->free(block);
+        }
+
+    private:
+        Arena &arena_;
+        std::list<BlockHeap>::iterator heap_;
+    };
+
     /// For the trace: the stream that it now serves.
     void name_stream(std::string_view name) noexcept;
     /// The block may be another arena's. The lock must not be held.
@@ -179,6 +230,7 @@ public:
         return heaps_[static_cast<int>(size_class)];
     }
     const std::list<Block> &statistics_entries() const noexcept { return entries_; }
+    const std::list<BlockHeap> &inner_heaps() const noexcept { return inner_heaps_; }
     PendingWork &pending() noexcept { return pending_; }
 
     /// Empty if the hole is too small.
@@ -268,7 +320,7 @@ private:
     void hold_owner() noexcept;
     void let_go_if_unused(std::unique_lock<ArenaLock> &guard) noexcept;
 
-    Recycled<ArenaLock> lock_;
+    Recycled<Shortcut> shortcut_;
     Reuse reuse_;
     Shared &shared_;
     bool is_traced_ = shared_.is_traced;
@@ -284,6 +336,7 @@ private:
     PendingWork pending_;
     PendingWork spare_work_; // always empty: only its storage counts
     std::list<Block> entries_;
+    std::list<BlockHeap> inner_heaps_;
     News news_;
     PostedList<Arena>::Link news_link_{*this};
     uint64_t owned_bytes_ = 0;

@@ -14,6 +14,9 @@ void for_each_live(ArenaSet &arenas, Visitor &&visit) {
                 visit(entry);
             }
         }
+        for (const BlockHeap &heap : arena.inner_heaps()) {
+            heap.for_each_used(visit);
+        }
         for (const SizeClass size_class : size_classes) {
             arena.heap(size_class).for_each_used([&](const Block &block) {
                 if (block.label != nullptr) { // or else it is hidden, or freed and held back

@@ -1,6 +1,7 @@
 // Tells a stream from an earlier one that had the same address.
 #pragma once
 
+#include "base/range.h"
 #include "device/device.h"
 
 namespace gpumem {
@@ -14,12 +15,26 @@ struct StreamIdentity {
 
     /// Makes no driver call. NULL and the legacy stream have one name, and the per-thread stream
     /// has another on each thread.
-    static uint64_t name_of(CUstream stream) noexcept;
-    static StreamIdentity of(Device &device, CUstream stream);
+    static uint64_t name_of(CUstream stream) noexcept {
+        if (stream == CU_STREAM_PER_THREAD) [[unlikely]] {
+            return name_of_this_threads();
+        }
+        return to_address(stream == nullptr ? CU_STREAM_LEGACY : stream);
+    }
+    static StreamIdentity of(Device &device, CUstream stream) {
+        const uint64_t name = name_of(stream);
+        return {name, name == to_address(CU_STREAM_LEGACY) ? 1 : ask_for_id(device, stream)};
+    }
 
     bool differs_from(uint64_t earlier_id) const noexcept {
         return id != earlier_id && id != 0 && earlier_id != 0;
     }
+    /// As `differs_from`, but an earlier id that is not known may be any other stream's.
+    bool is_other_than(uint64_t earlier_id) const noexcept { return id != earlier_id && id != 0; }
+
+private:
+    static uint64_t name_of_this_threads() noexcept;
+    static uint64_t ask_for_id(Device &device, CUstream stream);
 };
 
 } // namespace gpumem

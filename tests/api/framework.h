@@ -82,6 +82,19 @@ inline Pointer make_pointer(gpumem_context_t context, std::size_t size, void *ra
     return pointer;
 }
 
+inline PrivatePool make_private_pool(gpumem_context_t context) {
+    PrivatePool pool;
+    REQUIRE_OK(gpumem_private_pool_create(context, pool.out()));
+    return pool;
+}
+
+inline Pointer make_private(gpumem_private_pool_t pool, std::size_t size,
+                            CUstream stream = nullptr) {
+    Pointer pointer;
+    REQUIRE_OK(gpumem_private_pool_alloc(pool, size, stream, pointer.out()));
+    return pointer;
+}
+
 // Runs `body` on the driver in use, and on the simulator also as a driver before CUDA 12.5.
 inline void on_old_and_new_drivers(const std::function<void()> &body) {
     if (on_simulator()) {

@@ -165,6 +165,7 @@ api_topics = memory_topics + [
   'interrupted_waits',
   'devices_and_host',
   'settings',
+  'warm_allocations',
 ]
 api_sources = []
 foreach topic : api_topics

@@ -10,22 +10,6 @@
 
 using namespace gpumem::testing;
 
-namespace {
-
-PrivatePool make_private_pool(gpumem_context_t context) {
-    PrivatePool pool;
-    REQUIRE_OK(gpumem_private_pool_create(context, pool.out()));
-    return pool;
-}
-
-Pointer make_private(gpumem_private_pool_t pool, std::size_t size, CUstream stream) {
-    Pointer pointer;
-    REQUIRE_OK(gpumem_private_pool_alloc(pool, size, stream, pointer.out()));
-    return pointer;
-}
-
-} // namespace
-
 TEST_CASE("private pointers are apart, usable and counted as requested") {
     const Framework framework;
     const PrivatePool pool = make_private_pool(framework.pool);

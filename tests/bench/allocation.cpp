@@ -51,6 +51,20 @@ void churn(Harness &harness, const char *name) {
     driver.clear();
 }
 
+/// The baseline is a plainer use of gpumem, in a context of its own.
+template <typename Allocator, typename Plainer>
+void churn_beside_plainer(Harness &harness, const char *name) {
+    const Context context = make_context();
+    const Context other_context = make_context();
+    Churn ours(Allocator(context), 1);
+    Churn plainer(Plainer(other_context), 1);
+    harness.compare(
+        name, rounds, [&] { return ours.round(our_steps); },
+        [&] { return plainer.round(our_steps); });
+    ours.clear();
+    plainer.clear();
+}
+
 /// Churn on eight threads, each with its own stream.
 template <typename Allocator>
 class Team {
@@ -162,6 +176,12 @@ void allocation(Harness &harness) {
     }
     if (harness.wants("pointer_churn")) {
         churn<PointerAllocator>(harness, "pointer_churn");
+    }
+    if (harness.wants("labelled_churn")) {
+        churn_beside_plainer<LabellingAllocator, BufferAllocator>(harness, "labelled_churn");
+    }
+    if (harness.wants("private_churn")) {
+        churn_beside_plainer<PrivateAllocator, PointerAllocator>(harness, "private_churn");
     }
     if (harness.wants("million_blocks")) {
         million_blocks(harness);

@@ -3,6 +3,8 @@
 
 #include "gpu.h"
 
+#include <array>
+
 namespace bench {
 
 class BufferAllocator {
@@ -22,10 +24,26 @@ public:
     static void free(Block block) { check(gpumem_buffer_free_async(block)); }
     void finish() const { check(gpumem_stream_wait(stream(), GPUMEM_WAIT_FOREVER)); }
 
-private:
+protected:
     gpumem_context_t context_;
     Stream stream_;
     gpumem_buffer_options_t options_;
+};
+
+/// Each buffer has the next of a few labels.
+class LabellingAllocator : public BufferAllocator {
+public:
+    using BufferAllocator::BufferAllocator;
+
+    Block allocate(size_t size) {
+        static constexpr std::array labels{"weights", "gradients", "optimizer state",
+                                           "activations of the attention layers"};
+        options_.label = labels[made_++ % labels.size()];
+        return BufferAllocator::allocate(size);
+    }
+
+private:
+    size_t made_ = 0;
 };
 
 /// As a framework would use gpumem: addresses, on a stream that gpumem did not make.
@@ -56,6 +74,30 @@ private:
 
     gpumem_context_t context_;
     std::unique_ptr<CUstream_st, ForgetAndFree> stream_;
+};
+
+/// Addresses from a private pool, on a stream that gpumem did not make.
+class PrivateAllocator {
+public:
+    using Block = void *;
+
+    explicit PrivateAllocator(const Context &context) {
+        gpumem_private_pool_t pool = nullptr;
+        check(gpumem_private_pool_create(context.get(), &pool));
+        pool_.reset(pool);
+    }
+
+    Block allocate(size_t size) const {
+        Block block = nullptr;
+        check(gpumem_private_pool_alloc(pool_.get(), size, stream_.get(), &block));
+        return block;
+    }
+    static void free(Block block) { check(gpumem_pointer_free_async(block)); }
+    void finish() const { check(raw().cuStreamSynchronize(stream_.get())); }
+
+private:
+    RawStream stream_ = make_raw_stream();
+    std::unique_ptr<gpumem_private_pool, Free> pool_;
 };
 
 /// Needs a RawPool.

@@ -38,6 +38,7 @@ struct Free {
     void operator()(gpumem_kernel_t handle) const { gpumem_kernel_free(handle); }
     void operator()(gpumem_event_t handle) const { gpumem_event_free(handle); }
     void operator()(gpumem_heap_t handle) const { gpumem_heap_free(handle); }
+    void operator()(gpumem_private_pool_t handle) const { gpumem_private_pool_free(handle); }
 };
 
 using Context = std::unique_ptr<gpumem_context, Free>;

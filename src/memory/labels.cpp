@@ -1,10 +1,5 @@
-#include "pointer/labels.h"
+#include "memory/labels.h"
 
-#include "base/range.h"
-
-#include <array>
-#include <atomic>
-#include <cstring>
 #include <string_view>
 
 namespace gpumem {
@@ -31,9 +26,7 @@ const char *store_label(std::string_view label) noexcept {
     return &label_texts[begin];
 }
 
-} // namespace
-
-const char *intern_given_label(const char *label) noexcept {
+const char *find_or_store_label(const char *label) noexcept {
     const std::string_view wanted(label, strnlen(label, longest_interned + 1));
     if (wanted.size() > longest_interned) {
         return nullptr;
@@ -55,6 +48,16 @@ const char *intern_given_label(const char *label) noexcept {
         }
     }
     return nullptr;
+}
+
+} // namespace
+
+const char *intern_label_by_text(const char *label) noexcept {
+    const char *copy = find_or_store_label(label);
+    if (copy != nullptr) {
+        recent_label(label).store(copy, std::memory_order_release);
+    }
+    return copy;
 }
 
 } // namespace gpumem

@@ -87,7 +87,9 @@ Allocation Supplier::allocate(RefillRequest refill) {
     if (allocation && reserved_bytes_.reserved() > std::max(refill.budget, reserved_before)) {
         needed_peak_ =
             std::max(needed_peak_, std::min(reserved_bytes_.reserved(), live_bytes + busy_bytes));
-        forced_peak_ = std::max(forced_peak_, reserved_bytes_.reserved());
+        if (left.kept == 0) {
+            forced_peak_ = std::max(forced_peak_, reserved_bytes_.reserved());
+        }
     }
     return allocation ? allocation : allocate_in_shortage(refill, limit);
 }

@@ -311,7 +311,8 @@ TEST_CASE(
         take_turns(100, 224);
         CHECK(simulator().call_count("cuCtxRecordEvent") == marks);
         const std::uint64_t reserved = reserved_bytes_of(framework.pool);
-        CHECK(reserved <= streams.size() * 300 * MiB);
+        // Each stream's largest block, the streams' slack, and one block that was being lent.
+        CHECK(reserved <= (streams.size() + 2) * 256 * MiB);
 
         // Another stream finds room in their memory, once they have refused it often enough.
         REQUIRE_CUDA(cuda().cuCtxSynchronize());

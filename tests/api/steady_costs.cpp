@@ -40,7 +40,9 @@ TEST_CASE("allocations in turn on any number of warm streams ask the driver for 
                 take_turns();
                 take_turns(); // Slabs change hands in the first round.
                 // A device-ordered allocation only asks which stream it has been given.
-                const std::uint64_t questions = owner == Owner::device_ordered_pointer ? 6 : 0;
+                // Slabs go on changing hands, and each refill asks if its stream is being captured.
+                const std::uint64_t questions =
+                    (owner == Owner::device_ordered_pointer ? 6 : 0) + (on_slabs() ? 2 : 0);
                 CHECK(calls_in(nullptr, take_turns) <= questions * count);
             }
         });

@@ -107,10 +107,12 @@ enum {
     GPUMEM_ERROR_IO = 20,                  /* a file cannot be read or written */
     GPUMEM_ERROR_DRIVER = 21,              /* any other driver error; the detail has its code */
     GPUMEM_ERROR_INTERNAL = 22,            /* a bug in gpumem, or a callback that threw */
-    GPUMEM_ERROR_VERSION_MISMATCH = 23,    /* a kernel or a helper is of another version */
+    GPUMEM_ERROR_VERSION_MISMATCH = 23,    /* a kernel, helper or message is of another version */
     GPUMEM_ERROR_HELPER_FAILED = 24,       /* the rescue's process is missing, dead or silent */
     GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE = 25, /* GPUMEM_DEBUG found bytes changed beside a buffer */
-    GPUMEM_ERROR_INTERRUPTED = 26          /* the wait callback ended a wait; the work goes on */
+    GPUMEM_ERROR_INTERRUPTED = 26,         /* the wait callback ended a wait; the work goes on */
+    GPUMEM_ERROR_DISCONNECTED = 27,        /* the other process has ended, or has let go */
+    GPUMEM_ERROR_INVALID_MESSAGE = 28      /* what came over a socket cannot be received */
 };
 
 /* The constant's name, such as "GPUMEM_ERROR_TIMEOUT", or "GPUMEM_UNKNOWN_STATUS". Static. */
@@ -504,12 +506,16 @@ enum {
     /* Allocation only. While the options' stream is being captured, such device buffers take over
      * one another's memory once freed. So only the graph can give one its bytes: what is put there
      * from outside does not last into a replay. At other times the flag does nothing. */
-    GPUMEM_BUFFER_TEMPORARY = 4
+    GPUMEM_BUFFER_TEMPORARY = 4,
+    /* Allocation only, of device memory. The buffer lies on zeroed pages of its own, so a process
+     * that it is sent to can reach nothing else. Its `max_size` is its size unless set, and is all
+     * taken at once. It cannot be a temporary. Errors: UNSUPPORTED (slabs). Since 1.1. */
+    GPUMEM_BUFFER_OWN_PAGES = 8
 };
 
 typedef struct gpumem_buffer_options {
     uint32_t struct_size;
-    uint32_t flags;    /* GPUMEM_BUFFER_ZEROED, GPUMEM_BUFFER_TEMPORARY */
+    uint32_t flags;    /* GPUMEM_BUFFER_ZEROED, GPUMEM_BUFFER_TEMPORARY, GPUMEM_BUFFER_OWN_PAGES */
     uint32_t kind;     /* GPUMEM_MEMORY_* */
     uint32_t reserved; /* must be 0 */
     /* The stream that will use it most: one of the context's. The buffer works on any
@@ -552,9 +558,8 @@ gpumem_status_t gpumem_buffer_slice(gpumem_buffer_t buffer, size_t offset, size_
  * for the address again. No other thread may use the handle meanwhile. A shrink can wait for the
  * work on the bytes that it cuts off, and keeps pages that an earlier resize mapped again, unless
  * it halves them and has room to copy. Errors: OUT_OF_DEVICE_MEMORY, OUT_OF_RANGE (past
- * `max_size`), INVALID_STATE (a slice or a graph holds the buffer, which then can only grow within
- * `max_size`).
- */
+ * `max_size`), INVALID_STATE (a slice, a graph or another process holds the buffer, which then can
+ * only grow within `max_size`). */
 gpumem_status_t gpumem_buffer_resize(gpumem_buffer_t buffer, size_t size, gpumem_stream_t stream);
 
 enum {
@@ -562,7 +567,8 @@ enum {
     GPUMEM_OWNERSHIP_BORROWED = 1,
     GPUMEM_OWNERSHIP_ADOPTED = 2,
     GPUMEM_OWNERSHIP_MODULE = 3,
-    GPUMEM_OWNERSHIP_REGISTERED = 4
+    GPUMEM_OWNERSHIP_REGISTERED = 4,
+    GPUMEM_OWNERSHIP_RECEIVED = 5 /* from another process; since 1.1 */
 };
 
 typedef struct gpumem_buffer_info {
@@ -1062,6 +1068,86 @@ gpumem_status_t gpumem_heap_gather(gpumem_heap_t heap, gpumem_buffer_t blocks,
 /* Waits for the work on the heap. Its memory goes back when its buffers and views are freed too. */
 gpumem_status_t gpumem_heap_free(gpumem_heap_t heap);
 gpumem_status_t gpumem_heap_free_async(gpumem_heap_t heap);
+
+/* ---- Sharing with other processes ----------------------------------------------------------- */
+/* All since 1.1; docs/sharing.md has the limits. `socket` is a connected Unix socket of type
+ * SOCK_STREAM or SOCK_SEQPACKET, blocking or not. It stays the caller's, and may carry the caller's
+ * own data between the messages. A message is sent whole or not at all, so threads may share a
+ * socket. The other process can reach all of each page that the memory lies on, whatever else is
+ * there: see GPUMEM_BUFFER_OWN_PAGES. No GPU work ever waits for another process.
+ * Errors: DISCONNECTED, TIMEOUT, IO (the limit on open files, for one), UNSUPPORTED (the device
+ * cannot share its pages). */
+
+enum {
+    GPUMEM_SHARE_TIMEOUT_IS_SET = 1, /* `timeout_ns` is meant even if it is 0 */
+    /* Sending only. The receiver's buffer is read-only, and a kernel that writes to it faults. That
+     * guards against mistakes, and not against malice. A read-only buffer is always sent so. */
+    GPUMEM_SHARE_READ_ONLY = 2
+};
+
+typedef struct gpumem_send_options {
+    uint32_t struct_size;
+    uint32_t flags;       /* GPUMEM_SHARE_* */
+    uint64_t timeout_ns;  /* for the whole call. Default: none */
+    const void *metadata; /* the caller's own bytes, which come along; copied */
+    size_t metadata_size; /* up to 64 KiB */
+} gpumem_send_options_t;
+
+typedef struct gpumem_receive_options {
+    uint32_t struct_size;
+    uint32_t flags;      /* GPUMEM_SHARE_TIMEOUT_IS_SET */
+    uint64_t timeout_ns; /* Default: none */
+} gpumem_receive_options_t;
+
+/* Gives another process the same memory: a device pool buffer, a received one, or a slice of
+ * either. Waits as gpumem_buffer_wait does, and then only while the socket is full. Later work is
+ * not ordered between the two processes. The handle can be freed at once: the memory stays live in
+ * its pool until the message is dropped, or each process that came by it has freed it or died.
+ * Errors: UNSUPPORTED (other memory, or slabs), OUT_OF_RANGE (past a limit). */
+gpumem_status_t gpumem_buffer_send(gpumem_buffer_t buffer, int32_t socket,
+                                   const gpumem_send_options_t *options);
+
+/* The same for the whole of a live pointer from gpumem_pointer_alloc or its kin. It waits for all
+ * the work on `raw_stream`, which is as for gpumem_stream_borrow. A free takes effect once no other
+ * process holds the memory. Errors: NOT_FOUND. */
+gpumem_status_t gpumem_pointer_send(void *address, int32_t socket,
+                                    const gpumem_send_options_t *options, void *raw_stream);
+
+/* Waits for the next message, and maps its memory as a buffer with the sender's label. It stays
+ * valid whatever becomes of the sender. It is outside the context's pools, and cannot be resized or
+ * detached. Its free unmaps it, so declare all outside work on it. After TIMEOUT or INTERRUPTED no
+ * message has been taken; one that is refused is dropped.
+ * Errors: INVALID_MESSAGE (damaged, or of another device), VERSION_MISMATCH, OUT_OF_DEVICE_MEMORY
+ * (for the mapping). */
+gpumem_status_t gpumem_buffer_receive(gpumem_context_t context, int32_t socket,
+                                      const gpumem_receive_options_t *options,
+                                      gpumem_buffer_t *out);
+
+/* The metadata that came with a received buffer; a slice has its parent's, and other buffers have
+ * none. It writes at most `capacity` bytes, and `*out_size` gets the number that there are.
+ * `destination` may be NULL if `capacity` is 0. Works after a fault. */
+gpumem_status_t gpumem_buffer_get_metadata(gpumem_buffer_t buffer, void *destination,
+                                           size_t capacity, size_t *out_size);
+
+/* Sends as gpumem_buffer_send does, and gives a slice of the whole buffer that is paired with the
+ * handle which the receiver gets. The two then use the memory in turn, with no further mapping and
+ * no further use of `socket`. The receiver has the first turn. Work out of turn is not refused, but
+ * it races with the other side's. Freeing either handle ends the pair, once its work has ended. */
+gpumem_status_t gpumem_buffer_send_paired(gpumem_buffer_t buffer, int32_t socket,
+                                          const gpumem_send_options_t *options,
+                                          gpumem_buffer_t *out);
+
+/* Passes the turn of a paired handle, once the work on its bytes has ended. The first form waits
+ * for that. After the second a background thread passes it, which exit does not wait for, though
+ * gpumem_buffer_free does. If that work faults, the other side gets DISCONNECTED.
+ * Errors: INVALID_STATE (this side does not have the turn). */
+gpumem_status_t gpumem_buffer_hand_over(gpumem_buffer_t buffer);
+gpumem_status_t gpumem_buffer_hand_over_async(gpumem_buffer_t buffer);
+
+/* Waits until this side has the turn, which it may have already. Work that is queued afterwards
+ * sees all that the other side did before its hand-over. After DISCONNECTED the other side's work
+ * has stopped, perhaps half-way, and the buffer can still be used. */
+gpumem_status_t gpumem_buffer_take_over(gpumem_buffer_t buffer, uint64_t timeout_ns);
 
 /* ---- Rescue --------------------------------------------------------------------------------- */
 /* Reads memory after a fault. Device memory is read by a helper process, the `gpumem` tool, which

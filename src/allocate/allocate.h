@@ -14,4 +14,9 @@ Ref<Buffer> allocate_from(ContextMemory &context_memory, Pool &pool, Arena &aren
 Ref<Buffer> allocate_growable(ContextMemory &context_memory, Arena &arena, Request request,
                               uint64_t max_size);
 
+/// The same on whole pages that it shares with nothing. They are all taken at once, and zeroed on
+/// `stream`, which may be null.
+Ref<Buffer> allocate_on_own_pages(ContextMemory &context_memory, Arena &arena, Request request,
+                                  uint64_t max_size, Stream *stream);
+
 } // namespace gpumem

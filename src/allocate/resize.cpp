@@ -21,7 +21,7 @@ Range start_of(const Buffer &root, uint64_t size) noexcept {
 void require_unshared(const Buffer &buffer) {
     if (!buffer.is_only_view()) {
         fail(GPUMEM_ERROR_INVALID_STATE, buffer.describe(),
-             " cannot be resized like this while a slice or a graph holds it");
+             " cannot be resized like this while a slice, a graph or another process holds it");
     }
 }
 

@@ -19,13 +19,15 @@ uint64_t checked_alignment(uint64_t alignment) {
 
 Ref<Buffer> allocate(gpumem_context_t context, size_t size,
                      const gpumem_buffer_options_t *options) {
-    const auto given = read_options(options, GPUMEM_BUFFER_ZEROED | GPUMEM_BUFFER_TEMPORARY);
+    const auto given = read_options(options, GPUMEM_BUFFER_ZEROED | GPUMEM_BUFFER_TEMPORARY |
+                                                 GPUMEM_BUFFER_OWN_PAGES);
     const MemoryKind kind = memory_kind_from(given.kind);
     const Request request{size, checked_alignment(given.alignment), given.label};
     const auto stream = given.stream == nullptr ? Ref<StreamHandle>() : find(given.stream);
     return allocate_buffer(find(context), stream,
                            {kind, request, (given.flags & GPUMEM_BUFFER_ZEROED) != 0,
-                            (given.flags & GPUMEM_BUFFER_TEMPORARY) != 0, given.max_size});
+                            (given.flags & GPUMEM_BUFFER_TEMPORARY) != 0, given.max_size,
+                            (given.flags & GPUMEM_BUFFER_OWN_PAGES) != 0});
 }
 
 /// Whether the options name nothing but a stream and a label.

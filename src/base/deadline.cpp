@@ -55,10 +55,9 @@ bool Deadline::is_never() const noexcept {
     return timeout_ns_ > uint64_t{INT64_MAX};
 }
 
-void Deadline::pause_or_throw(Backoff &backoff) const {
+uint64_t Deadline::time_to_sleep_ns() const {
     if (may_block()) {
-        backoff.pause();
-        return;
+        return UINT64_MAX;
     }
     const uint64_t waited_ns =
         std::chrono::nanoseconds(std::chrono::steady_clock::now() - start_).count();
@@ -71,7 +70,16 @@ void Deadline::pause_or_throw(Backoff &backoff) const {
         throw Error::literal(GPUMEM_ERROR_INTERRUPTED,
                              "the wait was interrupted; the work goes on");
     }
-    if (waited_ns >= timeout_ns_) {
+    const uint64_t left_ns = timeout_ns_ - std::min(timeout_ns_, waited_ns);
+    return answer_ == GPUMEM_WAIT_UNWATCHED ? left_ns : std::min(left_ns, ns_between_questions);
+}
+
+void Deadline::pause_or_throw(Backoff &backoff) const {
+    if (may_block()) {
+        backoff.pause();
+        return;
+    }
+    if (time_to_sleep_ns() == 0) {
         fail(GPUMEM_ERROR_TIMEOUT, "timed out: the work had not ended after ", timeout_ns_, " ns");
     }
     // Without a timeout this stands in for the driver's own wait, which spins. A sleep would show

@@ -40,6 +40,10 @@ public:
         }
     }
 
+    /// For a wait that sleeps by itself: for how long it may before it asks again. 0 means that the
+    /// time has run out. Throws INTERRUPTED.
+    uint64_t time_to_sleep_ns() const;
+
 private:
     void pause_or_throw(Backoff &backoff) const;
 

@@ -82,6 +82,8 @@ const char *status_name(gpumem_status_t status) noexcept {
         GPUMEM_NAME(GPUMEM_ERROR_HELPER_FAILED);
         GPUMEM_NAME(GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE);
         GPUMEM_NAME(GPUMEM_ERROR_INTERRUPTED);
+        GPUMEM_NAME(GPUMEM_ERROR_DISCONNECTED);
+        GPUMEM_NAME(GPUMEM_ERROR_INVALID_MESSAGE);
     default:
         return "GPUMEM_UNKNOWN_STATUS";
     }

@@ -105,7 +105,7 @@ public:
             uint64_t unshared = (state.load() & ~SlotHeader::count_mask) | SlotHeader::open_bit | 2;
             if (!state.compare_exchange_strong(unshared, unshared - SlotHeader::open_bit)) {
                 fail(GPUMEM_ERROR_INVALID_STATE,
-                     "a slice, a graph or another thread's call is holding it");
+                     "a slice, a graph, another process or another thread's call is holding it");
             }
         }
         Exclusive(const Exclusive &) = delete;

@@ -2,6 +2,7 @@
 
 #include "allocate/allocate.h"
 #include "allocate/resize.h"
+#include "share/leases.h"
 #include "transfer/fill.h"
 #include "transfer/managed.h"
 
@@ -17,6 +18,15 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
     Request request = wanted.request;
     if (stream && stream->stream().is_exposed()) {
         request.exposed_stream = stream->stream().raw();
+    }
+    if (wanted.has_own_pages && (wanted.kind != MemoryKind::device || wanted.temporary)) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
+             "only device memory that is not temporary can have pages of its own");
+    }
+    if (const uint64_t most = wanted.max_size != 0 ? wanted.max_size : request.size;
+        wanted.has_own_pages && most != 0) {
+        return allocate_on_own_pages(context_memory, arena, request, most,
+                                     stream ? &stream->stream() : nullptr);
     }
     if (wanted.max_size != 0) {
         if (wanted.kind != MemoryKind::device) {
@@ -72,6 +82,7 @@ Ref<Heap> create_heap(const Ref<ContextHandle> &context, const Ref<StreamHandle>
 }
 
 void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream) {
+    share::end_finished_leases();
     const HandleTable<Buffer>::Exclusive buffer(handle);
     ContextMemory &context_memory = buffer->context_memory();
     const bool has_own_arena = stream && &stream->context_memory() == &context_memory;

@@ -12,6 +12,7 @@ struct BufferRequest {
     bool zeroed;
     bool temporary;
     uint64_t max_size;
+    bool has_own_pages = false;
 };
 
 // In these three, `stream` may be empty.

@@ -6,6 +6,7 @@
 #include "base/wait_callback.h"
 #include "device/per_device.h"
 #include "driver/device_query.h"
+#include "share/leases.h"
 #include "stream/callback.h"
 #include "trace/writer.h"
 
@@ -196,8 +197,7 @@ void Context::make_room_for_helper() noexcept {
 Context::Context(std::shared_ptr<Device> device, PoolSettings settings)
     : device_(std::move(device)), ending_on_device_(shared_on<Ending>(device_)),
       context_memory_(
-          device_, settings, [this] { release_for_pressure(); },
-          [this] { pointers_.release_for_shortage(); }),
+          device_, settings, [this] { release_for_pressure(); }, [this] { release_let_go(); }),
       pointers_(context_memory_) {}
 
 void Context::end(Context *context) noexcept {
@@ -213,6 +213,7 @@ void Context::wait(const Deadline &deadline) {
     wait_with_callbacks(timelines.all(), deadline, [&] {
         timelines.tails().wait(deadline);
         context_memory_.wait_for_unmapping(deadline);
+        share::end_finished_leases();
         device_->probe();
     });
 }
@@ -232,6 +233,11 @@ std::vector<std::shared_ptr<Context>> Context::others_on_device() const {
         }
     }
     return others;
+}
+
+void Context::release_let_go() {
+    share::end_finished_leases();
+    pointers_.release_for_shortage();
 }
 
 void Context::release_for_pressure() {
@@ -261,7 +267,7 @@ void Context::trim(uint64_t keep_bytes) {
     if (diagnostics.guards()) { // A freed buffer's memory is held until its margins are checked.
         context_memory_.wait_for_unmapping(Deadline::interruptible());
     }
-    pointers_.release_for_shortage();
+    release_let_go();
     for (Pool &pool : context_memory_.pools()) {
         pool.trim(keep_bytes - std::min(keep_bytes, pool.outside_bytes()));
     }

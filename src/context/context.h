@@ -60,6 +60,8 @@ public:
 private:
     bool find_work(MarkSet &out) override;
     std::vector<std::shared_ptr<Context>> others_on_device() const;
+    /// Frees the blocks that are live only because nobody has yet looked whether they are needed.
+    void release_let_go();
     void release_for_pressure();
     void make_room_for_helper() noexcept;
 

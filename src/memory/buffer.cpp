@@ -59,7 +59,7 @@ Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
 }
 
 void Buffer::wait(const Deadline &deadline) const {
-    Use{&device(), work_, range_, Access::write}.wait(deadline);
+    all_work().wait(deadline);
 }
 
 std::string Buffer::describe(const char *noun) const {
@@ -71,6 +71,10 @@ void Buffer::set_backing(std::unique_ptr<Backing> backing) {
         hold_context();
     }
     extras().backing = std::move(backing);
+}
+
+const Backing *Buffer::backing() const noexcept {
+    return extras_ ? extras_->backing.get() : nullptr;
 }
 
 void Buffer::keep(std::shared_ptr<void> token) {
@@ -178,7 +182,7 @@ void Buffer::refuse_write() const {
 void Buffer::require_peer(const Device &other) const {
     device().require_alive();
     other.require_alive();
-    if (ownership_ != Ownership::pool) {
+    if (!is_mapped_by_gpumem()) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, describe(), " is foreign memory of device ",
              device().ordinal(), " and cannot be used on device ", other.ordinal());
     }

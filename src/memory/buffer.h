@@ -12,7 +12,8 @@ enum class Ownership : uint8_t {
     borrowed = GPUMEM_OWNERSHIP_BORROWED,
     adopted = GPUMEM_OWNERSHIP_ADOPTED,
     module = GPUMEM_OWNERSHIP_MODULE,
-    registered = GPUMEM_OWNERSHIP_REGISTERED
+    registered = GPUMEM_OWNERSHIP_REGISTERED,
+    received = GPUMEM_OWNERSHIP_RECEIVED
 };
 
 /// Nothing in it changes once it has a handle, except the pending work, and in a resize, which has
@@ -97,9 +98,16 @@ public:
                 label_};
     }
 
+    /// Conflicts with all the work on its bytes, even if it is read-only.
+    Use all_work() const noexcept { return {&device(), work_, range_, Access::write}; }
+
+    /// Whether gpumem decides who can reach the memory: peers, and other processes.
+    bool is_mapped_by_gpumem() const noexcept {
+        return ownership_ == Ownership::pool || ownership_ == Ownership::received;
+    }
+
     bool is_reachable_from(const Device &other) const {
-        return &other == &device() ||
-               (ownership_ == Ownership::pool && context_memory_->has_peer(other));
+        return &other == &device() || (is_mapped_by_gpumem() && context_memory_->has_peer(other));
     }
 
     /// Checks that work on that device can use the buffer.
@@ -117,6 +125,8 @@ public:
 
     /// Before it has a handle. If this throws, `backing` is destroyed without being released.
     void set_backing(std::unique_ptr<Backing> backing);
+    /// Its own, and not its root's. Null if it has none.
+    const Backing *backing() const noexcept;
 
     /// `token` is dropped when the buffer and its slices are gone.
     void keep(std::shared_ptr<void> token);
@@ -178,7 +188,7 @@ private:
     uint8_t alignment_bits_ = std::countr_zero(BlockHeap::granule);
     const char *label_ = "";
 
-    // A view leaves these empty, but for a label or a token of its own.
+    // A view leaves these empty, but for a label, a token or a backing of its own.
     std::unique_ptr<Extras, Finish> extras_;
     Allocation allocation_;
     PendingWork own_work_;

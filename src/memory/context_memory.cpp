@@ -5,7 +5,6 @@
 #include "base/worker.h"
 #include "device/per_device.h"
 #include "driver/device_query.h"
-#include "memory/growable_mapping.h"
 
 namespace gpumem {
 namespace {
@@ -98,9 +97,9 @@ void ContextMemory::wait_for_unmapping(const Deadline &deadline) {
     deadline.poll_until([&] { return awaited.expired() || !process::is_running(); });
 }
 
-void ContextMemory::add_mapping(GrowableMapping &mapping) {
+void ContextMemory::add_mapping(uint64_t begin, PageMapping &mapping) {
     const std::lock_guard lock(mappings_mutex_);
-    mappings_[mapping.addresses().begin] = &mapping;
+    mappings_[begin] = &mapping;
 }
 
 void ContextMemory::remove_mapping(uint64_t begin) noexcept {

@@ -9,7 +9,15 @@
 
 namespace gpumem {
 
-class GrowableMapping;
+/// Device pages at addresses that are not the pool's.
+class PageMapping {
+public:
+    /// False if it has no page there.
+    virtual bool visit_page_at(uint64_t address, const PageVisitor &visit) = 0;
+
+protected:
+    ~PageMapping() = default;
+};
 
 class ContextMemory final : PressureRelief {
 public:
@@ -38,10 +46,10 @@ public:
     /// Where the addresses of freed mappings go in debug mode. Otherwise null.
     const std::shared_ptr<Quarantine> &quarantine() const noexcept { return quarantine_; }
 
-    /// Lists the growable mappings of device memory, so that `visit_page_at` finds their pages.
-    void add_mapping(GrowableMapping &mapping);
+    /// Lists a mapping, so that `visit_page_at` finds its pages.
+    void add_mapping(uint64_t begin, PageMapping &mapping);
     void remove_mapping(uint64_t begin) noexcept;
-    /// Visits the device page that is mapped at `address`, by the pool or by a growable mapping.
+    /// Visits the device page that is mapped at `address`, by the pool or by a listed mapping.
     bool visit_page_at(uint64_t address, const PageVisitor &visit);
 
     /// Held by whatever still has freed memory mapped or registered.
@@ -74,7 +82,7 @@ private:
     std::shared_ptr<Token> unmapping_token_ = std::make_shared<Token>();
 
     Mutex<LockRank::registry> mappings_mutex_;
-    std::map<uint64_t, GrowableMapping *> mappings_;
+    std::map<uint64_t, PageMapping *> mappings_;
 
     Mutex<LockRank::leaf> mutex_; // for `peers_`, the token and the callback
     PressureCallback pressure_callback_;

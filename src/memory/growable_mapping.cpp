@@ -5,8 +5,6 @@ namespace {
 
 /// A shrink gives back whole pieces.
 constexpr uint64_t pages_per_piece = 4;
-/// Below this, the last page's waste would be a large share.
-constexpr uint64_t least_for_large_pages = 512 * mebibyte;
 
 } // namespace
 
@@ -34,7 +32,7 @@ Ref<Buffer> GrowableMapping::reserve(ContextMemory &context_memory,
     buffer->set_view({mapping.addresses().begin, mapping.addresses().begin});
     buffer->set_backing(std::move(made));
     if (description.kind == MemoryKind::device) {
-        context_memory.add_mapping(mapping);
+        context_memory.add_mapping(mapping.addresses().begin, mapping);
     }
     return buffer;
 }

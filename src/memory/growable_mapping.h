@@ -11,8 +11,11 @@ namespace gpumem {
 
 /// The pages belong to ordinary pool buffers, the pieces, which stay live. So they count in the
 /// limit, and the pool never moves them.
-class GrowableMapping final : public Backing {
+class GrowableMapping final : public Backing, public PageMapping {
 public:
+    /// Below this, the last page's waste would be a large share.
+    static constexpr uint64_t least_for_large_pages = 512 * mebibyte;
+
     /// A buffer that has addresses for `capacity` bytes, and an empty range at their start. Empty
     /// if the pool has no pages, or the driver grants no addresses.
     static Ref<Buffer> reserve(ContextMemory &context_memory,
@@ -23,7 +26,7 @@ public:
     Range addresses() const noexcept { return range_.addresses(); }
     uint64_t mapped_end() const noexcept { return range_.mapped_end(); }
     std::span<const MappedPage> pages() const noexcept { return range_.pages(); }
-    bool visit_page_at(uint64_t address, const PageVisitor &visit);
+    bool visit_page_at(uint64_t address, const PageVisitor &visit) override;
 
     /// Starts with the pages of an earlier buffer, which it keeps.
     void start_with(const Ref<Buffer> &earlier, std::span<const MappedPage> pages);

@@ -31,6 +31,17 @@ public:
     /// A copy that lasts as long as this does.
     const char *keep_label(const char *label);
 
+    /// While other processes hold the pointer, its free waits here and has not yet begun.
+    struct Holders {
+        Holders() = default;
+        Holders(const Holders &) = delete;
+        Holders &operator=(const Holders &) = delete;
+        ~Holders();
+
+        std::unique_ptr<OrderedFree> free;
+    };
+    std::weak_ptr<Holders> holders;
+
 private:
     bool find_work(MarkSet &out) final;
     bool mark_streams();

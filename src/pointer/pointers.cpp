@@ -69,6 +69,10 @@ void free_block(Allocation allocation, PrivatePart *part, PendingWork &work) noe
 }
 
 [[gnu::noinline]] void free_in_order(std::unique_ptr<OrderedFree> ordered_free) {
+    if (const auto holders = ordered_free->holders.lock()) {
+        holders->free = std::move(ordered_free);
+        return;
+    }
     bool ready = false;
     deferring_errors([&] { ready = ordered_free->is_ready(); });
     if (ready) {
@@ -79,6 +83,12 @@ void free_block(Allocation allocation, PrivatePart *part, PendingWork &work) noe
 }
 
 } // namespace
+
+OrderedFree::Holders::~Holders() {
+    if (free) {
+        deferring_errors([this] { free_in_order(std::move(free)); });
+    }
+}
 
 Arena *Pointers::arena_for(const PointerRequest &request) {
     device().require_alive();
@@ -273,6 +283,27 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
         }
         pointer.ordered_free->follow(note);
     });
+}
+
+Pointers::Held Pointers::hold(uint64_t address) {
+    const auto first_holders = std::make_shared<OrderedFree::Holders>();
+    Held held;
+    live_pointers().visit(address, [&](LivePointer &pointer) {
+        if (!pointer.ordered_free) {
+            pointer.ordered_free = make_ordered_free(pointer);
+        }
+        held = {&pointer.owner->context_memory_,
+                {address, address + pointer.size},
+                pointer.ordered_free->holders.lock()};
+        if (!held.hold) {
+            pointer.ordered_free->holders = first_holders;
+            held.hold = first_holders;
+        }
+    });
+    if (!held.hold) {
+        refuse_pointer(address);
+    }
+    return held;
 }
 
 [[gnu::flatten]] gpumem_status_t Pointers::free_if_live(uint64_t address, Info &out) {

@@ -53,6 +53,14 @@ public:
     /// The stream is one of `user`'s device, or if that is null of the pointer's own.
     static void note_use(uint64_t address, Pointers *user, CUstream stream);
 
+    struct Held {
+        ContextMemory *context_memory = nullptr;
+        Range range;
+        /// A free of the pointer takes effect only when the last of these has gone.
+        std::shared_ptr<void> hold;
+    };
+    static Held hold(uint64_t address);
+
     /// A size of 0 means that the address is not a live pointer.
     struct Info {
         int device = 0;

@@ -37,7 +37,7 @@ void MappedRange::append(std::span<const MappedPage> pages) {
         pages_.reserve(std::bit_ceil(pages_.size() + 1));
         mapped = memory_.map(range, page->page);
         if (mapped) {
-            pages_.push_back({range, page->page});
+            pages_.push_back({range, page->page, page->descriptor});
         }
     }
     if (!mapped || !memory_.grant_access({begin, mapped_end()})) {

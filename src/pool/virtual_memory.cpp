@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "driver/device_query.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 namespace gpumem {
@@ -85,8 +86,15 @@ bool VirtualMemory::add_peer(CUdevice peer) {
     if (std::any_of(grants_.begin(), grants_.end(), is_granted)) {
         return false;
     }
-    grants_.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    grants_.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, peer}, access_});
     return true;
+}
+
+void VirtualMemory::forbid_writes() noexcept {
+    access_ = CU_MEM_ACCESS_FLAGS_PROT_READ;
+    for (CUmemAccessDesc &grant : grants_) {
+        grant.flags = access_;
+    }
 }
 
 /// Tries one page. A device that is merely full has refused nothing, but a container's limit on
@@ -187,11 +195,18 @@ void VirtualMemory::require_sharing() const {
     }
 }
 
-Descriptor VirtualMemory::export_page(Page page) const {
+Descriptor VirtualMemory::export_page(const MappedPage &page) const {
+    if (page.descriptor >= 0) {
+        Descriptor copy(fcntl(page.descriptor, F_DUPFD_CLOEXEC, 0));
+        if (!copy) {
+            fail(GPUMEM_ERROR_IO, "cannot copy a page's descriptor: ", system_error_text());
+        }
+        return copy;
+    }
     require_sharing();
     const Driver &driver = device_->driver();
     int number = -1;
-    driver.check(driver.cuMemExportToShareableHandle(&number, page,
+    driver.check(driver.cuMemExportToShareableHandle(&number, page.page,
                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
                  "cuMemExportToShareableHandle");
     return Descriptor(number);

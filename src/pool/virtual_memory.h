@@ -12,6 +12,8 @@
 
 namespace gpumem {
 
+struct MappedPage;
+
 /// The releases here work after a fault and after a reset of the context, and never wait: the
 /// caller sees to it that no work is pending. Their errors are deferred.
 class VirtualMemory {
@@ -40,13 +42,16 @@ public:
     /// Fails unless pages can be exported here, and imported by the same driver.
     void require_sharing() const;
     /// For another process, which imports it. This works after a fault.
-    Descriptor export_page(Page page) const;
+    Descriptor export_page(const MappedPage &page) const;
     Page import_page(const Descriptor &file) const;
 
     /// These two return false if the driver has no memory for its page tables.
     bool map(Range range, Page page) const;
     bool grant_access(Range range) const;
     void unmap(Range range) const noexcept;
+
+    /// Later grants are for reading only.
+    void forbid_writes() noexcept;
 
     /// Later grants include this device. False if they already did.
     bool add_peer(CUdevice peer);
@@ -64,12 +69,15 @@ private:
     Device *device_;
     CUmemAllocationProp properties_;
     uint64_t granularity_ = 0;
+    CUmemAccess_flags access_ = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     std::vector<CUmemAccessDesc> grants_;
 };
 
 struct MappedPage {
     Range range;
     VirtualMemory::Page page;
+    /// What an imported page came as. The driver does not export such a page again.
+    int descriptor = -1;
 };
 
 using PageVisitor = std::function<void(const VirtualMemory &, const MappedPage &)>;

@@ -3,10 +3,10 @@
 #include "base/deadline.h"
 #include "base/settings.h"
 #include "driver/device_query.h"
+#include "share/pages.h"
 
 #include <algorithm>
 #include <csignal>
-#include <cstring>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -153,11 +153,8 @@ Helper::Helper(const Device &device, uint64_t timeout_ns)
     const Descriptor shared_area = SharedArea::create();
     shared_area_.emplace(shared_area);
 
-    Request request;
-    request.kind = Request::start;
-    std::memcpy(request.device_uuid.data(), describe_device(device.driver(), device.raw()).uuid,
-                request.device_uuid.size());
-    send(request, {&shared_area, 1});
+    send({.kind = Request::start, .device_uuid = share::uuid_of(device)},
+         std::array{shared_area.get()});
     await();
 }
 
@@ -193,8 +190,8 @@ Descriptor Helper::copy_of_socket() const noexcept {
     return Descriptor(fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0));
 }
 
-void Helper::send(const Request &request, std::span<const Descriptor> files) {
-    if (!send_message(socket_.get(), std::as_bytes(std::span(&request, 1)), files)) {
+void Helper::send(const Request &request, std::span<const int> files) {
+    if (!share::send_message(socket_.get(), share::bytes_of(request), files)) {
         fail_as_ended();
     }
 }
@@ -202,7 +199,7 @@ void Helper::send(const Request &request, std::span<const Descriptor> files) {
 void Helper::await() {
     Answer answer;
     const auto received =
-        receive_message(socket_.get(), std::as_writable_bytes(std::span(&answer, 1)), timeout_ns_);
+        share::receive_message(socket_.get(), share::room_in(answer), 0, Deadline(timeout_ns_));
     if (!received) {
         fail(GPUMEM_ERROR_HELPER_FAILED, "the rescue's helper ", tool_, " gave no answer in ",
              timeout_ns_ / 1'000'000, " ms, and was killed");

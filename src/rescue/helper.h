@@ -3,6 +3,7 @@
 
 #include "device/device.h"
 #include "rescue/protocol.h"
+#include "share/socket.h"
 
 #include <sys/types.h>
 
@@ -22,11 +23,11 @@ public:
     /// A request like any other, so its answer must be awaited.
     void rest();
 
-    bool has_ended() const noexcept { return hangs_up(socket_.get(), 0); }
+    bool has_ended() const noexcept { return share::hangs_up(socket_.get(), 0); }
     /// To watch for its end. Empty at the limit on open files.
     Descriptor copy_of_socket() const noexcept;
 
-    void send(const Request &request, std::span<const Descriptor> files);
+    void send(const Request &request, std::span<const int> files);
     /// Waits for the answer to the oldest request, and throws it if it is an error.
     void await();
 

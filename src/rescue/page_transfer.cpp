@@ -1,6 +1,7 @@
 #include "rescue/page_transfer.h"
 
 #include "rescue/target.h"
+#include "share/pages.h"
 
 namespace gpumem::rescue {
 namespace {
@@ -13,7 +14,7 @@ struct Batch {
 
     Request request{.kind = Request::copy};
     std::vector<Range> pages;
-    std::vector<Descriptor> files;
+    std::vector<share::PrivateDescriptor> files;
     std::vector<Delivery> deliveries; // one for each piece
 };
 
@@ -28,7 +29,7 @@ public:
             for (; sent < delivered + batches.size() && !sources_.empty(); ++sent) {
                 Batch &batch = batches[sent % batches.size()];
                 plan(batch, sent % batches.size() * batch_bytes);
-                helper_.send(batch.request, batch.files);
+                helper_.send(batch.request, share::numbers_of(batch.files));
                 batch.files.clear();
                 if (sources_.empty()) {
                     helper_.rest();
@@ -87,13 +88,12 @@ private:
             return std::nullopt;
         }
         try {
-            const auto add = [&](const VirtualMemory &memory, const MappedPage &page) {
-                batch.files.push_back(memory.export_page(page.page));
-                batch.pages.push_back(page.range);
-            };
-            if (!source.context_memory->visit_page_at(address, add)) {
+            auto page = share::export_page_at(*source.context_memory, address);
+            if (!page) {
                 refuse_address(address);
             }
+            batch.files.push_back(std::move(page->file));
+            batch.pages.push_back(page->range);
         } catch (const Error &error) {
             // It may be for want of descriptors, which the next batch starts with again.
             if (batch.pages.empty()) {

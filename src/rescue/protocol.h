@@ -7,10 +7,7 @@
 
 #include <array>
 #include <gpumem.h>
-#include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 namespace gpumem::rescue {
 
@@ -57,23 +54,8 @@ struct Answer {
     std::array<char, 508> message{};
 };
 
-/// False if the other end has gone. Never waits. Takes at most `most_pages` files.
-bool send_message(int socket, std::span<const std::byte> message,
-                  std::span<const Descriptor> files);
-
-struct Received {
-    size_t size; // 0 if the other end has gone; more than was asked for if the message is longer
-    std::vector<Descriptor> files;
-};
-/// Nothing if the time runs out.
-std::optional<Received> receive_message(int socket, std::span<std::byte> message,
-                                        uint64_t timeout_ns);
-
 /// Throws an answer that is an error, or whose `size` as received is wrong. `tool` gave it.
 void check_answer(Answer answer, size_t size, const std::string &tool);
-
-/// Whether the other end has gone, or goes in that time; -1 is no limit. Takes no message.
-bool hangs_up(int socket, int timeout_ms) noexcept;
 
 class SharedArea {
 public:

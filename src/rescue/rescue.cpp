@@ -25,7 +25,7 @@ void collect_at_its_end(const Helper &helper, int ordinal) noexcept {
     try {
         const auto socket = std::make_shared<Descriptor>(helper.copy_of_socket());
         start_thread("gpumem-rescue", [socket, ordinal] {
-            if (*socket && hangs_up(socket->get(), -1)) {
+            if (*socket && share::hangs_up(socket->get(), -1)) {
                 const std::lock_guard lock(all_helpers().mutex);
                 std::unique_ptr<Helper> &kept = all_helpers().by_ordinal.at(ordinal);
                 if (kept && kept->has_ended()) {

@@ -1,23 +1,18 @@
 #include "rescue/server.h"
 
-#include "driver/device_query.h"
 #include "order/device_order.h"
-#include "pool/virtual_memory.h"
 #include "rescue/protocol.h"
+#include "share/pages.h"
+#include "share/socket.h"
 
 #include <sys/socket.h>
 
 namespace gpumem::rescue {
 namespace {
 
-/// Ordinals can differ between processes.
-int ordinal_with(const std::array<uint8_t, 16> &uuid) {
-    const Driver &driver = Driver::load();
-    for (int ordinal = 0; ordinal < device_count(driver); ++ordinal) {
-        const gpumem_device_info_t info = describe_device(driver, device_at(driver, ordinal));
-        if (std::equal(uuid.begin(), uuid.end(), std::begin(info.uuid))) {
-            return ordinal;
-        }
+int ordinal_with(const share::DeviceUuid &uuid) {
+    if (const std::optional<int> ordinal = share::ordinal_with(uuid)) {
+        return *ordinal;
     }
     fail(GPUMEM_ERROR_NO_DEVICE, "it does not see the device; has CUDA_VISIBLE_DEVICES changed?");
 }
@@ -54,7 +49,7 @@ public:
         : device_(DeviceOrder::acquire_device(ordinal_with(start.device_uuid))),
           memory_(VirtualMemory::find(*device_, MemoryKind::device)), shared_area_(shared_area) {
         const DeviceScope scope(*device_);
-        if (!memory_ || !reserve_at_least(most_pages * page_alignment)) {
+        if (!memory_) {
             fail(GPUMEM_ERROR_UNSUPPORTED, "it cannot map device memory");
         }
         // Without this the copies still work, more slowly.
@@ -67,7 +62,6 @@ public:
     PageReader &operator=(const PageReader &) = delete;
     ~PageReader() {
         drop_pages();
-        memory_->unreserve(addresses_);
         if (is_registered_) {
             device_->release("cuMemHostUnregister", [this](const Driver &driver) {
                 return driver.cuMemHostUnregister(shared_area_.bytes());
@@ -75,36 +69,19 @@ public:
         }
     }
 
-    void copy(const Request &request, std::span<const Descriptor> files) {
+    void copy(const Request &request, std::span<const share::PrivateDescriptor> files) {
         check_copy(request, files.size());
         const DeviceScope scope(*device_);
         const Driver &driver = device_->driver();
-        uint64_t needed = 0;
-        for (const uint32_t size : std::span(request.page_sizes).first(files.size())) {
-            needed += align_up(uint64_t{size}, page_alignment);
-        }
-        if (!reserve_at_least(needed)) {
-            fail(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, "it cannot reserve ", Bytes{needed},
-                 " of addresses for the pages");
-        }
-        mapped_.reserve(most_pages);
-        uint64_t begin = addresses_.begin;
-        for (const Descriptor &file : files) {
-            const Range range{begin, begin + request.page_sizes[mapped_.size()]};
-            begin = align_up(range.end, page_alignment);
-            mapped_.push_back({{}, memory_->import_page(file)});
-            const bool is_mapped = memory_->map(range, mapped_.back().page);
-            mapped_.back().range = is_mapped ? range : Range{};
-            if (!is_mapped || !memory_->grant_access(range)) {
-                fail(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY,
-                     "the driver has no memory for its page tables");
-            }
+        const auto sizes = std::span(request.page_sizes).first(files.size());
+        if (!sizes.empty()) {
+            pages_.emplace(*memory_, std::vector<uint64_t>(sizes.begin(), sizes.end()), files);
         }
         for (const Piece &piece : std::span(request.pieces).first(request.piece_count)) {
             device_->check(
                 driver.cuMemcpyAsync(to_address(shared_area_.bytes() + piece.area_offset),
-                                     mapped_[piece.page].range.begin + piece.offset, piece.size,
-                                     CU_STREAM_LEGACY),
+                                     pages_->range().pages()[piece.page].range.begin + piece.offset,
+                                     piece.size, CU_STREAM_LEGACY),
                 "cuMemcpyAsync");
         }
         device_->check(driver.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
@@ -112,48 +89,23 @@ public:
 
     /// Call after each copy, once its answer is on its way.
     void drop_pages() noexcept {
-        if (!mapped_.empty()) { // A copy may have been refused part-way.
+        if (pages_) { // A copy may have been refused part-way.
             device_->release("cuStreamSynchronize", [](const Driver &driver) {
                 return driver.cuStreamSynchronize(CU_STREAM_LEGACY);
             });
         }
-        for (const MappedPage &page : mapped_) {
-            if (!page.range.empty()) {
-                memory_->unmap(page.range);
-            }
-            memory_->release(page.page);
-        }
-        mapped_.clear();
+        pages_.reset();
     }
 
 private:
-    static constexpr uint64_t page_alignment = 64 * mebibyte;
-
-    /// Addresses for the largest pages are taken only when those come, since the process may have a
-    /// limit on addresses. Nothing may be mapped.
-    bool reserve_at_least(uint64_t size) {
-        if (size <= addresses_.size()) {
-            return true;
-        }
-        const Range larger = memory_->reserve_up_to(size, size, page_alignment);
-        if (larger.empty()) {
-            return false;
-        }
-        if (const Range smaller = std::exchange(addresses_, larger); !smaller.empty()) {
-            memory_->unreserve(smaller);
-        }
-        return true;
-    }
-
     std::shared_ptr<Device> device_;
     std::optional<VirtualMemory> memory_;
     SharedArea shared_area_;
-    Range addresses_;
-    std::vector<MappedPage> mapped_;
+    std::optional<share::ImportedPages> pages_;
     bool is_registered_ = false;
 };
 
-void carry_out(const Request &request, const Received &received,
+void carry_out(const Request &request, const share::Received &received,
                std::optional<PageReader> &reader) {
     if (received.size >= sizeof request.version && request.version != protocol_version) {
         fail(GPUMEM_ERROR_VERSION_MISMATCH, "it speaks version ", protocol_version,
@@ -162,7 +114,7 @@ void carry_out(const Request &request, const Received &received,
     }
     const bool is_whole = received.size == sizeof request;
     if (is_whole && request.kind == Request::start && !reader && received.files.size() == 1) {
-        reader.emplace(request, received.files[0]);
+        reader.emplace(request, received.files[0].file());
     } else if (is_whole && request.kind == Request::copy && reader) {
         reader->copy(request, received.files);
     } else if (!is_whole || (request.kind != Request::rest && request.kind != Request::resume)) {
@@ -174,16 +126,15 @@ void carry_out(const Request &request, const Received &received,
 } // namespace
 
 void serve(int socket) {
-    int type = 0;
-    socklen_t size = sizeof type;
-    if (getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_SEQPACKET) {
+    if (share::unix_socket_type(socket) != SOCK_SEQPACKET) {
         fail(GPUMEM_ERROR_INVALID_ARGUMENT, "descriptor ", socket, " is not the rescue's socket");
     }
     std::optional<PageReader> reader;
     for (Request request;;) {
+        const Deadline deadline(request.kind == Request::rest ? longest_rest_ns
+                                                              : GPUMEM_WAIT_FOREVER);
         const auto received =
-            receive_message(socket, std::as_writable_bytes(std::span(&request, 1)),
-                            request.kind == Request::rest ? longest_rest_ns : GPUMEM_WAIT_FOREVER);
+            share::receive_message(socket, share::room_in(request), most_pages, deadline);
         if (!received || received->size == 0) {
             return;
         }
@@ -195,7 +146,7 @@ void serve(int socket) {
             answer.status = error.status();
             std::string_view(error.what()).copy(answer.message.data(), answer.message.size() - 1);
         }
-        const bool is_heard = send_message(socket, std::as_bytes(std::span(&answer, 1)), {});
+        const bool is_heard = share::send_message(socket, share::bytes_of(answer), {});
         if (reader) {
             reader->drop_pages();
         }

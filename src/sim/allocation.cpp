@@ -115,6 +115,7 @@ bool is_host_memory(Address address, std::uint64_t size, bool writable) {
 
 CUresult api::cuMemGetInfo(std::size_t *free, std::size_t *total) {
     const Device &device = *current_context().device;
+    release_unheld_pages();
     if (free != nullptr) {
         *free = settings().device_bytes - device.counts.device_bytes;
         // An integrated GPU does not count the host's caches as free, though they give way.

@@ -4,6 +4,7 @@
 #include "sim/entry_points.h"
 #include "sim/errors.h"
 #include "sim/module_image.h"
+#include "sim/pages.h"
 #include "sim/scheduler.h"
 #include "sim/virtual_memory.h"
 
@@ -147,6 +148,7 @@ uint64_t gpumem_sim_call_count(const char *entry_point) {
 int32_t gpumem_sim_get_counts(int32_t device, gpumem_sim_counts_t *out) {
     return control([&] {
         require(out != nullptr);
+        release_unheld_pages();
         gpumem_sim_counts_t counts = counts_for(device);
         counts.struct_size = checked_struct_size(out->struct_size);
         std::memset(out, 0, counts.struct_size);

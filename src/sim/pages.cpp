@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <functional>
 #include <string>
 
 namespace gpumem::sim {
@@ -44,7 +45,8 @@ void punch_hole(std::uint64_t offset, std::uint64_t size) {
 }
 
 // A shared descriptor is the whole file, opened anew so that it has a position of its own. At that
-// position is a ticket, which says where in the file the pages are.
+// position is a ticket, which says where in the file the pages are. It has a lock on the ticket,
+// which the system drops with the last copy of the descriptor, in whatever process that is.
 struct Ticket {
     static constexpr std::uint64_t expected_mark = 0x6770756D656D0001;
 
@@ -62,14 +64,55 @@ Ticket read_ticket(int descriptor) {
     return ticket;
 }
 
+// Gives the type of a conflicting lock if `command` asks for one.
+short lock_ticket(int descriptor, int command, short type, std::uint64_t offset) {
+    struct flock lock {};
+    lock.l_type = type;
+    lock.l_start = static_cast<off_t>(offset);
+    lock.l_len = sizeof(Ticket);
+    return fcntl(descriptor, command, &lock) == 0 ? lock.l_type : short{F_UNLCK};
+}
+
+int open_anew(int descriptor) {
+    const int opened =
+        open(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), O_RDWR | O_CLOEXEC);
+    require(opened >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    return opened;
+}
+
 } // namespace
+
+// Pages that have been shared. They outlive their owner's handle while any process holds them.
+struct SharedPages {
+    std::uint64_t offset;
+    std::uint64_t size;
+    std::uint64_t ticket_offset;
+    Counted charge;
+
+    bool release_unless_held() const {
+        if (lock_ticket(file.descriptor, F_OFD_GETLK, F_WRLCK, ticket_offset) != F_UNLCK) {
+            return false;
+        }
+        punch_hole(offset, size);
+        punch_hole(ticket_offset, sizeof(Ticket));
+        return true;
+    }
+};
+
+void release_unheld_pages() {
+    immortal<std::list<SharedPages>>().remove_if(std::mem_fn(&SharedPages::release_unless_held));
+}
+
+void forget_held_pages() {
+    for (SharedPages &pages : immortal<std::list<SharedPages>>()) {
+        pages.charge = {};
+    }
+}
 
 // The one descriptor that all pages imported from a process have in common.
 class ExporterFile {
 public:
-    explicit ExporterFile(int shared) : descriptor_(fcntl(shared, F_DUPFD_CLOEXEC, 0)) {
-        require(descriptor_ >= 0, CUDA_ERROR_OPERATING_SYSTEM);
-    }
+    explicit ExporterFile(int shared) : descriptor_(open_anew(shared)) {}
     ExporterFile(const ExporterFile &) = delete;
     ExporterFile &operator=(const ExporterFile &) = delete;
     ~ExporterFile() { close(descriptor_); }
@@ -97,6 +140,7 @@ Pages::Pages(Device *device, std::uint64_t size, std::uint64_t padding)
     std::uint64_t &used =
         device != nullptr ? device->counts.device_bytes : host_counts().pinned_bytes;
     const std::uint64_t capacity = device != nullptr ? settings().device_bytes : pinned_capacity;
+    release_unheld_pages();
     require(used <= capacity && size <= capacity - used, CUDA_ERROR_OUT_OF_MEMORY);
     offset_ = take_offset(size_);
     charge_ = Counted(used, size);
@@ -108,14 +152,22 @@ Pages::Pages(int shared_descriptor) {
     size_ = ticket.size;
     offset_ = ticket.offset;
     exporter_ = ExporterFile::behind(shared_descriptor);
+    // A mapping keeps the descriptor's lock, and takes no descriptor.
+    void *hold = mmap(nullptr, host_page_size(), PROT_NONE, MAP_SHARED, shared_descriptor, 0);
+    require(hold != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    madvise(hold, host_page_size(), MADV_DONTFORK);
+    hold_ = hold;
 }
 
 Pages::~Pages() {
-    if (!exporter_) {
+    if (exporter_) {
+        munmap(hold_, host_page_size());
+    } else if (shared_.empty()) {
         punch_hole(offset_, size_);
-    }
-    if (ticket_offset_) {
-        punch_hole(*ticket_offset_, sizeof(Ticket));
+    } else if (!shared_.front().release_unless_held()) {
+        shared_.front().charge = std::move(charge_);
+        auto &held = immortal<std::list<SharedPages>>();
+        held.splice(held.end(), shared_);
     }
 }
 
@@ -128,18 +180,17 @@ void Pages::map_at(Address address, int protection) const {
 
 int Pages::share() {
     require(is_shareable);
-    if (!ticket_offset_) {
-        ticket_offset_ = take_offset(sizeof(Ticket));
+    if (shared_.empty()) {
+        shared_.push_back({offset_, size_, take_offset(sizeof(Ticket)), {}});
     }
-    const auto position = static_cast<off_t>(*ticket_offset_);
+    const auto position = static_cast<off_t>(shared_.front().ticket_offset);
     const Ticket ticket{Ticket::expected_mark, offset_, size_,
                         device_ != nullptr ? device_->ordinal : -1};
     require(pwrite(file.descriptor, &ticket, sizeof ticket, position) == sizeof ticket,
             CUDA_ERROR_OUT_OF_MEMORY);
 
-    const std::string path = "/proc/self/fd/" + std::to_string(file.descriptor);
-    const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
-    require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    const int descriptor = open_anew(file.descriptor);
+    lock_ticket(descriptor, F_OFD_SETLK, F_RDLCK, position);
     lseek(descriptor, position, SEEK_SET);
     return descriptor;
 }

@@ -3,13 +3,15 @@
 
 #include "sim/device.h"
 
-#include <optional>
+#include <list>
 
 namespace gpumem::sim {
 
 class ExporterFile;
+struct SharedPages;
 
-// A stretch of that file. It costs only what is touched, and is given back when this dies.
+// A stretch of that file. It costs only what is touched, and is given back when this has died and
+// no process holds a descriptor or an import of it.
 class Pages {
 public:
     // Takes memory of a device, or pinned host memory if that is null. Fails if too little is left.
@@ -28,7 +30,7 @@ public:
     // Shows all of the pages at an address inside an AddressRange, with PROT_* flags.
     void map_at(Address address, int protection) const;
 
-    // A new close-on-exec descriptor, which names these pages for as long as they live.
+    // A new close-on-exec descriptor, which keeps these pages alive.
     int share();
 
     Counted counted;
@@ -39,9 +41,15 @@ private:
     std::uint64_t size_ = 0;
     std::uint64_t offset_ = 0;
     Counted charge_;
-    std::optional<std::uint64_t> ticket_offset_;   // once they have been shared
+    std::list<SharedPages> shared_;                // one, once they have been shared
+    void *hold_ = nullptr;                         // on another's pages
     std::shared_ptr<const ExporterFile> exporter_; // null unless they were imported
 };
+
+// Gives back the pages that other processes have let go of since their owner did.
+void release_unheld_pages();
+// For a reset: those that are still held no longer count against their device.
+void forget_held_pages();
 
 std::uint64_t host_page_size();
 

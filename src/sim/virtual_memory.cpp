@@ -124,6 +124,7 @@ std::unique_ptr<AddressRange> reserve(std::uint64_t size, std::uint64_t alignmen
 void reset_virtual_memory() {
     drop_regions(Context{});
     memory().handles.clear();
+    forget_held_pages();
     for (auto &[start, reservation] : memory().reservations) {
         make_inaccessible(start, reservation.range->size());
         memory().abandoned.emplace(start, std::move(reservation.range));

@@ -5,6 +5,7 @@ watched = executable('watched', 'programs/watched.cpp', dependencies: gpumem_dep
 # The program finds all of these beside itself.
 api_test_files = [
   import('fs').copyfile('../../include/gpumem.h', 'gpumem.h.txt'),
+  import('fs').copyfile('../data/message-1.bin'),
   custom_target(
     input: sample_trace,
     output: 'gpt2-train.trace',
@@ -20,6 +21,7 @@ api_test_files = [
   ),
   shared_module('placeholder_driver', 'programs/placeholder_driver.c', name_prefix: ''),
   watched,
+  executable('share_partner', 'programs/share_partner.cpp', dependencies: gpumem_dep),
   executable('lifetimes', 'programs/lifetimes.cpp', dependencies: [gpumem_dep, system_libraries]),
   executable(
     'load_and_close',
@@ -166,6 +168,10 @@ api_topics = memory_topics + [
   'devices_and_host',
   'settings',
   'warm_allocations',
+  'share_buffers',
+  'share_lifetimes',
+  'share_messages',
+  'share_turns',
 ]
 api_sources = []
 foreach topic : api_topics
@@ -213,6 +219,7 @@ debug_topics = [
   'neighbours',
   'ordering',
   'registered',
+  'share_turns',
   'streams',
   'transfers',
 ]

@@ -142,6 +142,39 @@ TEST_CASE("another process reads exported pages, before a fault and after it", "
     });
 }
 
+TEST_CASE("a descriptor or an import keeps a released page, also in its own process", "[facts]") {
+    Gpu gpu;
+    const CUdeviceptr address = gpu.reserve(page);
+    CUmemAllocationProp properties = properties_for(on_device);
+    properties.requestedHandleTypes = as_descriptor;
+    CUmemGenericAllocationHandle handle = 0;
+    STEP(cu().cuMemCreate(&handle, page, &properties, 0));
+    const auto map_and_release = [&] {
+        STEP(cu().cuMemMap(address, page, 0, handle, 0));
+        STEP(set_access(address, page, on_device));
+        STEP(cu().cuMemRelease(handle));
+    };
+    const auto free_bytes = [] {
+        std::size_t free = 0;
+        std::size_t total = 0;
+        STEP(cu().cuMemGetInfo(&free, &total));
+        return free;
+    };
+    int descriptor = -1;
+    STEP(export_page(descriptor, handle));
+    map_and_release();
+    gpu.fill(address, words_in_shared_page, 7);
+    STEP(cu().cuMemUnmap(address, page));
+
+    STEP(import_page(handle, descriptor));
+    close(descriptor);
+    map_and_release();
+    const std::size_t while_held = free_bytes();
+    CHECK(gpu.read_word(address) == 7);
+    STEP(cu().cuMemUnmap(address, page));
+    CHECK((!on_simulator() || free_bytes() == while_held + page));
+}
+
 TEST_CASE("only a page that was made for it is exported, and only an export imported", "[facts]") {
     Gpu gpu;
     int descriptor = -1;

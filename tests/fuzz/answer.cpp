@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "fuzz/conversation.h"
 #include "rescue/protocol.h"
+#include "share/socket.h"
 
 #include <cstring>
 #include <vector>
@@ -23,10 +24,11 @@ bool receive_answer(std::string input) {
     }
 
     const SocketPair sockets;
-    EXPECT(rescue::send_message(sockets.helper.get(), std::as_bytes(std::span(message)), files));
+    EXPECT(share::send_message(sockets.helper.get(), std::as_bytes(std::span(message)),
+                               share::numbers_of(files)));
     rescue::Answer answer;
-    const auto received = rescue::receive_message(sockets.library.get(),
-                                                  std::as_writable_bytes(std::span(&answer, 1)), 0);
+    const auto received = share::receive_message(sockets.library.get(), share::room_in(answer),
+                                                 rescue::most_pages, Deadline(0));
     EXPECT(received && received->size == message.size() && received->files.size() == files.size());
 
     const bool is_whole = message.size() == 512;

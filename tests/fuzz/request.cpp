@@ -9,6 +9,7 @@
 #include "pool/virtual_memory.h"
 #include "rescue/protocol.h"
 #include "rescue/server.h"
+#include "share/socket.h"
 
 #include <cstring>
 #include <unistd.h>
@@ -51,7 +52,7 @@ public:
             EXPECT(driver.cuMemcpyAsync(range.begin, to_address(bytes.data()), page_bytes,
                                         CU_STREAM_LEGACY) == CUDA_SUCCESS);
             EXPECT(driver.cuStreamSynchronize(CU_STREAM_LEGACY) == CUDA_SUCCESS);
-            files_[index] = memory.export_page(page);
+            files_[index] = memory.export_page({range, page});
         }
         std::memcpy(uuid.data(), describe_device(device_->driver(), device_->raw()).uuid, 16);
     }
@@ -98,7 +99,7 @@ void send_request(const Descriptor &socket, Message message, const Exporter &exp
         const bool is_start = message.request.kind == Request::start;
         files.emplace_back(dup((is_start ? shared_area : exporter.page(files.size())).get()));
     }
-    EXPECT(rescue::send_message(socket.get(), bytes, files));
+    EXPECT(share::send_message(socket.get(), bytes, share::numbers_of(files)));
 }
 
 // What the helper should do, with the limits as the manual states them.

@@ -62,6 +62,9 @@ void allocate_buffer(Actor &actor) {
     if (is_device && size != 0 && actor.one_in(is_captured ? 2 : 20)) {
         options.flags |= GPUMEM_BUFFER_TEMPORARY;
     }
+    if (is_device && !is_captured && !account->uses_slabs && size != 0 && actor.one_in(200)) {
+        options.flags = GPUMEM_BUFFER_OWN_PAGES;
+    }
     if (std::optional<View> view = allocate(actor, account, size, options)) {
         actor.keep(std::move(*view));
         if (size != 0 && (options.flags & GPUMEM_BUFFER_ZEROED) == 0 && !actor.one_in(4)) {
@@ -199,13 +202,14 @@ std::optional<View> allocate(Actor &actor, const std::shared_ptr<Account> &accou
     View view{handle, new_span(account, options.kind, size)};
     Storage &storage = *view.span.storage;
     storage.alignment = std::max(storage.alignment, options.alignment);
-    storage.max_size = options.max_size;
+    const bool has_own_pages = (options.flags & GPUMEM_BUFFER_OWN_PAGES) != 0;
+    storage.max_size = has_own_pages ? std::max(options.max_size, size) : options.max_size;
     if (actor.recording != nullptr && (options.flags & GPUMEM_BUFFER_TEMPORARY) != 0) {
         storage.is_temporary = true;
         storage.count_as(0, size);
         actor.apply(view.span, &Span::forget);
     }
-    if ((options.flags & GPUMEM_BUFFER_ZEROED) != 0 && size != 0) {
+    if (((options.flags & GPUMEM_BUFFER_ZEROED) != 0 || has_own_pages) && size != 0) {
         actor.apply_fill(view.span, 0, 1);
     }
     return view;

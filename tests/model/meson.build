@@ -16,6 +16,7 @@ model_tests = executable(
   'pointers.cpp',
   'program.cpp',
   'rescues.cpp',
+  'shares.cpp',
   'streams.cpp',
   'transfers.cpp',
   dependencies: test_support_dep,

@@ -29,6 +29,7 @@ Operations pointer_operations();
 Operations heap_operations();
 Operations context_operations();
 Operations rescue_operations();
+Operations share_operations();
 Operations misuse_operations();
 
 const Operations &all_operations();

@@ -21,6 +21,7 @@ LAYERS = [
     "allocate",
     "pointer",
     "heap",
+    "share",
     "rescue",
     "context",
     "api",

@@ -102,9 +102,10 @@ bool sweep(const Subject &subject, const std::vector<Failure> &failures) {
 
 Subjects all_subjects() {
     Subjects all;
-    for (const Subjects &some : {example_subjects(), founding_subjects(), basic_subjects(),
-                                 ordering_subjects(), neighbour_subjects(), process_subjects(),
-                                 memory_subjects(), work_subjects(), rescue_subjects()}) {
+    for (const Subjects &some :
+         {example_subjects(), founding_subjects(), basic_subjects(), ordering_subjects(),
+          neighbour_subjects(), process_subjects(), memory_subjects(), work_subjects(),
+          rescue_subjects(), share_subjects()}) {
         all.insert(all.end(), some.begin(), some.end());
     }
     return all;

@@ -64,6 +64,7 @@ sweep = executable(
   'process.cpp',
   'rescues.cpp',
   'run.cpp',
+  'shares.cpp',
   'steps.cpp',
   'watcher.cpp',
   'work.cpp',
@@ -95,6 +96,7 @@ if get_option('b_sanitize') == 'none'
     'pools',
     'process',
     'rescues',
+    'shares',
   ]
     sweep_runs += [[group, 1, [group, required]]]
   endforeach

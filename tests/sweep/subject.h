@@ -32,6 +32,7 @@ Subjects process_subjects();
 Subjects memory_subjects();
 Subjects work_subjects();
 Subjects rescue_subjects();
+Subjects share_subjects();
 
 // In seconds, and long enough for a busy machine.
 struct Patience {

@@ -20,3 +20,12 @@ test(
   suite: 'unit',
   timeout: 120,
 )
+
+test(
+  'unit share (sim)',
+  executable('share_unit_tests', 'share.cpp', dependencies: [gpumem_core_dep, catch_main_dep]),
+  env: {'GPUMEM_DRIVER': gpumem_sim.full_path(), 'GPUMEM_POOL': 'pages'},
+  depends: gpumem_sim,
+  suite: 'unit',
+  timeout: 120,
+)

@@ -162,7 +162,7 @@ class InternalError(Error):
 
 
 class VersionMismatch(Error):
-    """A kernel or the rescue's helper is of another version."""
+    """A kernel, the rescue's helper or a message is of another version."""
 
     status = _constants.GPUMEM_ERROR_VERSION_MISMATCH
 
@@ -183,6 +183,18 @@ class Interrupted(Error):
     """A wait callback that C code has set ended a wait. Ctrl-C raises KeyboardInterrupt instead."""
 
     status = _constants.GPUMEM_ERROR_INTERRUPTED
+
+
+class Disconnected(Error, ConnectionError):
+    """The other process has ended, or has let go. Memory that was shared stays valid."""
+
+    status = _constants.GPUMEM_ERROR_DISCONNECTED
+
+
+class InvalidMessage(Error):
+    """What came over a socket cannot be received."""
+
+    status = _constants.GPUMEM_ERROR_INVALID_MESSAGE
 
 
 class FinalizerWarning(RuntimeWarning):

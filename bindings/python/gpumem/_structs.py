@@ -277,6 +277,24 @@ class gpumem_gather_options_t(Sized):
     )
 
 
+class gpumem_send_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("timeout_ns", c_uint64),
+        ("metadata", c_void_p),
+        ("metadata_size", c_size_t),
+    )
+
+
+class gpumem_receive_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("timeout_ns", c_uint64),
+    )
+
+
 class gpumem_rescue_item_t(ctypes.Structure):
     _fields_ = (
         ("buffer", Handle),

@@ -57,6 +57,8 @@ kinds! {
     HelperFailed = GPUMEM_ERROR_HELPER_FAILED,
     OutOfBoundsWrite = GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE,
     Interrupted = GPUMEM_ERROR_INTERRUPTED,
+    Disconnected = GPUMEM_ERROR_DISCONNECTED,
+    InvalidMessage = GPUMEM_ERROR_INVALID_MESSAGE,
 }
 
 /// A failed call, with the library's message.

@@ -107,6 +107,8 @@ pub const GPUMEM_ERROR_VERSION_MISMATCH: gpumem_status_t = 23;
 pub const GPUMEM_ERROR_HELPER_FAILED: gpumem_status_t = 24;
 pub const GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE: gpumem_status_t = 25;
 pub const GPUMEM_ERROR_INTERRUPTED: gpumem_status_t = 26;
+pub const GPUMEM_ERROR_DISCONNECTED: gpumem_status_t = 27;
+pub const GPUMEM_ERROR_INVALID_MESSAGE: gpumem_status_t = 28;
 
 pub const GPUMEM_DETAIL_ASYNCHRONOUS: u32 = 1;
 
@@ -446,6 +448,7 @@ extern "C" {
 pub const GPUMEM_BUFFER_ZEROED: u32 = 1;
 pub const GPUMEM_BUFFER_READ_ONLY: u32 = 2;
 pub const GPUMEM_BUFFER_TEMPORARY: u32 = 4;
+pub const GPUMEM_BUFFER_OWN_PAGES: u32 = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -466,6 +469,7 @@ pub const GPUMEM_OWNERSHIP_BORROWED: u32 = 1;
 pub const GPUMEM_OWNERSHIP_ADOPTED: u32 = 2;
 pub const GPUMEM_OWNERSHIP_MODULE: u32 = 3;
 pub const GPUMEM_OWNERSHIP_REGISTERED: u32 = 4;
+pub const GPUMEM_OWNERSHIP_RECEIVED: u32 = 5;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -964,6 +968,64 @@ extern "C" {
     ) -> gpumem_status_t;
     pub fn gpumem_heap_free(heap: gpumem_heap_t) -> gpumem_status_t;
     pub fn gpumem_heap_free_async(heap: gpumem_heap_t) -> gpumem_status_t;
+}
+
+// Sharing with other processes
+
+pub const GPUMEM_SHARE_TIMEOUT_IS_SET: u32 = 1;
+pub const GPUMEM_SHARE_READ_ONLY: u32 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_send_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub timeout_ns: u64,
+    pub metadata: *const c_void,
+    pub metadata_size: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_receive_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub timeout_ns: u64,
+}
+
+extern "C" {
+    pub fn gpumem_buffer_send(
+        buffer: gpumem_buffer_t,
+        socket: i32,
+        options: *const gpumem_send_options_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_pointer_send(
+        address: *mut c_void,
+        socket: i32,
+        options: *const gpumem_send_options_t,
+        raw_stream: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_receive(
+        context: gpumem_context_t,
+        socket: i32,
+        options: *const gpumem_receive_options_t,
+        out: *mut gpumem_buffer_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_get_metadata(
+        buffer: gpumem_buffer_t,
+        destination: *mut c_void,
+        capacity: usize,
+        out_size: *mut usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_send_paired(
+        buffer: gpumem_buffer_t,
+        socket: i32,
+        options: *const gpumem_send_options_t,
+        out: *mut gpumem_buffer_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_hand_over(buffer: gpumem_buffer_t) -> gpumem_status_t;
+    pub fn gpumem_buffer_hand_over_async(buffer: gpumem_buffer_t) -> gpumem_status_t;
+    pub fn gpumem_buffer_take_over(buffer: gpumem_buffer_t, timeout_ns: u64) -> gpumem_status_t;
 }
 
 // Rescue

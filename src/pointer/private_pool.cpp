@@ -17,7 +17,7 @@ uint64_t usual_chunk_size(uint64_t size) noexcept {
 
 PrivateBlock PrivatePool::allocate(const Request &request, StreamIdentity stream) {
     std::unique_lock lock(mutex_);
-    Known &known = find_or_open(stream);
+    Known &known = find_or_open(stream, request.exposed_stream == CU_STREAM_PER_THREAD);
     const std::shared_ptr<PrivatePart> part = known.part;
     const uint64_t chunk_size = chunk_size_for(known, request.size);
     lock.unlock();
@@ -34,7 +34,7 @@ PrivateBlock PrivatePool::allocate(const Request &request, StreamIdentity stream
 }
 
 /// The mutex must be held. No entry is ever erased.
-PrivatePool::Known &PrivatePool::find_or_open(StreamIdentity stream) {
+PrivatePool::Known &PrivatePool::find_or_open(StreamIdentity stream, bool is_per_thread) {
     Known &known = known_[stream.name];
     // The earlier stream at this address is gone, but its work may not have ended.
     if (known.part && stream.differs_from(known.user.id)) {
@@ -52,8 +52,9 @@ PrivatePool::Known &PrivatePool::find_or_open(StreamIdentity stream) {
             known.part->close();
         }
     }
+    // The id of a per-thread stream is its thread's, and does not show a capture.
     known.user = {stream.id != 0 ? stream.id : known.user.id,
-                  known.user.was_captured || stream.id == 0};
+                  known.user.was_captured || stream.id == 0 || is_per_thread};
     set_recent(is_closed_ ? Recent{} : Recent{known.part.get(), known.user});
     return known;
 }

@@ -50,7 +50,7 @@ private:
         uint64_t rest_of_first_chunk = 0; // that it has not yet taken
     };
 
-    Known &find_or_open(StreamIdentity stream);
+    Known &find_or_open(StreamIdentity stream, bool is_per_thread);
     void set_recent(Recent recent) noexcept;
     uint64_t chunk_size_for(const Known &known, uint64_t size) const noexcept;
     void note_chunk(Known &known, uint64_t size, uint64_t chunk_size) noexcept;

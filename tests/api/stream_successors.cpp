@@ -2,6 +2,8 @@
 #include "framework.h"
 #include "stream_jobs.h"
 
+#include <thread>
+
 namespace gpumem::testing::successors {
 
 void replace(RawStream &stream) {
@@ -44,6 +46,27 @@ TEST_CASE("a private block does not pass to a new stream at its stream's address
             CHECK(runs(framework.witness.words()) == Words{1});
         }
     }
+}
+
+TEST_CASE("a graph captured on an ended thread's own stream keeps its private memory") {
+    const Framework framework;
+    const PrivatePool pool = make_private_pool(framework.pool);
+    CUgraph graph = nullptr;
+    std::thread([&] {
+        const PrimaryContext current;
+        CUstream stream = CU_STREAM_PER_THREAD;
+        REQUIRE_CUDA(cuda().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        Pointer temporary = make_private(pool, Framework::large, stream);
+        Framework::set(stream, temporary, 1);
+        CHECK_OK(temporary.free());
+        REQUIRE_CUDA(cuda().cuStreamEndCapture(stream, &graph));
+    }).join();
+    // This thread gets the first one's stack, and with that the name of its stream.
+    std::thread([&] { CHECK_OK(make_private(pool, KiB, CU_STREAM_PER_THREAD).free()); }).join();
+
+    CHECK_OK(gpumem_context_trim(framework.pool, 0));
+    CHECK(reserved_bytes_of(framework.pool) >= Framework::large);
+    REQUIRE_CUDA(cuda().cuGraphDestroy(graph));
 }
 
 TEST_CASE("a stream that was only noted is not touched after its pointer's free") {

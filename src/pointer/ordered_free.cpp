@@ -20,13 +20,19 @@ const char *OrderedFree::keep_label(const char *label) {
 
 bool OrderedFree::find_work(MarkSet &out) {
     if (!mark_streams()) {
+        if (!std::exchange(is_behind_capture_, true)) {
+            ++owner_.frees_behind_captures();
+        }
         return false;
     }
     if (!marks_.empty() && pass_to_next_user(marks_)) {
         marks_.clear();
     }
-    if (!marks_elsewhere_.empty() && !token_) {
+    if ((is_behind_capture_ || !marks_.empty() || !marks_elsewhere_.empty()) && !token_) {
         token_ = owner_.late_free_token();
+    }
+    if (std::exchange(is_behind_capture_, false)) {
+        --owner_.frees_behind_captures();
     }
     out.add(marks_);
     out.add(marks_elsewhere_);

@@ -52,6 +52,7 @@ private:
     Pointers &owner_;
     std::string label_;
     std::shared_ptr<void> token_;
+    bool is_behind_capture_ = false;
     std::vector<std::shared_ptr<void>> other_contexts_; // these go after their notes
     std::vector<Note> unmarked_;
     MarkSet marks_;

@@ -41,6 +41,16 @@ struct PrivateFree final : OrderedFree {
     PrivateBlock taken;
 };
 
+/// It lets go of its token once the worker has asked each earlier task that waits in no line.
+struct WorkersRound final : Task {
+    explicit WorkersRound(std::shared_ptr<void> held) noexcept : token(std::move(held)) {}
+
+    bool is_ready() override { return true; }
+    void run() override {}
+
+    std::shared_ptr<void> token;
+};
+
 std::unique_ptr<OrderedFree> make_ordered_free(const LivePointer &pointer) {
     if (pointer.part != nullptr) {
         return std::make_unique<PrivateFree>(*pointer.owner,
@@ -159,7 +169,7 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
         ending = std::make_unique<PrivateFree>(*this, PrivateBlock{});
         label = ending->keep_label(request.label);
     }
-    const PrivateBlock taken = pool.allocate(request.for_pool(label), identity);
+    const PrivateBlock taken = take_private(pool, request.for_pool(label), identity);
     if (ending) {
         ending->taken = taken;
     }
@@ -169,7 +179,28 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
                     [] { return true; });
 }
 
+/// A shortage waits for late frees. Their blocks go back to the private pool, where only a second
+/// attempt finds them.
+PrivateBlock Pointers::take_private(PrivatePool &pool, Request request, StreamIdentity stream) {
+    if (has_had_late_frees_ || frees_behind_captures_ != 0) [[unlikely]] {
+        try {
+            request.is_optional = true;
+            return pool.allocate(request, stream);
+        } catch (const Error &error) {
+            if (error.status() != GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY) {
+                throw;
+            }
+            request.is_optional = false;
+        }
+    }
+    return pool.allocate(request, stream);
+}
+
 void Pointers::release_for_shortage() {
+    if (frees_behind_captures_ != 0) { // Their captures may have ended since the worker looked.
+        Worker::releases().post(std::make_unique<WorkersRound>(context_memory_.unmapping_token()));
+        context_memory_.wait_for_unmapping(Deadline::interruptible());
+    }
     if (has_had_late_frees_) {
         context_memory_.wait_for_unmapping(Deadline::interruptible());
     }

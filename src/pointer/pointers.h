@@ -79,10 +79,13 @@ public:
     /// Gives the pool the chunks that private pools have finished with, after waiting for the
     /// device. Does nothing if there are none, or during a capture, which the wait would ruin.
     void release_retired();
-    /// The same, after waiting for the freed pointers that other contexts' streams still use.
+    /// The same, after waiting for the frees that could not end at once, unless a capture is still
+    /// in their way.
     void release_for_shortage();
-    /// For the free of such a pointer to hold, once nothing but running work is in its way.
+    /// For such a free to hold, once nothing but running work is in its way.
     std::shared_ptr<void> late_free_token();
+    /// Until then it counts itself here.
+    std::atomic<uint64_t> &frees_behind_captures() noexcept { return frees_behind_captures_; }
 
     /// Keeps the context alive.
     std::shared_ptr<void> context() const noexcept { return pool_.arenas().common().owner(); }
@@ -106,6 +109,7 @@ private:
     void follow(CUstream stream, Range range, const PendingWork &work) const;
     static void take_back(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept;
     uint64_t allocate_guarded(Arena &arena, const PointerRequest &request);
+    PrivateBlock take_private(PrivatePool &pool, Request request, StreamIdentity stream);
 
     ContextMemory &context_memory_;
     Device &device_;
@@ -114,6 +118,7 @@ private:
     ReleaseQueue retired_;
     RawStreams streams_;
     std::atomic<bool> has_had_late_frees_{false};
+    std::atomic<uint64_t> frees_behind_captures_{0};
     bool has_marked_last_work_ = false;
     MarkSet last_work_; // on the whole device
 };

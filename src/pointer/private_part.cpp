@@ -47,6 +47,7 @@ Block *PrivatePart::allocate_in_new_chunk(const Request &request, uint64_t chunk
                                             .alignment = request.alignment,
                                             .label = "",
                                             .hidden = true,
+                                            .is_optional = request.is_optional,
                                             .granule = request.granule,
                                             .exposed_stream = request.exposed_stream},
                                            inherited);

@@ -159,6 +159,70 @@ TEST_CASE("a note in the pointer's own context is a plain note, and bad argument
     framework.check_reuse(framework.first.get(), Framework::large);
 }
 
+TEST_CASE(
+    "a noted pointer that is freed during a capture serves a shortage or a trim right after") {
+    for (const std::uint32_t flags : {0U, device_ordered}) {
+        for (const bool is_announced : {true, false}) {
+            if (flags == device_ordered && !is_announced) {
+                continue;
+            }
+            for (const bool trims : {false, true}) {
+                CAPTURE(flags, is_announced, trims);
+                const Framework framework;
+                CUstream own = framework.first.get();
+                CUstream noted = framework.second.get();
+                Pointer old =
+                    make_pointer(framework.pool, Framework::large, own, pointer_options(flags));
+                CHECK_OK(gpumem_pointer_note_use(old, noted));
+                framework.use_late(noted, old);
+                if (is_announced) {
+                    CHECK_OK(gpumem_context_begin_foreign_capture(framework.pool));
+                }
+                REQUIRE_CUDA(cuda().cuStreamBeginCapture(noted, CU_STREAM_CAPTURE_MODE_GLOBAL));
+                CHECK_OK(old.free());
+                CHECK_ERROR(try_to_allocate(framework.pool, Framework::large),
+                            GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY);
+                // By now the background thread looks at the free only seldom.
+                std::this_thread::sleep_for(std::chrono::milliseconds(10));
+                end_foreign_capture(noted);
+                if (is_announced) {
+                    CHECK_OK(gpumem_context_end_foreign_capture(framework.pool));
+                }
+                if (trims) {
+                    CHECK_OK(gpumem_context_trim(framework.pool, 0));
+                    CHECK(reserved_bytes_of(framework.pool) == 0);
+                }
+                framework.check_reuse(own, Framework::large);
+            }
+        }
+    }
+}
+
+TEST_CASE("a shortage waits for a private pool's freed pointer that a noted stream still uses") {
+    for (const bool is_pool_freed : {false, true}) {
+        CAPTURE(is_pool_freed);
+        const Framework framework;
+        CUstream own = framework.first.get();
+        PrivatePool pool = make_private_pool(framework.pool);
+        Pointer old = make_private(pool, Framework::large, own);
+        CHECK_OK(gpumem_pointer_note_use(old, framework.second.get()));
+        framework.use_late(framework.second.get(), old);
+        CHECK_OK(old.free());
+        if (is_pool_freed) {
+            CHECK_OK(gpumem_private_pool_free_async(pool.release()));
+        }
+
+        const Pointer fresh = is_pool_freed ? make_pointer(framework.pool, Framework::large, own)
+                                            : make_private(pool, Framework::large, own);
+        Framework::set(own, fresh, 3);
+        Framework::finish(own);
+        Framework::finish(framework.second.get());
+        CHECK(Framework::read(own, fresh) == Words{3});
+        CHECK(runs(framework.witness.words()) == Words{1});
+        CHECK(stats_of(framework.pool).failed_allocations == 0);
+    }
+}
+
 TEST_CASE("reuse waits for a noted stream of another context on the same device") {
     const TwoContexts two(0);
     Pointer old = two.make_written(0);
@@ -264,9 +328,6 @@ TEST_CASE("a capture on the other GPU survives the free, which goes on after it"
                 end_foreign_capture(stream);
             });
             CHECK_OK(gpumem_context_end_foreign_capture(two.user.context));
-            for (int tries = 0; tries < 10'000 && stats_of(two.pool).live_blocks != 0; ++tries) {
-                std::this_thread::sleep_for(std::chrono::milliseconds(1));
-            }
             CHECK(two.seen_after_reuse(stream, device_ordered) == Words{1});
         }
     });

@@ -24,6 +24,16 @@ def test_a_mem_pool_serves_tensors_and_can_be_deleted_before_them():
     assert holds(outside, 1)
 
 
+def test_mem_pools_that_come_and_go_do_not_make_the_pool_grow(shared):
+    reserved = shared.stats().reserved_bytes
+    for _ in range(16):
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            block(128, 1)
+        del pool
+    assert shared.stats().reserved_bytes <= reserved + 2 * 128 * MEBIBYTE
+
+
 class DriverAllocator:
     """An allocator of the user's own, for a MemPool."""
 

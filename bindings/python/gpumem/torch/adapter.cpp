@@ -99,8 +99,13 @@ public:
             follow_pools();
         }
         for_each_device([&](Device &device) {
-            if (id == default_pool && device.pool.started_context() != nullptr) {
+            if (device.pool.started_context() == nullptr) {
+                return;
+            }
+            if (id == default_pool) {
                 trim(device, stream_of(device));
+            } else {
+                device.pool.reclaim_segments(); // A MemPool is being deleted.
             }
         });
     }

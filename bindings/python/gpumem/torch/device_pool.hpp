@@ -60,6 +60,15 @@ public:
         gpumem_pointer_free_async(address);
     }
 
+    /// If segments have been freed, waits for the device as cudaFree would, and lets the pool reuse
+    /// them. The blocking free of any private pool does that. Destructors call this.
+    void reclaim_segments() {
+        gpumem_private_pool_t pool = nullptr;
+        if (gpumem_private_pool_create(started_context(), &pool) == GPUMEM_SUCCESS) {
+            gpumem_private_pool_free(pool);
+        }
+    }
+
     /// A segment's first tensor has the segment's address, but must not free it. This takes no
     /// lock, and is false for nearly all other addresses.
     static bool may_be_segment(const void *address) {

@@ -89,6 +89,7 @@ core_sources = files(
   'transfer/host_copy.cpp',
   'transfer/host_transfer.cpp',
   'transfer/managed.cpp',
+  'transfer/part.cpp',
   'transfer/pitched.cpp',
   'transfer/staged_copy.cpp',
   'allocate/allocate.cpp',

@@ -132,6 +132,9 @@ void resize(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
     buffer.device().require_alive();
     buffer.require_reachable_from(stream.device());
     stream.refuse_if_recording("a resize");
+    if (size < buffer.size()) {
+        buffer.remember_work();
+    }
     buffer.become_view();
     Buffer &root = buffer.root();
     if (root.has_fixed_address()) {

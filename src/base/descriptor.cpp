@@ -4,10 +4,19 @@
 
 #include <cerrno>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <filesystem>
 #include <unistd.h>
 
 namespace gpumem {
+
+Descriptor::Descriptor(int number) noexcept : number_(number) {
+    if (number >= 0 && number <= STDERR_FILENO) {
+        Descriptor standard;
+        standard.number_ =
+            std::exchange(number_, fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    }
+}
 
 Descriptor::~Descriptor() {
     if (number_ >= 0) {
@@ -18,6 +27,7 @@ Descriptor::~Descriptor() {
 }
 
 bool Descriptor::write(std::string_view bytes) const noexcept {
+    const NoWriteSignals no_signals;
     while (!bytes.empty()) {
         const ssize_t written = ::write(number_, bytes.data(), bytes.size());
         if (written < 0 && errno != EINTR) {
@@ -26,6 +36,30 @@ bool Descriptor::write(std::string_view bytes) const noexcept {
         bytes.remove_prefix(std::max<ssize_t>(written, 0));
     }
     return true;
+}
+
+NoWriteSignals::NoWriteSignals() noexcept {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &blocked, &earlier_mask_);
+    sigpending(&already_pending_);
+}
+
+NoWriteSignals::~NoWriteSignals() {
+    const int earlier_error = errno;
+    for (const int number : {SIGPIPE, SIGXFSZ}) {
+        if (sigismember(&already_pending_, number) == 0) {
+            sigset_t raised;
+            sigemptyset(&raised);
+            sigaddset(&raised, number);
+            const timespec no_wait{};
+            sigtimedwait(&raised, nullptr, &no_wait);
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, &earlier_mask_, nullptr);
+    errno = earlier_error;
 }
 
 std::string system_error_text() {

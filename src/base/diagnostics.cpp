@@ -1,5 +1,6 @@
 #include "base/diagnostics.h"
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/settings.h"
 
@@ -29,6 +30,7 @@ std::string chosen_trace_path() {
 }
 
 void print_finding(std::string_view message) noexcept {
+    const NoWriteSignals no_signals;
     static_cast<void>(
         std::fprintf(stderr, "gpumem: %.*s\n", static_cast<int>(message.size()), message.data()));
 }

@@ -210,12 +210,19 @@ void Context::end(Context *context) noexcept {
 
 void Context::wait(const Deadline &deadline) {
     TimelineSet &timelines = context_memory_.streams().timelines();
-    wait_with_callbacks(timelines.all(), deadline, [&] {
-        timelines.tails().wait(deadline);
-        context_memory_.wait_for_unmapping(deadline);
-        share::end_finished_leases();
-        device_->probe();
-    });
+    try {
+        wait_with_callbacks(timelines.all(), deadline, [&] { timelines.tails().wait(deadline); });
+    } catch (const Error &error) {
+        // The releases come after a fault too, and the caller may be about to free their memory.
+        if (!error.ends_all_work() || !deadline.is_never()) {
+            throw;
+        }
+    }
+    // These come last, since a callback may have freed a buffer.
+    context_memory_.wait_for_unmapping(deadline);
+    context_memory_.wait_for_releases(deadline);
+    share::end_finished_leases();
+    device_->probe();
 }
 
 void Context::forget_in_all_contexts(CUstream stream) {

@@ -36,7 +36,8 @@ public:
     ReleaseQueue &retired_code() noexcept { return retired_code_; }
     LibraryKernels &library_kernels() noexcept { return library_kernels_; }
 
-    /// Waits for the tracked work on its streams and for their callbacks, then reports any fault.
+    /// Waits for the tracked work on its streams, for their callbacks, and for the releases of its
+    /// freed foreign memory. Then it reports any fault.
     void wait(const Deadline &deadline);
 
     /// Waits until the CPU may touch the buffer, which can depend on every context's device.

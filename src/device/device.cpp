@@ -178,6 +178,16 @@ void Device::throw_for(CUresult result, const char *action) {
     throw_first_cause();
 }
 
+bool driver_says_capturing(Device &device, CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = device.driver().cuStreamIsCapturing(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return true;
+    }
+    device.check(result, "cuStreamIsCapturing");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 EnqueueScope::EnqueueScope(Device &device) : context_(device.driver()) {
     process::require_running();
     if (device.is_dead() || !device.is_still_primary()) [[unlikely]] {

@@ -112,6 +112,10 @@ private:
     std::unique_ptr<Work> work_;
 };
 
+/// Asks the driver whether work on the stream would go into a capture, or ruin one. The device's
+/// context must be current.
+bool driver_says_capturing(Device &device, CUstream stream);
+
 /// Makes the device's context current, after checking that it is alive and has not been reset.
 /// Enough for calls that only queue work.
 class EnqueueScope {

@@ -61,7 +61,8 @@ Gathered gather(const Heap &heap, const Buffer &blocks, bool allows_null,
     const uint64_t offsets = sources + count * entry_bytes;
     const uint64_t last_bad = offsets + (count + 1) * entry_bytes;
     run_now(
-        heap.context_memory(), std::array{memory.use(Access::read), blocks.use(Access::read)},
+        heap.context_memory(),
+        std::array{memory.use(Access::read), blocks.use(Access::read), work->use(Access::write)},
         [&](Stream &stream) {
             device.check(device.driver().cuMemsetD8Async(last_bad, 0, entry_bytes, stream.raw()),
                          "cuMemsetD8Async");
@@ -85,7 +86,8 @@ Gathered gather(const Heap &heap, const Buffer &blocks, bool allows_null,
 
     Gathered results{allocate(found.total), allocate((count + 1) * entry_bytes)};
     run_now(heap.context_memory(),
-            std::array{results.bytes->use(Access::write), results.offsets->use(Access::write)},
+            std::array{results.bytes->use(Access::write), results.offsets->use(Access::write),
+                       work->use(Access::read), memory.use(Access::read)},
             [&](Stream &stream) {
                 kernels.enqueue(LibraryKernels::pack_blocks,
                                 align_up(found.total, packed_by_a_thread) / packed_by_a_thread,

@@ -90,7 +90,8 @@ LibraryKernels &Heap::kernels() const {
 uint64_t Heap::inspect(uint64_t address, Access access) const {
     LibraryKernels &kernels = this->kernels();
     const Ref<Buffer> answer = scratch(context_memory(), MemoryKind::pinned, sizeof(uint64_t));
-    run_now(context_memory(), std::array{memory_->use(access)}, [&](Stream &stream) {
+    const std::array uses{memory_->use(access), answer->use(Access::write)};
+    run_now(context_memory(), uses, [&](Stream &stream) {
         kernels.enqueue(LibraryKernels::inspect_block, 1, stream.raw(),
                         {memory_->address(), memory_->range().end, address,
                          access == Access::write ? 1U : 0U, answer->address()});

@@ -58,7 +58,31 @@ Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     return view;
 }
 
+/// No address has a handle's top bit, and no later buffer has the same handle.
+Use Buffer::use_without_bytes(Access access) const noexcept {
+    const Buffer &owner = root();
+    const uint64_t place = HandleTable<Buffer>::handle_of(owner).bits;
+    return {&device(),           &DeviceOrder::of(device()).foreign_work(),
+            {place, place + 1},  access,
+            slot_holding(owner), label_};
+}
+
+void Buffer::note_without_bytes(const MarkSet &work) const {
+    const Use place = use_without_bytes(Access::read);
+    const OrderingLocks locks({&place, 1});
+    for (const Mark mark : work) {
+        place.work->declare(place.range, place.access, mark);
+    }
+}
+
+void Buffer::remember_work() const {
+    note_without_bytes(all_work().conflicts());
+}
+
 void Buffer::wait(const Deadline &deadline) const {
+    if (range_.empty() || !is_slice_) {
+        use_without_bytes(Access::write).conflicts().wait(deadline);
+    }
     all_work().wait(deadline);
 }
 
@@ -128,6 +152,8 @@ void Buffer::view_instead(const Ref<Buffer> &root, Range part) noexcept {
     if (is_exposed()) {
         root->expose();
     }
+    deferring_errors(
+        [&] { root->note_without_bytes(use_without_bytes(Access::write).conflicts()); });
     range_ = part;
     work_ = root->work_;
     label_ = root->label_;

@@ -89,7 +89,10 @@ public:
     std::string describe(const char *noun = "the buffer") const;
 
     /// Checks that the buffer allows `access`.
-    Use use(Access access) const { return use(range_, access); }
+    Use use(Access access) const {
+        const Use whole = use(range_, access);
+        return range_.empty() ? use_without_bytes(Access::read) : whole;
+    }
     Use use(Range part, Access access) const {
         if (read_only_ && access == Access::write) [[unlikely]] {
             refuse_write();
@@ -105,6 +108,11 @@ public:
     bool is_mapped_by_gpumem() const noexcept {
         return ownership_ == Ownership::pool || ownership_ == Ownership::received;
     }
+
+    /// Where work is noted that was given the buffer but touches none of its bytes, as it is empty
+    /// or has shrunk since. Such work is noted as a read, so it is not ordered, and waits are for a
+    /// write. A root and its views have the same place.
+    Use use_without_bytes(Access access) const noexcept;
 
     bool is_reachable_from(const Device &other) const {
         return &other == &device() || (is_mapped_by_gpumem() && context_memory_->has_peer(other));
@@ -144,6 +152,9 @@ public:
     void set_view(Range part) noexcept { range_ = part; }
     void view_instead(const Ref<Buffer> &root, Range part) noexcept;
 
+    /// Lets waits cover the work that is on its bytes now, whatever a shrink leaves of them.
+    void remember_work() const;
+
     /// Null unless this is a root that can grow where it is.
     GrowableMapping *growable_mapping() const noexcept;
     bool has_fixed_address() const noexcept { return has_fixed_address_; }
@@ -168,6 +179,7 @@ private:
     void place(uint64_t size) noexcept {
         range_ = {allocation_.block->address, allocation_.block->address + size};
     }
+    void note_without_bytes(const MarkSet &work) const;
     Extras &extras();
     void release_memory() noexcept;
 

@@ -1,10 +1,10 @@
 #include "memory/context_memory.h"
 
 #include "base/diagnostics.h"
-#include "base/process.h"
 #include "base/worker.h"
 #include "device/per_device.h"
 #include "driver/device_query.h"
+#include "stream/callback.h"
 
 namespace gpumem {
 namespace {
@@ -80,21 +80,16 @@ bool ContextMemory::ask_user(MemoryKind kind, uint64_t size) {
     return true;
 }
 
-std::shared_ptr<void> ContextMemory::unmapping_token() {
-    const std::lock_guard lock(mutex_);
-    return unmapping_token_;
+void ContextMemory::wait_for_unmapping(const Deadline &deadline) {
+    if (!ReleaseScope::is_holding_a_task()) {
+        unmappings_.wait(deadline);
+    }
 }
 
-void ContextMemory::wait_for_unmapping(const Deadline &deadline) {
-    std::unique_lock lock(mutex_);
-    if (unmapping_token_.use_count() == 1 || ReleaseScope::is_holding_a_task()) {
-        return;
+void ContextMemory::wait_for_releases(const Deadline &deadline) {
+    if (!ReleaseScope::is_holding_a_task() && !is_in_callback()) {
+        releases_.wait(deadline);
     }
-    const std::weak_ptr<Token> awaited = unmapping_token_;
-    unmapping_token_->later = std::make_shared<Token>();
-    unmapping_token_ = std::shared_ptr(unmapping_token_->later);
-    lock.unlock();
-    deadline.poll_until([&] { return awaited.expired() || !process::is_running(); });
 }
 
 void ContextMemory::add_mapping(uint64_t begin, PageMapping &mapping) {

@@ -3,6 +3,7 @@
 
 #include "base/lock_order.h"
 #include "memory/collectors.h"
+#include "memory/tokens.h"
 #include "pool/pool.h"
 #include "pool/quarantine.h"
 #include "stream/stream_set.h"
@@ -53,9 +54,14 @@ public:
     bool visit_page_at(uint64_t address, const PageVisitor &visit);
 
     /// Held by whatever still has freed memory mapped or registered.
-    std::shared_ptr<void> unmapping_token();
+    std::shared_ptr<void> unmapping_token() noexcept { return unmappings_.take(); }
     /// Waits for the tokens that have been given out so far.
     void wait_for_unmapping(const Deadline &deadline);
+
+    /// Held from the free of adopted or registered memory until its release callback has returned.
+    std::shared_ptr<void> release_token() noexcept { return releases_.take(); }
+    /// As `wait_for_unmapping`. It does nothing in a callback, which could be waiting for itself.
+    void wait_for_releases(const Deadline &deadline);
 
     /// A bit for each device that advice has named. A new buffer must not inherit advice.
     std::atomic<uint64_t> advised_devices{0};
@@ -76,15 +82,13 @@ private:
     Arena &default_stream_arena_;
     std::function<void()> release_other_;
     std::function<void()> release_retired_;
-    struct Token {
-        std::shared_ptr<Token> later; // so that tokens expire in order
-    };
-    std::shared_ptr<Token> unmapping_token_ = std::make_shared<Token>();
+    Tokens unmappings_;
+    Tokens releases_;
 
     Mutex<LockRank::registry> mappings_mutex_;
     std::map<uint64_t, PageMapping *> mappings_;
 
-    Mutex<LockRank::leaf> mutex_; // for `peers_`, the token and the callback
+    Mutex<LockRank::leaf> mutex_; // for `peers_` and the callback
     PressureCallback pressure_callback_;
 };
 

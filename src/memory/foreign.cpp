@@ -66,14 +66,18 @@ bool needs_registration(const ForeignRequest &request) noexcept {
 struct ReadyCallback final : CallbackTask {
     using CallbackTask::CallbackTask;
     bool is_ready() override { return true; }
+
+    std::shared_ptr<void> token;
 };
 
 /// Adopted or registered memory.
 class ForeignBacking final : public Backing {
 public:
-    ForeignBacking(AnyRef context, ContextMemory &context_memory, const ForeignRequest &request)
+    ForeignBacking(AnyRef context, ContextMemory &context_memory, const ForeignRequest &request,
+                   Range without_bytes)
         : context_(std::move(context)),
-          context_memory_(context_memory), range_{request.address, request.address + request.size} {
+          context_memory_(context_memory), range_{request.address, request.address + request.size},
+          without_bytes_(without_bytes) {
         if (needs_registration(request)) {
             unregistration_.emplace(context_memory, range_);
         }
@@ -87,13 +91,18 @@ public:
         if (unregistration_) {
             unregistration_->announce();
         }
+        if (callback_) {
+            callback_->token = context_memory_.release_token();
+        }
         return unregistration_ ? &Worker::releases() : &Worker::callbacks();
     }
 
     bool find_work(MarkSet &out) override {
         Device &device = context_memory_.device();
-        Use{&device, &DeviceOrder::of(device).foreign_work(), range_, Access::write}
-            .collect_conflicts(out);
+        for (const Range range : {range_, without_bytes_}) {
+            Use{&device, &DeviceOrder::of(device).foreign_work(), range, Access::write}
+                .collect_conflicts(out);
+        }
         // After a blocking free the user may free the array, so this cannot be left for later.
         if (unregistration_ && !Worker::releases().is_this_thread()) {
             out.wait_until_ended(Deadline::interruptible());
@@ -117,8 +126,9 @@ private:
     AnyRef context_;
     ContextMemory &context_memory_;
     Range range_;
+    Range without_bytes_;
     std::optional<Unregistration> unregistration_;
-    std::unique_ptr<CallbackTask> callback_;
+    std::unique_ptr<ReadyCallback> callback_;
 };
 
 } // namespace
@@ -153,7 +163,8 @@ Ref<Buffer> wrap_foreign(AnyRef context, ContextMemory &context_memory,
     }
     if (request.ownership != Ownership::borrowed) {
         buffer->set_backing(
-            std::make_unique<ForeignBacking>(std::move(context), context_memory, request));
+            std::make_unique<ForeignBacking>(std::move(context), context_memory, request,
+                                             buffer->use_without_bytes(Access::write).range));
     }
     [[maybe_unused]] const void *now_the_buffers = registration.release();
     return buffer;

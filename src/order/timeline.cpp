@@ -1,4 +1,6 @@
 #include "order/timeline.h"
+
+#include "base/process.h"
 #include "order/device_order.h"
 
 #include <utility>
@@ -22,6 +24,9 @@ void Timeline::retire() noexcept {
         device_->release("cuMemFreeHost", [progress](const Driver &driver) {
             return driver.cuMemFreeHost(progress);
         });
+    }
+    if (end_deferral() != nullptr) {
+        close_without_event(true);
     }
     Ring ring;
     {
@@ -47,6 +52,14 @@ Mark Timeline::open() {
 }
 
 void Timeline::close(CUstream stream) {
+    // The operation will run, so an error here would invite a second one.
+    if (try_closing(stream) != CUDA_SUCCESS) [[unlikely]] {
+        postpone(stream);
+    }
+}
+
+/// If it returns an error, the operation is still open: its place holds no event of its own.
+CUresult Timeline::try_closing(CUstream stream) {
     const Driver &driver = device_->driver();
     const uint64_t sequence = closed_.load(std::memory_order_relaxed) + 1;
     if (uint32_t *progress = progress_.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -55,16 +68,19 @@ void Timeline::close(CUstream stream) {
                                     0);
     }
     const CUresult result = driver.cuEventRecord(place_in(ring_, sequence)->raw(), stream);
-    bool waited = false;
-    if (result != CUDA_SUCCESS) [[unlikely]] {
-        RelaxedCaptureGuard capture(driver);
-        capture.enter();
-        waited = driver.cuStreamSynchronize(stream) == CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS) [[likely]] {
+        close_without_event(false);
+        return result;
     }
-    close_without_event(waited);
-    if (!waited) { // Otherwise the operation has run, and an error would invite a second try.
-        device_->check(result, "cuEventRecord");
+    RelaxedCaptureGuard capture(driver);
+    capture.enter();
+    const CUresult waited = is_sticky(result) ? result : driver.cuStreamSynchronize(stream);
+    if (waited != CUDA_SUCCESS && !is_sticky(waited)) {
+        return result;
     }
+    close_without_event(waited == CUDA_SUCCESS);
+    device_->check(waited, "cuEventRecord");
+    return CUDA_SUCCESS;
 }
 
 void Timeline::close_on_device() {
@@ -110,6 +126,80 @@ void Timeline::defer(CUstream stream) noexcept {
     queued_.store(closed_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
+void Timeline::postpone(CUstream stream, const MarkSet &unfollowed) noexcept {
+    for (const Mark mark : unfollowed) {
+        try {
+            if (mark.timeline != this) {
+                unfollowed_.add(mark);
+            }
+        } catch (const std::bad_alloc &) {
+            for (Backoff backoff; !mark.has_ended() && process::is_running();) {
+                backoff.pause();
+            }
+        }
+    }
+    is_postponed_ = true;
+    wanted_.store(true, std::memory_order_relaxed); // so that no operation joins it in a run
+    defer(stream);
+}
+
+void Timeline::lose_stream() noexcept {
+    has_lost_stream_ = has_deferred();
+}
+
+CUstream Timeline::end_deferral() noexcept {
+    wanted_.store(false, std::memory_order_relaxed);
+    is_postponed_ = has_lost_stream_ = false;
+    unfollowed_.clear();
+    return std::exchange(deferred_on_, nullptr);
+}
+
+void Timeline::close_deferred() {
+    if (has_lost_stream_) [[unlikely]] {
+        close_lost_stream();
+        return;
+    }
+    if (is_postponed_) [[unlikely]] {
+        prepare_postponed_event();
+    }
+    CUstream stream = end_deferral();
+    if (const CUresult result = try_closing(stream); result != CUDA_SUCCESS) [[unlikely]] {
+        postpone(stream);
+        device_->check(result, "cuEventRecord");
+    }
+}
+
+void Timeline::prepare_postponed_event() {
+    if (driver_says_capturing(*device_, deferred_on_)) {
+        fail(GPUMEM_ERROR_INVALID_STATE,
+             "the driver failed to mark the end of some work, and other "
+             "code is now capturing its stream into a graph");
+    }
+    open();
+    for (const Mark mark : unfollowed_) {
+        try {
+            mark.queue_wait(*device_, deferred_on_);
+        } catch (const Error &error) {
+            if (!error.ends_all_work() || device_->is_dead()) { // A dead peer's work has ended.
+                throw;
+            }
+        }
+    }
+}
+
+void Timeline::close_lost_stream() {
+    unfollowed_.wait_until_ended(); // A peer's work is not part of this device's.
+    const Mark mark = open();
+    const Driver &driver = device_->driver();
+    const bool must_wait = driver.cuCtxRecordEvent == nullptr;
+    device_->check(must_wait ? driver.cuCtxSynchronize()
+                             : driver.cuCtxRecordEvent(device_->raw_context(),
+                                                       place_in(ring_, mark.sequence)->raw()),
+                   "marking the end of a freed stream's work");
+    end_deferral();
+    close_without_event(must_wait);
+}
+
 bool Timeline::try_record_event(uint64_t sequence) {
     const auto is_closed = [&] { return sequence <= closed_.load(std::memory_order_acquire); };
     if (is_closed()) {
@@ -128,7 +218,7 @@ void Timeline::record_deferred_event_in_context() {
         const DeviceScope scope(*device_);
         record_deferred_event();
     } catch (const Error &error) {
-        if (error.is_fatal() && std::exchange(deferred_on_, nullptr) != nullptr) {
+        if (error.is_fatal() && end_deferral() != nullptr) {
             close_without_event(false);
         }
         throw;
@@ -234,6 +324,11 @@ std::shared_ptr<const DriverEvent> Timeline::event_of(uint64_t sequence) {
         return nullptr;
     }
     dead_.store(device_->is_dead(), std::memory_order_relaxed);
+    if (ring_.empty() || !place_in(ring_, sequence)) [[unlikely]] {
+        // It was postponed, and a fatal error came before its event could be made.
+        process::require_running();
+        device_->require_alive();
+    }
     return place_in(ring_, sequence);
 }
 

@@ -20,16 +20,16 @@ public:
     /// Declares all its work ended, and lets go of the device.
     void retire() noexcept;
 
-    /// Spans the queueing of an operation, and is held for all of the calls from here to `defer`.
+    /// Spans the queueing of an operation, and is held for all of the calls from here to
+    /// `lose_stream`.
     SubmitMutex &submit_mutex() noexcept { return submit_mutex_; }
 
     /// Numbers the next operation, so that it can take its place in the order before it is queued.
-    /// One of the next four calls must follow.
+    /// `close`, `close_on_device`, `defer` or `postpone` must follow.
     Mark open();
-    /// Records the operation's event, or if that fails waits for the stream. Throws if both fail.
+    /// Records the operation's event, or if that fails waits for the stream. If both fail, the
+    /// event is postponed. Throws only a fault.
     void close(CUstream stream);
-    /// For an operation whose work has been waited for, as far as the device allowed.
-    void close_without_event(bool is_done) noexcept;
     /// As `close`, for a timeline whose operations are all the work on the device so far. Before
     /// CUDA 12.5 there is no such event: the operation then counts as running until somebody waits
     /// for it, and that waits for the whole device.
@@ -37,14 +37,20 @@ public:
     /// Leaves the event to whoever first needs it. Nothing else may be queued before
     /// `record_deferred_event`.
     void defer(CUstream stream) noexcept;
+    /// As `defer`, after a failure. It makes no driver call, and needs no `open`. The operation
+    /// counts as running until its event can be recorded, behind waits for `unfollowed`.
+    void postpone(CUstream stream, const MarkSet &unfollowed = {}) noexcept;
+    /// The stream of a deferred event must not be touched again. The end of the whole device's work
+    /// will stand for that event.
+    void lose_stream() noexcept;
 
     bool has_deferred() const noexcept { return deferred_on_ != nullptr; }
     /// Whether somebody is waiting for the deferred event, so that its run should end.
     bool is_wanted() const noexcept { return wanted_.load(std::memory_order_relaxed); }
+    /// If this throws and the device is alive, the event is still to come.
     void record_deferred_event() {
         if (has_deferred()) {
-            wanted_.store(false, std::memory_order_relaxed);
-            close(std::exchange(deferred_on_, nullptr));
+            close_deferred();
         }
     }
 
@@ -97,6 +103,12 @@ private:
     static auto &place_in(Ring &ring, uint64_t sequence) noexcept {
         return ring[sequence & (ring.size() - 1)];
     }
+    CUresult try_closing(CUstream stream);
+    void close_without_event(bool is_done) noexcept;
+    void close_deferred();
+    void prepare_postponed_event();
+    void close_lost_stream();
+    CUstream end_deferral() noexcept;
     void make_room(uint64_t first);
     void wait_for_device();
     template <typename Question>
@@ -113,6 +125,9 @@ private:
 
     SubmitMutex submit_mutex_;
     CUstream deferred_on_ = nullptr;
+    bool is_postponed_ = false;
+    bool has_lost_stream_ = false;
+    MarkSet unfollowed_;
 
     SpinLock<LockRank::leaf> lock_;
     Ring ring_; // a power of two long

@@ -62,7 +62,17 @@ PageStore::IdlePageCollector::~IdlePageCollector() {
             work->mark(store_.open_epochs_.back());
             store_.loose_work_.add(store_.open_epochs_.back());
         } catch (...) {
-            deferring_errors([work] { work->wait(); });
+            deferring_errors([&] {
+                try {
+                    work->wait();
+                } catch (const Error &error) {
+                    if (!error.is_fatal()) {
+                        work->mark_after_failure(store_.open_epochs_.back());
+                        store_.loose_work_.add(store_.open_epochs_.back());
+                    }
+                    throw;
+                }
+            });
         }
     }
 }

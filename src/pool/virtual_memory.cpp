@@ -10,6 +10,8 @@
 namespace gpumem {
 namespace {
 
+std::atomic<bool> has_failed_to_unmap{false};
+
 // CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which older headers lack.
 constexpr int host_mapping_attribute = 141;
 
@@ -225,7 +227,14 @@ VirtualMemory::Page VirtualMemory::import_page(const Descriptor &file) const {
 }
 
 bool VirtualMemory::map(Range range, Page page) const {
-    return succeeded(device_->driver().cuMemMap(range.begin, range.size(), 0, page, 0), "cuMemMap");
+    const Driver &driver = device_->driver();
+    CUresult result = driver.cuMemMap(range.begin, range.size(), 0, page, 0);
+    // A mapping that the driver refused to undo would otherwise be in the way for good.
+    if (result == CUDA_ERROR_INVALID_VALUE && has_failed_to_unmap &&
+        driver.cuMemUnmap(range.begin, range.size()) == CUDA_SUCCESS) [[unlikely]] {
+        result = driver.cuMemMap(range.begin, range.size(), 0, page, 0);
+    }
+    return succeeded(result, "cuMemMap");
 }
 
 bool VirtualMemory::grant_access(Range range) const {
@@ -237,7 +246,11 @@ bool VirtualMemory::grant_access(Range range) const {
 
 void VirtualMemory::unmap(Range range) const noexcept {
     give_back("cuMemUnmap", [range](const Driver &driver) {
-        return driver.cuMemUnmap(range.begin, range.size());
+        const CUresult result = driver.cuMemUnmap(range.begin, range.size());
+        if (result != CUDA_SUCCESS) {
+            has_failed_to_unmap = true;
+        }
+        return result;
     });
 }
 

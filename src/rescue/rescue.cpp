@@ -3,6 +3,7 @@
 #include "base/immortal.h"
 #include "base/lock_order.h"
 #include "base/thread.h"
+#include "pool/snapshot.h"
 #include "rescue/page_transfer.h"
 #include "rescue/target.h"
 
@@ -78,11 +79,43 @@ ContextMemory &memory_holding(const Item &item, const Contexts &reachable) {
          ", and only mapped pages can be handed to another process");
 }
 
+/// Freed memory can still be mapped, with its old bytes. A buffer is live, but a bare address must
+/// be looked up. Each pool is listed once for all the items of a rescue.
+class LiveMemory {
+public:
+    void require(ContextMemory &context_memory, Range range) {
+        auto known = blocks_.find(&context_memory);
+        if (known == blocks_.end()) {
+            ArenaSet &arenas = context_memory.pool(MemoryKind::device).arenas();
+            known = blocks_.emplace(&context_memory, snapshot(arenas)).first;
+        }
+        const std::vector<LiveBlock> &blocks = known->second;
+        for (uint64_t address = range.begin; address < range.end;) {
+            const auto next = std::ranges::upper_bound(blocks, address, {}, &LiveBlock::address);
+            const uint64_t end = next == blocks.begin() ? 0
+                                                        : align_up(next[-1].address + next[-1].size,
+                                                                   BlockHeap::granule);
+            if (end <= address) {
+                fail(GPUMEM_ERROR_NOT_FOUND, "the address ", Hex{address},
+                     " is in no live block of its pool: it was freed, or never allocated");
+            }
+            address = end;
+        }
+    }
+
+private:
+    std::map<const ContextMemory *, std::vector<LiveBlock>> blocks_;
+};
+
 /// Null if it needs no helper, and is done.
-ContextMemory *begin(Item &item, const Contexts &reachable) {
+ContextMemory *begin(Item &item, const Contexts &reachable, LiveMemory &live_memory) {
     item.state = state_of(item);
     if (!item.range.empty() && (!item.buffer || item.buffer->kind() != MemoryKind::pinned)) {
-        return &memory_holding(item, reachable);
+        ContextMemory &context_memory = memory_holding(item, reachable);
+        if (!item.buffer) {
+            live_memory.require(context_memory, item.range);
+        }
+        return &context_memory;
     }
     Target target(item.destination, item.path);
     target.append(static_cast<const char *>(to_pointer(item.range.begin)), item.range.size());
@@ -128,10 +161,11 @@ void require_available(ContextMemory &context_memory) {
 
 void run(std::span<Item> items, const Contexts &reachable, uint64_t timeout_ns) {
     std::map<Device *, std::vector<Source>> by_device;
+    LiveMemory live_memory;
     for (Item &item : items) {
         try {
             if (ContextMemory *context_memory =
-                    item.has_failed() ? nullptr : begin(item, reachable)) {
+                    item.has_failed() ? nullptr : begin(item, reachable, live_memory)) {
                 by_device[&context_memory->device()].push_back({&item, context_memory});
             }
         } catch (...) {

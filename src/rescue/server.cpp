@@ -89,15 +89,25 @@ public:
 
     /// Call after each copy, once its answer is on its way.
     void drop_pages() noexcept {
-        if (pages_) { // A copy may have been refused part-way.
-            device_->release("cuStreamSynchronize", [](const Driver &driver) {
-                return driver.cuStreamSynchronize(CU_STREAM_LEGACY);
-            });
+        // A copy may have been refused part-way. The pages stay until the driver says that the rest
+        // has ended, and if it never does, the library's timeout ends this process.
+        for (Backoff backoff; pages_ && !is_idle(); backoff.pause()) {
         }
         pages_.reset();
     }
 
 private:
+    bool is_idle() const noexcept {
+        try {
+            const DeviceScope scope(*device_);
+            device_->check(device_->driver().cuStreamSynchronize(CU_STREAM_LEGACY),
+                           "cuStreamSynchronize");
+            return true;
+        } catch (...) {
+            return Error::current().is_fatal();
+        }
+    }
+
     std::shared_ptr<Device> device_;
     std::optional<VirtualMemory> memory_;
     SharedArea shared_area_;

@@ -1,5 +1,7 @@
 #include "sim/module_image.h"
 
+#include "sim/descriptors.h"
+
 #include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
@@ -59,7 +61,8 @@ void require_elf(const char *image) {
 // A copy of the image in a file of its own, so that the loader takes it for a new library.
 class ImageFile {
 public:
-    ImageFile() : descriptor_(memfd_create("gpumem-sim-module", MFD_CLOEXEC)) {
+    ImageFile()
+        : descriptor_(above_standard_streams(memfd_create("gpumem-sim-module", MFD_CLOEXEC))) {
         require(descriptor_ >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     }
     ImageFile(const ImageFile &) = delete;

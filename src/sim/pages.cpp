@@ -1,5 +1,7 @@
 #include "sim/pages.h"
 
+#include "sim/descriptors.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -26,7 +28,7 @@ File file;
 
 std::uint64_t take_offset(std::uint64_t size) {
     if (file.descriptor < 0) {
-        file.descriptor = memfd_create("gpumem-sim-memory", MFD_CLOEXEC);
+        file.descriptor = above_standard_streams(memfd_create("gpumem-sim-memory", MFD_CLOEXEC));
         require(file.descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     }
     const std::uint64_t end = file.used + round_up(size, host_page_size());
@@ -112,7 +114,7 @@ void forget_held_pages() {
 // The one descriptor that all pages imported from a process have in common.
 class ExporterFile {
 public:
-    explicit ExporterFile(int shared) : descriptor_(open_anew(shared)) {}
+    explicit ExporterFile(int shared) : descriptor_(above_standard_streams(open_anew(shared))) {}
     ExporterFile(const ExporterFile &) = delete;
     ExporterFile &operator=(const ExporterFile &) = delete;
     ~ExporterFile() { close(descriptor_); }

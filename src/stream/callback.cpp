@@ -5,6 +5,15 @@
 namespace gpumem {
 namespace {
 
+thread_local int callbacks_running = 0;
+
+struct Running {
+    Running() noexcept { ++callbacks_running; }
+    Running(const Running &) = delete;
+    Running &operator=(const Running &) = delete;
+    ~Running() { --callbacks_running; }
+};
+
 struct StreamCallback final : CallbackTask {
     using CallbackTask::CallbackTask;
     ~StreamCallback() override {
@@ -34,7 +43,12 @@ void CallbackTask::run() {
         context.enter(device_->raw_context());
     }
     const ReleaseScope::Hidden no_scope;
+    const Running running;
     callback_(user_data_, device_->status());
+}
+
+bool is_in_callback() noexcept {
+    return callbacks_running != 0 || Worker::callbacks().is_this_thread();
 }
 
 void add_stream_callback(TimelineSet &timelines, Stream &stream, gpumem_callback_t callback,

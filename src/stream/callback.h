@@ -25,6 +25,9 @@ private:
     void *user_data_;
 };
 
+/// Whether this thread is running one, or is the thread that runs most of them.
+bool is_in_callback() noexcept;
+
 /// Calls back once the work now on `stream` has ended.
 void add_stream_callback(TimelineSet &timelines, Stream &stream, gpumem_callback_t callback,
                          void *user_data);

@@ -15,16 +15,6 @@ thread_local int capturing_scopes = 0;
 
 } // namespace
 
-bool driver_says_capturing(Device &device, CUstream stream) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = device.driver().cuStreamIsCapturing(stream, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        return true;
-    }
-    device.check(result, "cuStreamIsCapturing");
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 Captures::Captures(const std::shared_ptr<Device> &device)
     : device_(device), on_device_(shared_on<OnDevice>(device)) {}
 

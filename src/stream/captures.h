@@ -8,10 +8,6 @@
 
 namespace gpumem {
 
-/// Asks the driver whether work on the stream would go into a capture, or ruin one. The device's
-/// context must be current.
-bool driver_says_capturing(Device &device, CUstream stream);
-
 /// One context's view. It knows gpumem's own captures and those that other code has announced, in
 /// all the contexts on the device.
 class Captures {

@@ -20,6 +20,7 @@ void DeviceWork::mark(MarkSet &out) {
     Timeline &timeline = *entry_.timeline;
     const DeviceScope scope(device_);
     const std::lock_guard lock(timeline.submit_mutex());
+    timeline.record_deferred_event();
     const Mark mark = timeline.open();
     timeline.close_on_device();
     out.add(mark);
@@ -28,6 +29,14 @@ void DeviceWork::mark(MarkSet &out) {
 void DeviceWork::wait() {
     const DeviceScope scope(device_);
     device_.check(device_.driver().cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
+void DeviceWork::mark_after_failure(MarkSet &out) {
+    Timeline &timeline = *entry_.timeline;
+    const std::lock_guard lock(timeline.submit_mutex());
+    timeline.postpone(CU_STREAM_LEGACY);
+    timeline.lose_stream();
+    out.add(timeline.tail());
 }
 
 bool DeviceWork::marks_end_unaided() const noexcept {

@@ -15,6 +15,7 @@ public:
     Permit permit_marking() override;
     void mark(MarkSet &out) override;
     void wait() override;
+    void mark_after_failure(MarkSet &out) override;
     bool marks_end_unaided() const noexcept override;
     bool has_too_many_marks() noexcept override;
 

@@ -68,6 +68,7 @@ Stream::~Stream() {
         if (timeline().has_deferred()) {
             deferring_errors([this] { timeline().record_deferred_event(); });
         }
+        timeline().lose_stream();
     }
     if (owned_) {
         device_.release("cuStreamDestroy",
@@ -110,29 +111,59 @@ void Stream::follow_marks(const MarkSet &marks) {
 Mark Stream::declare(std::span<const Use> uses) {
     const auto turn =
         uses.empty() ? std::unique_lock<DeviceOrder::SerialMutex>() : lock_if_serial();
-    const Submission submission(*this);
-    if (recorder_) {
-        recorder_->note(uses);
-        return tail();
-    }
-    const Mark mark = timeline().open();
     try {
+        const Submission submission(*this);
+        if (recorder_) {
+            recorder_->note(uses);
+            return tail();
+        }
+        const Mark mark = timeline().open();
         if (!uses.empty()) {
             log(mark, {outside_work}, uses);
         }
-        const OrderingLocks locks(uses);
-        for (const Use &use : uses) {
-            use.work->declare(use.range, use.access, mark);
+        note_declared(uses, mark);
+        timeline().close(raw_);
+        if (turn) {
+            wait(Deadline::never());
         }
+        return mark;
     } catch (...) {
-        abandon_operation({});
+        // The work is on the stream, whatever became of this call.
+        if (!uses.empty() && Error::current().status() != GPUMEM_ERROR_INVALID_STATE) {
+            declare_after_failure(uses);
+        }
         throw;
     }
-    timeline().close(raw_);
-    if (turn) {
-        wait(Deadline::never());
+}
+
+Mark Stream::declare_after_failure(std::span<const Use> uses) noexcept {
+    try {
+        const std::lock_guard lock(timeline().submit_mutex());
+        if (!recorder_) {
+            timeline().postpone(raw_);
+            note_declared(uses, tail());
+        }
+    } catch (...) { // There is no memory to note it in.
+        deferring_errors([this] {
+            const DeviceScope scope(device_);
+            refuse_if_recording("a wait");
+            refuse_if_captured_by_others();
+            device_.check(device_.driver().cuStreamSynchronize(raw_), "cuStreamSynchronize");
+        });
     }
-    return mark;
+    return tail();
+}
+
+void Stream::note_declared(std::span<const Use> uses, Mark mark) {
+    const OrderingLocks locks(uses);
+    for (const Use &use : uses) {
+        use.work->declare(use.range, use.access, mark);
+    }
+}
+
+void Stream::disown() noexcept {
+    const std::lock_guard lock(timeline().submit_mutex());
+    timeline().lose_stream();
 }
 
 void Stream::record(const DriverEvent &event) {
@@ -241,7 +272,8 @@ void Stream::begin_operation(const Operation &operation, std::span<const Use> us
             follow(conflicts);
         }
     } catch (...) {
-        abandon_operation(conflicts);
+        // The mark has replaced its conflicts, so it must still come after them.
+        timeline().postpone(raw_, conflicts);
         throw;
     }
 }
@@ -262,22 +294,6 @@ void Stream::follow(const MarkSet &marks) {
             waited_for_.add(mark);
         }
     }
-}
-
-/// The open mark stands for its conflicts and for the stream's work, and no event will stand for
-/// the mark. So all that must end here.
-void Stream::abandon_operation(const MarkSet &conflicts) noexcept {
-    for (const Mark mark : conflicts) {
-        if (mark.timeline != &timeline()) {
-            deferring_errors([mark] { mark.wait(Deadline::never()); });
-        }
-    }
-    bool is_done = false;
-    deferring_errors([&] {
-        wait(Deadline::never());
-        is_done = true;
-    });
-    timeline().close_without_event(is_done);
 }
 
 } // namespace gpumem

@@ -92,6 +92,10 @@ public:
     /// The two halves of `submit`, for work that other code queues between them.
     void prepare(std::span<const Use> uses);
     Mark declare(std::span<const Use> uses);
+    /// As `declare`, while the driver fails. The work counts as running until the driver can tell.
+    Mark declare_after_failure(std::span<const Use> uses) noexcept;
+    /// For a borrowed stream that turns out to have been destroyed.
+    void disown() noexcept;
 
     /// The staged bytes of its asynchronous uploads.
     Backlog &upload_backlog() noexcept { return upload_backlog_; }
@@ -145,6 +149,8 @@ private:
     Timeline &timeline() const noexcept { return *entry_->timeline; }
     [[noreturn]] void refuse_device(const Device &owner, const char *what) const;
     void refuse_if_captured_by_others() const;
+    CapturedGraph end_capture_in_driver();
+    void end_stray_capture() const;
     /// Locked only with GPUMEM_DEBUG=serial.
     std::unique_lock<DeviceOrder::SerialMutex> lock_if_serial() const {
         return diagnostics.serial ? std::unique_lock(DeviceOrder::of(device_).serial_mutex())
@@ -156,7 +162,7 @@ private:
     void follow(const MarkSet &marks);
     bool repeats_last(std::span<const Use> uses) noexcept;
     bool joins_run(std::span<const Use> uses) noexcept;
-    void abandon_operation(const MarkSet &conflicts) noexcept;
+    static void note_declared(std::span<const Use> uses, Mark mark);
 
     struct GiveBack {
         void operator()(TimelineSet::Entry *entry) const noexcept { entry->give_back(); }
@@ -176,6 +182,8 @@ private:
     std::shared_ptr<Recorder> recorder_;
     Captures::Ticket capture_ticket_;
     std::atomic<bool> recording_{false}; // whether there is one, for callers that hold no lock
+    /// The driver failed to end the last one, so the stream's next use must.
+    mutable std::atomic<bool> has_stray_capture_{false};
 
     // These are under the timeline's submit lock.
     uint64_t last_fingerprint_ = 0;

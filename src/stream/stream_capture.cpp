@@ -37,22 +37,42 @@ Stream::EndedCapture Stream::end_capture() {
         fail(GPUMEM_ERROR_INVALID_STATE, "the stream is not being captured");
     }
 
+    try {
+        CapturedGraph graph = end_capture_in_driver();
+        return {std::move(recorder), std::move(graph)};
+    } catch (const Error &error) {
+        has_stray_capture_ = error.status() != GPUMEM_ERROR_INVALID_STATE;
+        throw;
+    }
+}
+
+CapturedGraph Stream::end_capture_in_driver() {
     const LastChanceScope scope(device_);
     CUgraph graph = nullptr;
     const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
     if (result != CUDA_SUCCESS && !is_sticky(result)) {
-        // Left capturing, the stream would swallow all later work.
-        if (driver_says_capturing(device_, raw_) &&
-            device_.driver().cuStreamEndCapture(raw_, &graph) == CUDA_SUCCESS) {
-            DestroyGraph{&device_}(graph);
-        }
+        end_stray_capture();
         throw Error(GPUMEM_ERROR_INVALID_STATE,
                     text("the capture was ruined: ",
                          device_.driver().error(result, "cuStreamEndCapture").what()),
                     result);
     }
     device_.check(result, "cuStreamEndCapture");
-    return {std::move(recorder), {graph, {&device_}}};
+    return {graph, {&device_}};
+}
+
+/// Left capturing, the stream would swallow all later work.
+void Stream::end_stray_capture() const {
+    if (driver_says_capturing(device_, raw_)) {
+        CUgraph graph = nullptr;
+        const CUresult result = device_.driver().cuStreamEndCapture(raw_, &graph);
+        if (result == CUDA_SUCCESS) {
+            DestroyGraph{&device_}(graph);
+        } else if (driver_says_capturing(device_, raw_)) { // A ruined capture ends with an error.
+            device_.check(result, "cuStreamEndCapture");
+        }
+    }
+    has_stray_capture_ = false;
 }
 
 std::shared_ptr<Recorder> Stream::shared_recorder() {
@@ -78,6 +98,9 @@ void Stream::refuse_if_recording(const char *what) const {
 
 /// Our events would become part of the other library's graph, and a wait would ruin its capture.
 void Stream::refuse_if_captured_by_others() const {
+    if (has_stray_capture_.load(std::memory_order_relaxed)) [[unlikely]] {
+        end_stray_capture();
+    }
     if (exposed_.load(std::memory_order_relaxed) && !is_recording() &&
         driver_says_capturing(device_, raw_)) {
         fail(GPUMEM_ERROR_INVALID_STATE,

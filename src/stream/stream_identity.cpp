@@ -1,7 +1,5 @@
 #include "stream/stream_identity.h"
 
-#include "stream/captures.h"
-
 namespace gpumem {
 namespace {
 

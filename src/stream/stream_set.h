@@ -23,7 +23,7 @@ public:
     void declare_event(const DriverEvent &event, std::span<const Use> uses);
 
     /// The sole use of a stream with nothing on it, so that work on it waits for nothing unrelated.
-    /// It must be left with nothing on it.
+    /// It must be left with nothing on it, unless the driver fails to wait for that.
     class Lease {
     public:
         explicit Lease(StreamSet &set);

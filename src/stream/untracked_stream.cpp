@@ -5,7 +5,16 @@ namespace gpumem {
 void UntrackedStream::forget() {
     const std::lock_guard lock(mutex_);
     if (stream_ && !stream_->device().is_dead()) {
-        last_work_ = stream_->declare({});
+        try {
+            last_work_ = stream_->declare({});
+        } catch (...) {
+            // The stream's owner may be a destructor, which destroys it whatever this says.
+            if (const gpumem_status_t status = Error::current().status();
+                status != GPUMEM_ERROR_DRIVER && status != GPUMEM_ERROR_OUT_OF_HOST_MEMORY) {
+                throw;
+            }
+            last_work_ = stream_->declare_after_failure({});
+        }
     }
     stream_.reset();
 }
@@ -13,6 +22,9 @@ void UntrackedStream::forget() {
 void UntrackedStream::abandon() {
     const std::lock_guard lock(mutex_);
     is_abandoned_ = true;
+    if (stream_) {
+        stream_->disown();
+    }
     stream_.reset();
 }
 
@@ -47,6 +59,17 @@ void UntrackedStream::wait() {
         stream_->wait(Deadline::never());
     } else if (last_work_) {
         last_work_->wait(Deadline::never());
+    }
+}
+
+void UntrackedStream::mark_after_failure(MarkSet &out) {
+    const std::lock_guard lock(mutex_);
+    if (is_abandoned_) {
+        streams_.device_work()->mark_after_failure(out);
+    } else if (stream_) {
+        out.add(stream_->declare_after_failure({}));
+    } else if (last_work_) {
+        out.add(*last_work_);
     }
 }
 

@@ -26,6 +26,7 @@ public:
     Permit permit_marking() override;
     void mark(MarkSet &out) override;
     void wait() override;
+    void mark_after_failure(MarkSet &out) override;
     bool is_idle() override;
     bool marks_end_unaided() const noexcept override {
         return !is_abandoned_ || streams_.device_work()->marks_end_unaided();

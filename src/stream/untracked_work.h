@@ -21,13 +21,15 @@ public:
     UntrackedWork &operator=(const UntrackedWork &) = delete;
     virtual ~UntrackedWork() = default;
 
-    /// Refused if a mark could disturb a graph capture. The next three calls need it.
+    /// Refused if a mark could disturb a graph capture. The next four calls need it.
     virtual Permit permit_marking() = 0;
 
     /// Adds a mark for everything that has been queued.
     virtual void mark(MarkSet &out) = 0;
     /// Waits for everything that has been queued, for a caller that could not mark it.
     virtual void wait() = 0;
+    /// For a caller that could do neither. The mark ends once the driver can tell that it has.
+    virtual void mark_after_failure(MarkSet &out) = 0;
     /// Whether nothing is running, where the driver can tell that with no mark.
     virtual bool is_idle() { return false; }
 

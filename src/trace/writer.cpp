@@ -18,9 +18,17 @@
 namespace gpumem::trace_writer {
 namespace {
 
+/// Tells one file from another. Zeros for a descriptor that is not open.
+std::pair<dev_t, ino_t> identify(const Descriptor &file) noexcept {
+    struct stat facts {};
+    fstat(file.get(), &facts);
+    return {facts.st_dev, facts.st_ino};
+}
+
 class Recording {
 public:
-    Recording(Descriptor file, std::string path) : file_(std::move(file)), path_(std::move(path)) {}
+    Recording(Descriptor file, std::string path)
+        : file_(std::move(file)), path_(std::move(path)), identity_(identify(file_)) {}
 
     /// `compose(time)` adds a line's fields, or none.
     template <typename Compose>
@@ -38,11 +46,7 @@ public:
             if (is_urgent || buffer_.size() >= most_buffered ||
                 now - flushed_at_ >= longest_delay_ns) {
                 flushed_at_ = now;
-                if (!file_.write(buffer_)) {
-                    fail(GPUMEM_ERROR_IO, "the trace ", path_,
-                         " ends early: ", system_error_text());
-                }
-                buffer_.clear();
+                flush();
             }
         } catch (...) {
             file_ = {}; // A trace with a gap could not be replayed.
@@ -81,6 +85,17 @@ private:
     static constexpr size_t most_buffered = size_t{64} << 10;
     static constexpr uint64_t longest_delay_ns = 100'000'000;
 
+    void flush() {
+        if (identify(file_) != identity_) {
+            file_.disown();
+            fail(GPUMEM_ERROR_IO, "the trace ", path_, " ends early: other code closed its file");
+        }
+        if (!file_.write(buffer_)) {
+            fail(GPUMEM_ERROR_IO, "the trace ", path_, " ends early: ", system_error_text());
+        }
+        buffer_.clear();
+    }
+
     void put_number(uint64_t number) {
         std::array<char, 20> digits{};
         buffer_.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr) +=
@@ -90,6 +105,7 @@ private:
     Mutex<LockRank::leaf> mutex_;
     Descriptor file_;
     std::string path_;
+    std::pair<dev_t, ino_t> identity_;
     std::string buffer_;
     Clock::time_point start_ = Clock::now();
     uint64_t flushed_at_ = 0;
@@ -117,6 +133,10 @@ void record(Compose &&compose) noexcept {
     });
 }
 
+[[noreturn]] void refuse_trace(const std::string &path) {
+    fail(GPUMEM_ERROR_IO, "GPUMEM_TRACE: cannot write ", path, ": ", system_error_text());
+}
+
 /// None if another process is recording in that file. A pipe or a device is not locked or cut.
 Descriptor open_trace(const std::string &path) {
     Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
@@ -125,8 +145,8 @@ Descriptor open_trace(const std::string &path) {
     if (is_regular && flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         return {};
     }
-    if (!file || (is_regular && ftruncate(file.get(), 0) != 0) || !file.write("gpumem-trace 1\n")) {
-        fail(GPUMEM_ERROR_IO, "GPUMEM_TRACE: cannot write ", path, ": ", system_error_text());
+    if (!file || (is_regular && ftruncate(file.get(), 0) != 0)) {
+        refuse_trace(path);
     }
     return file;
 }
@@ -140,6 +160,15 @@ void start(std::string path) {
     Descriptor file = open_trace(path);
     for (; !file; file = open_trace(path)) {
         path += text(".", getpid());
+    }
+    if (!file.write("gpumem-trace 1\n")) {
+        // The setting is not to blame for these two, which could as well have come a moment later.
+        if (errno != EPIPE && errno != EFBIG) {
+            refuse_trace(path);
+        }
+        const std::string cause = system_error_text();
+        queue_error({GPUMEM_ERROR_IO, text("the trace ", path, " ends early: ", cause)});
+        return;
     }
     recording = std::make_unique<Recording>(std::move(file), std::move(path)).release();
 }

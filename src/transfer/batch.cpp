@@ -262,6 +262,9 @@ private:
         Plan plan =
             make_plan(staging != nullptr ? staging->address() : 0, detour ? detour->address() : 0);
         plan.packing.run_on_host();
+        if (staging != nullptr) {
+            plan.uses.push_back(staging->use(Access::read));
+        }
         if (stream_ == nullptr) {
             run_now(context_memory_, plan.uses, [&](const Stream &leased) {
                 plan.by_driver.enqueue(leased);
@@ -269,9 +272,6 @@ private:
             });
             plan.unpacking.run_on_host();
             return;
-        }
-        if (staging != nullptr) {
-            plan.uses.push_back(staging->use(Access::read));
         }
         if (detour) {
             plan.uses.push_back(detour->use(Access::write));

@@ -11,9 +11,13 @@ namespace {
 /// Below this, the driver's own staging is as quick as waking the copy threads.
 constexpr uint64_t least_staged = mebibyte;
 
+/// The driver may be copying straight into the caller's pinned memory, which no mark can protect.
+/// So if it fails to wait for that, it is asked again for this long.
+constexpr std::chrono::seconds patience_for_callers_memory{1};
+
 void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t host) {
     const bool up = direction == StagedCopy::Direction::up;
-    const std::array uses{part.use(up ? Access::write : Access::read)};
+    const Use use = part.use(up ? Access::write : Access::read);
     ContextMemory &context_memory = part.buffer.context_memory();
     Device &device = context_memory.device();
     const uint64_t size = part.range.size();
@@ -24,16 +28,18 @@ void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t ho
         return;
     }
     if (part.buffer.kind() == MemoryKind::pinned) {
-        uses[0].wait(Deadline::interruptible());
+        use.wait(Deadline::interruptible());
         copy_on_host(to_pointer(destination), to_pointer(source), size);
         return;
     }
 
     std::optional<StagedCopy> staged_copy; // outlives the wait for the stream
-    run_now(context_memory, uses, [&](Stream &stream) {
+    std::array uses{use, use};             // The second becomes the ring's, if there is one.
+    const auto enqueue = [&](Stream &stream) {
         const auto start_staged_copy = [&](bool is_optional) {
             staged_copy.emplace(context_memory, direction, part.range.begin, host, size,
                                 is_optional);
+            uses[1] = staged_copy->ring().use(Access::read);
         };
         // Memory that the driver knows needs no staging.
         if (size >= least_staged && CopyThreads::get().threads() > 1 &&
@@ -58,7 +64,8 @@ void transfer_now(const Part &part, StagedCopy::Direction direction, uint64_t ho
             start_staged_copy(false);
         }
         staged_copy->run(stream);
-    });
+    };
+    run_now(context_memory, uses, enqueue, patience_for_callers_memory);
 }
 
 } // namespace

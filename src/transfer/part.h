@@ -25,14 +25,8 @@ struct Part {
 };
 
 /// No mark protects the memory of a blocking operation, so a wait that fails is not the end of it.
-inline void wait_until_idle(Device &device, CUstream stream) {
-    const CUresult result = device.driver().cuStreamSynchronize(stream);
-    if (result != CUDA_SUCCESS && !is_sticky(result)) [[unlikely]] {
-        Deadline::never().poll_until(
-            [&] { return device.driver().cuStreamQuery(stream) != CUDA_ERROR_NOT_READY; });
-    }
-    device.check(result, "cuStreamSynchronize");
-}
+/// If the driver gives no answer for the length of `patience`, the work is noted on `uses`.
+void wait_until_idle(Stream &stream, std::span<const Use> uses, std::chrono::seconds patience);
 
 inline void note_interrupted(std::span<const Use> uses) noexcept {
     for (const Use &use : uses) {
@@ -44,9 +38,11 @@ inline void note_interrupted(std::span<const Use> uses) noexcept {
 }
 
 /// Runs `enqueue(Stream &)` to its end. It starts only when it has nothing left to wait for, and on
-/// a stream of its own, so it needs no event and waits for nothing unrelated.
+/// a stream of its own, so it needs no event and waits for nothing unrelated. `uses` must have all
+/// the memory that the work touches, scratch too, since a failing driver can leave it running.
 template <typename Enqueue>
-void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &&enqueue) {
+void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &&enqueue,
+             std::chrono::seconds patience = {}) {
     for (const Use &use : uses) {
         if (const MarkSet conflicts = use.conflicts(); !conflicts.empty()) {
             conflicts.wait(Deadline::interruptible());
@@ -55,7 +51,7 @@ void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &
     Device &device = context_memory.device();
     StreamSet::Lease lease(context_memory.streams());
     const DeviceScope scope(device);
-    const auto finish = [&] { wait_until_idle(device, lease.stream().raw()); };
+    const auto finish = [&] { wait_until_idle(lease.stream(), uses, patience); };
     try {
         try {
             enqueue(lease.stream());

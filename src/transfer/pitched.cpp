@@ -169,7 +169,8 @@ void stage_box(ContextMemory &context_memory, const CopyEnd &destination, const 
     std::array<Mark, most_slots> landed{};
 
     if (source.is_callers()) {
-        run_now(context_memory, std::array{destination.use(Access::write)}, [&](Stream &stream) {
+        const std::array uses{destination.use(Access::write), ring->use(Access::read)};
+        run_now(context_memory, uses, [&](Stream &stream) {
             for (uint64_t index = 0; index < bands.count(); ++index) {
                 if (index >= slots) {
                     // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every band has a slot
@@ -185,7 +186,8 @@ void stage_box(ContextMemory &context_memory, const CopyEnd &destination, const 
         });
         return;
     }
-    run_now(context_memory, std::array{source.use(Access::read)}, [&](Stream &stream) {
+    const std::array uses{source.use(Access::read), ring->use(Access::write)};
+    run_now(context_memory, uses, [&](Stream &stream) {
         for (uint64_t index = 0, sent = 0; index < bands.count(); ++index) {
             for (; sent < std::min(index + slots, bands.count()); ++sent) {
                 enqueue_box(context_memory.device(), bands[sent].packing(slot(sent)), stream.raw());

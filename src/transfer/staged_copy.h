@@ -21,6 +21,7 @@ public:
                uint64_t host_address, uint64_t size, bool is_optional);
 
     void run(Stream &stream);
+    const Buffer &ring() const noexcept { return *ring_; }
 
 private:
     /// A copy over the link, of the pieces before `end` that no earlier one had.

@@ -233,4 +233,24 @@ TEST_CASE("bad arguments fail a whole rescue, and every item says so") {
     CHECK_OK(gpumem_pointer_rescue(nullptr, nullptr, 0));
 }
 
+TEST_CASE("an address that was freed is not rescued, though its page is still mapped") {
+    NEEDS_PAGES();
+    const Context context = make_context();
+    const Bytes contents = noise(1000);
+    const Buffer before = make_buffer(context, contents);
+    Buffer freed = make_buffer(context, contents);
+    const Buffer after = make_buffer(context, contents);
+    const auto *first = static_cast<const char *>(address_of(before));
+    const void *address = address_of(freed);
+    REQUIRE((address == first + KiB && address_of(after) == first + 2 * KiB));
+    Bytes found(3 * KiB);
+    CHECK_OK(gpumem_pointer_rescue(first, found.data(), 3 * KiB));
+    CHECK_BYTES(part_of(found, KiB, contents.size()), contents);
+
+    REQUIRE_OK(gpumem_buffer_free(freed.release()));
+    CHECK_ERROR(gpumem_pointer_rescue(address, found.data(), 1), GPUMEM_ERROR_NOT_FOUND, "freed");
+    CHECK_STATUS(gpumem_pointer_rescue(first, found.data(), 3 * KiB), GPUMEM_ERROR_NOT_FOUND);
+    CHECK_OK(gpumem_pointer_rescue(first + 1, found.data(), contents.size() - 1));
+}
+
 } // namespace gpumem::testing::rescuing

@@ -1,6 +1,7 @@
 """Closing, faults, callbacks and the end of the process."""
 
 import copy
+import mmap
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,32 @@ def test_a_callback_that_raises_is_reported_and_the_next_runs(context, monkeypat
     stream.add_callback(seen.append)
     stream.wait()
     assert seen == [SystemExit, None]
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_mapping_can_be_closed_once_its_context_has_been_waited_for(context, timeout):
+    target, stream = context.empty(mmap.PAGESIZE), context.stream()
+    for _ in range(100):
+        mapping = mmap.mmap(-1, mmap.PAGESIZE)
+        target.copy_from(context.register(mapping), stream=stream)
+        context.wait(timeout)
+        mapping.close()
+        assert mapping.closed
+
+
+def test_an_export_stays_live_while_the_driver_cannot_tell_that_its_work_has_ended(simulated):
+    simulated("""
+        context = gpumem.Context()
+        context.empty(8).__cuda_array_interface__
+        for name in ("cuCtxSynchronize", "cuCtxRecordEvent"):
+            gpumem.sim.fail_call(name, 999, repeat=True)
+        context.wait()
+        assert context.stats().live_blocks == 1
+        for name in ("cuCtxSynchronize", "cuCtxRecordEvent"):
+            gpumem.sim.fail_call(name, 999, nth=0)
+        context.wait()
+        assert context.stats().live_blocks == 0
+    """)
 
 
 def test_exit_is_clean_while_a_callback_runs_and_more_wait(child):

@@ -64,7 +64,10 @@ CUresult planned_result(Index index) {
     if (takes_memory(index) && strikes(Failure::shortage, names[index])) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    return strikes(Failure::driver, names[index]) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+    // A pool that is refused all addresses turns to slabs for good, as it is meant to.
+    const bool is_out =
+        index != index_of_cuMemAddressReserve && strikes(Failure::outage, names[index]);
+    return strikes(Failure::driver, names[index]) || is_out ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
 void note_retained(CUcontext *, CUdevice device) {

@@ -43,6 +43,15 @@ void read_wrong_bytes() {
     finish();
 }
 
+void look_before_the_wait() {
+    gpumem_buffer_t pinned = make_words(make_context(), 1, GPUMEM_MEMORY_PINNED);
+    void *address = nullptr;
+    MUST(gpumem_buffer_get_address(pinned, &address));
+    fill_words(pinned, 2);
+    check_settled(address, few_bytes);
+    finish();
+}
+
 void run_a_callback_twice() {
     gpumem_stream_t stream = make_stream(make_context());
     void *callback = new_callback();
@@ -62,6 +71,7 @@ std::vector<Flaw> flawed_subjects() {
         {{"", "a leaked context", leak_a_context}, "leaked a context", {.for_each_check = 0}},
         {{"", "leaked host memory", leak_host_memory}, "leaked host memory", {.for_each_check = 0}},
         {{"", "wrong bytes", read_wrong_bytes}, "where all should be 2"},
+        {{"", "bytes that change late", look_before_the_wait}, "changed after a wait"},
         {{"", "a callback that runs twice", run_a_callback_twice}, "has_run"},
     };
 }

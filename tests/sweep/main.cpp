@@ -104,8 +104,8 @@ Subjects all_subjects() {
     Subjects all;
     for (const Subjects &some :
          {example_subjects(), founding_subjects(), basic_subjects(), ordering_subjects(),
-          neighbour_subjects(), process_subjects(), memory_subjects(), work_subjects(),
-          rescue_subjects(), share_subjects()}) {
+          settling_subjects(), neighbour_subjects(), process_subjects(), memory_subjects(),
+          work_subjects(), rescue_subjects(), share_subjects()}) {
         all.insert(all.end(), some.begin(), some.end());
     }
     return all;

@@ -64,6 +64,7 @@ sweep = executable(
   'process.cpp',
   'rescues.cpp',
   'run.cpp',
+  'settling.cpp',
   'shares.cpp',
   'steps.cpp',
   'watcher.cpp',
@@ -80,6 +81,8 @@ if get_option('b_sanitize') == 'none'
   sweep_runs += [
     ['coverage', 1, ['coverage']],
     ['exhaustion', 13, ['all', 'exhaustion']],
+    ['outage', 7, ['all', 'outage']],
+    ['settling', 1, ['settling', required + ',outage']],
     ['demo.c', 29, ['demo.c', required]],
     ['manual', 7, ['manual', required]],
   ]

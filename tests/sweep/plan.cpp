@@ -3,6 +3,8 @@
 namespace gpumem::sweep {
 namespace {
 
+constexpr std::uint64_t longest_outage = 300;
+
 Plan *current_plan = nullptr;
 std::atomic<bool> armed{false};
 
@@ -41,7 +43,17 @@ bool strikes(Failure failure, const char *call) {
         plan().has_struck = true;
         return true;
     }
-    return failure == Failure::exhaustion && plan().nth != 0 && step > plan().nth;
+    if (plan().nth == 0 || step < plan().nth) {
+        return false;
+    }
+    return failure == Failure::exhaustion || (failure == Failure::outage && !plan().has_recovered &&
+                                              step < plan().nth + longest_outage);
+}
+
+void end_outage() {
+    if (armed && plan().has_struck) {
+        plan().has_recovered = true;
+    }
 }
 
 } // namespace gpumem::sweep

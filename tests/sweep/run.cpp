@@ -35,6 +35,7 @@ bool eventually(const std::function<bool()> &holds) {
         if (std::chrono::steady_clock::now() > give_up) {
             return false;
         }
+        end_outage();
         std::this_thread::sleep_for(pause);
     }
     return true;
@@ -87,6 +88,11 @@ void check_what_contexts_own() {
 }
 
 void check_driver_resources() {
+    // What was released during an outage is lost, with a deferred error.
+    if (plan().failure == Failure::outage && plan().has_struck) {
+        release_primary_contexts();
+        return;
+    }
     // After a fault the driver gives these back only with their context.
     if (!has_faulted()) {
         check_what_contexts_own();
@@ -124,19 +130,19 @@ void check_fresh_context() {
     }
 }
 
-void await_releases() {
-    if (!eventually([] { return callbacks_run >= accepted_callbacks(); })) {
-        complain("a callback never ran");
-    }
-    if (!eventually([] { return references_held() == 0; })) {
-        complain("leaked a context: gpumem never lets go of the device");
-    }
-}
-
 // Work that waits for host memory goes on only once there is some.
 void end_exhaustion() {
     if (plan().failure == Failure::exhaustion && plan().has_struck) {
         disarm();
+    }
+}
+
+void await_releases() {
+    if (!eventually([] { return callbacks_run >= accepted_callbacks(); })) {
+        complain("a callback never ran");
+    }
+    if (!eventually([] { return end_exhaustion(), references_held() == 0; })) {
+        complain("leaked a context: gpumem never lets go of the device");
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include "gpumem_sim.h"
 
+#include <cstring>
 #include <thread>
 
 namespace gpumem::sweep {
@@ -97,6 +98,15 @@ unsigned *start_waiting_kernel(gpumem_context_t context, gpumem_stream_t stream)
     MUST(launch(kernel, stream, {writes(flag), by_value(words + 1), by_value(limit_ns)}));
     gpumem_sim_start_work(0);
     return words;
+}
+
+void check_settled(const void *address, std::size_t size) {
+    const std::string before(static_cast<const char *>(address), size);
+    const CUresult result = cuda().cuCtxSynchronize();
+    if (std::memcmp(before.data(), address, size) != 0) {
+        complain("bytes changed after a wait had succeeded");
+    }
+    other(result);
 }
 
 gpumem_status_t on_new_thread(const std::function<gpumem_status_t()> &call) {

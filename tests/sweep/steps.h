@@ -43,6 +43,10 @@ void launch_fault(gpumem_module_t module, gpumem_stream_t stream, gpumem_buffer_
 // if it gives up, which it soon does in a run with a failure, since recovery may wait for it.
 unsigned *start_waiting_kernel(gpumem_context_t context, gpumem_stream_t stream);
 
+// For bytes that a wait has just covered. It runs all the work that the simulator still has, and
+// they must stay as they are.
+void check_settled(const void *address, std::size_t size);
+
 gpumem_status_t on_new_thread(const std::function<gpumem_status_t()> &call);
 
 // Another library's calls. Only a fault makes them fail, and then the subject finishes.

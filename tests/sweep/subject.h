@@ -27,6 +27,7 @@ Subjects example_subjects();
 Subjects founding_subjects();
 Subjects basic_subjects();
 Subjects ordering_subjects();
+Subjects settling_subjects();
 Subjects neighbour_subjects();
 Subjects process_subjects();
 Subjects memory_subjects();

@@ -141,6 +141,7 @@ struct Watched {
         note_reached(function);
         const Result result =
             reinterpret_cast<Result (*)(Arguments...)>(real_functions[function])(arguments...);
+        end_outage();
         if constexpr (std::is_same_v<Result, gpumem_status_t>) {
             if (result != GPUMEM_SUCCESS && function != index_of_gpumem_status_is_fatal) {
                 check_failure(function, result);

@@ -62,6 +62,10 @@ impl<T: Plain, S: Storage> Memory<T, S> {
 
 impl DevicePointer {
     /// Reads `len` elements from an address in a device pool, even after a fault. Waits.
+    ///
+    /// Memory that has been freed gives `NotFound`. If it has been allocated again, or was a block
+    /// of a [`Heap`](crate::Heap), this gives whatever bytes are there now. That is safe: another
+    /// process copies them, so no reference to them is made, and any bytes are a valid `T`.
     pub fn rescue<T: Plain>(self, len: usize) -> Result<Vec<T>> {
         let size = size_in_bytes::<T>(len)?;
         unsafe {

@@ -167,3 +167,56 @@ fn a_wait_callback_interrupts_a_wait_and_the_work_goes_on() {
         Ok(())
     });
 }
+
+#[test]
+fn no_slice_changes_after_the_driver_has_failed_for_a_while() {
+    let name = "faults::no_slice_changes_after_the_driver_has_failed_for_a_while";
+    in_simulated_child(name, |simulator| {
+        const CUDA_ERROR_UNKNOWN: i32 = 999;
+        let rig = Rig::new()?;
+        let source = DeviceBuffer::from_slice(&rig.context, &[2u8; 4])?;
+        for (nth, blocks) in (1..30).flat_map(|nth| [(nth, false), (nth, true)]) {
+            let mut pinned = PinnedBuffer::<u8>::zeroed(&rig.context, 4)?;
+            simulator.fail_call(None, nth, CUDA_ERROR_UNKNOWN, true)?;
+            let copied = match blocks {
+                true => pinned.copy_from_device(&source),
+                false => source.copy_to_async(&mut pinned, &rig.stream),
+            };
+            simulator.fail_call(None, 0, CUDA_ERROR_UNKNOWN, false)?;
+            let host = pinned.host()?;
+            let seen = host.to_vec();
+            device_wait(0)?;
+            assert_eq!(*host, seen, "call {nth}");
+            assert!(copied.is_err() || seen == [2; 4], "call {nth}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_free_of_an_empty_buffer_returns_the_fault() {
+    let name = "faults::the_free_of_an_empty_buffer_returns_the_fault";
+    in_child(name, || {
+        let rig = Rig::new()?;
+        let (module, stream) = (&rig.module, &rig.stream);
+        let mut empty = DeviceBuffer::<u32>::zeroed(&rig.context, 0)?;
+        rig.delay()?;
+        unsafe { launch!(module.write_to_address<<<1, 1, 0, stream>>>(&mut empty)) }?;
+        assert_eq!(kind_of(empty.free()), ErrorKind::DeviceFault);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_freed_address_is_not_rescued() {
+    in_child("faults::a_freed_address_is_not_rescued", || {
+        let context = Context::new()?;
+        let _on_the_same_page = DeviceBuffer::from_slice(&context, &[1u32])?;
+        let secret = DeviceBuffer::from_slice(&context, &[2u32])?;
+        let pointer = DevicePointer(secret.address()? as usize);
+        assert_eq!(pointer.rescue::<u32>(1)?, [2]);
+        secret.free()?;
+        assert_eq!(kind_of(pointer.rescue::<u32>(1)), ErrorKind::NotFound);
+        Ok(())
+    });
+}

@@ -7,7 +7,7 @@
 namespace gpumem {
 
 /// Which work a freed pointer's memory must outlast before another stream gets it.
-enum class PointerOrder : bool {
+enum class PointerOrder : uint8_t {
     stream, // that of its own stream
     device  // all that was queued on the device
 };

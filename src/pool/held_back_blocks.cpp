@@ -9,12 +9,12 @@ void HeldBackBlocks::add(Arena &arena, Block *blocks) {
             Block *next = blocks->next_in_list;
             MarkSet work;
             collect_work(held, work);
-            if (!work.empty()) {
-                lines_.add(work.begin()->place_in_line(), held);
-            }
-            bytes_ += blocks->size;
             if (work.empty()) {
+                bytes_ += blocks->size;
                 free(held);
+            } else {
+                lines_.add(work.begin()->place_in_line(), held);
+                bytes_ += blocks->size;
             }
             blocks = next;
         }

@@ -58,8 +58,8 @@ Allocation Supplier::allocate(RefillRequest refill) {
     // The holes of all arenas, merged, give a closer fit than the first that comes to hand.
     const bool seeks_best_fit = careful_refills_ != 0 && !refill.request.is_small();
     careful_refills_ -= seeks_best_fit ? 1 : 0;
-    Allocation allocation = exchange_.take_own(refill);
-    if (allocation || (!seeks_best_fit && (allocation = exchange_.take_spare(refill)))) {
+    if (const Allocation allocation =
+            seeks_best_fit ? exchange_.take_own(refill) : take_own_or_spare(refill)) {
         return allocation;
     }
 
@@ -67,12 +67,13 @@ Allocation Supplier::allocate(RefillRequest refill) {
     const uint64_t limit = refill.limit;
     // Within the budget it grows, since another stream would want its memory back.
     if (reserved_bytes_.room_below(refill.budget) >=
-            align_up(refill.request.padded_size(), page_sizes[0]) &&
-        ((allocation = exchange_.take_spare(refill)) || (allocation = supply(refill)))) {
-        return allocation;
+        align_up(refill.request.padded_size(), page_sizes[0])) {
+        if (const Allocation allocation = or_supply(exchange_.take_spare(refill), refill)) {
+            return allocation;
+        }
     }
     HoleExchange::Left left;
-    if ((allocation = take_idle(refill, seeks_best_fit, left))) {
+    if (const Allocation allocation = take_idle(refill, seeks_best_fit, left)) {
         return allocation;
     }
 
@@ -83,7 +84,7 @@ Allocation Supplier::allocate(RefillRequest refill) {
         refill.limit = reserved_bytes_.reserved() + room_to_stay_independent(limit);
     }
     const uint64_t reserved_before = reserved_bytes_.reserved();
-    allocation = supply(refill);
+    const Allocation allocation = supply(refill);
     if (allocation && reserved_bytes_.reserved() > std::max(refill.budget, reserved_before)) {
         needed_peak_ =
             std::max(needed_peak_, std::min(reserved_bytes_.reserved(), live_bytes + busy_bytes));
@@ -120,21 +121,26 @@ uint64_t Supplier::set_budget(RefillRequest &refill) {
 /// If no idle hole fits, the idle ones are left in the spare arena, for their pages to be moved.
 Allocation Supplier::take_idle(const RefillRequest &refill, bool seeks_best_fit,
                                HoleExchange::Left &left) {
-    Allocation allocation;
     const bool has_others = arenas_.holders().size() > 1;
-    if (has_others && !seeks_best_fit && (allocation = exchange_.take_idle(refill))) {
+    if (const Allocation allocation =
+            has_others && !seeks_best_fit ? exchange_.take_idle(refill) : Allocation{}) {
         return allocation;
     }
 
     left = has_others ? exchange_.gather_idle_for(refill) : HoleExchange::Left{};
     exchange_.join_spare_neighbours(refill.arena, refill.request.size_class());
-    if ((allocation = exchange_.take_own(refill)) || (allocation = exchange_.take_spare(refill))) {
+    if (const Allocation allocation = take_own_or_spare(refill)) {
         return allocation;
     }
     // Holes that are too small to hold a page have stayed where they were.
     return has_others && seeks_best_fit && refill.request.size < page_sizes[0]
                ? exchange_.take_idle(refill)
-               : allocation;
+               : Allocation{};
+}
+
+Allocation Supplier::take_own_or_spare(const RefillRequest &refill) {
+    const Allocation own = exchange_.take_own(refill);
+    return own ? own : exchange_.take_spare(refill);
 }
 
 /// How much the pool may grow only so that no stream has to wait for another.
@@ -161,21 +167,20 @@ Allocation Supplier::allocate_in_shortage(RefillRequest refill, uint64_t limit) 
     refill.limit = limit;
     refill.in_shortage = may_inherit;
     exchange_.held_back().free_busy(may_inherit ? refill.request.padded_size() : 0);
-    Allocation allocation = exchange_.take_own(refill);
-    if (allocation || (allocation = exchange_.take_busy(refill))) {
+    const Allocation own = exchange_.take_own(refill);
+    if (const Allocation allocation = own ? own : exchange_.take_busy(refill)) {
         return allocation;
     }
 
     HoleExchange::Gathered gathered;
     exchange_.gather_all(refill.arena, refill.request.padded_size(), false, gathered);
-    if ((allocation = exchange_.take_own(refill)) || (allocation = supply(refill))) {
+    if (const Allocation allocation = or_supply(exchange_.take_own(refill), refill)) {
         return allocation;
     }
 
     exchange_.held_back().free_busy(may_inherit ? UINT64_MAX : 0);
     exchange_.gather_all(refill.arena, UINT64_MAX, false, gathered);
-    allocation = refill.arena.allocate(refill.request, refill.inherited_work, true);
-    return allocation ? allocation : supply(refill);
+    return or_supply(refill.arena.allocate(refill.request, refill.inherited_work, true), refill);
 }
 
 Allocation Supplier::supply(const RefillRequest &refill) {

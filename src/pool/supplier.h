@@ -48,7 +48,11 @@ private:
                          HoleExchange::Left &left);
     uint64_t room_to_stay_independent(uint64_t limit);
     Allocation allocate_in_shortage(RefillRequest refill, uint64_t limit);
+    Allocation take_own_or_spare(const RefillRequest &refill);
     Allocation supply(const RefillRequest &refill);
+    Allocation or_supply(Allocation found, const RefillRequest &refill) {
+        return found ? found : supply(refill);
+    }
 
     Device &device_;
     MemoryKind kind_;

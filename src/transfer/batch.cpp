@@ -42,7 +42,7 @@ ContextMemory &plan_routes(std::span<CheckedCopy> copies, const Stream *stream) 
     for (CheckedCopy &copy : copies) {
         const CopyRoute route = copy.route();
         copy.is_apart = !route.runs_on(runner);
-        if (copy.is_apart && route.needs_relay(stream)) {
+        if (copy.is_apart && stream != nullptr && route.needs_relay(stream)) {
             route.require_relay(*stream);
         } else if (copy.is_apart && stream == nullptr) {
             route.require_runs_on(route.context_for(nullptr).device());

@@ -112,13 +112,16 @@ std::size_t bytes(std::size_t count) {
     return count * sizeof(T);
 }
 
+// In floating point, since a duration's max() overflows whole nanoseconds.
+inline std::uint64_t nanoseconds(std::chrono::duration<double> timeout) {
+    const double count = timeout.count() > 0 ? timeout.count() * 1e9 : 0;
+    return count < 1e19 ? static_cast<std::uint64_t>(count) : GPUMEM_WAIT_FOREVER;
+}
+
 template <typename Handle>
 bool wait_for(gpumem_status_t (*wait)(Handle, std::uint64_t), Handle handle,
               std::chrono::duration<double> timeout) {
-    // In floating point, since a duration's max() overflows whole nanoseconds.
-    const double nanoseconds = timeout.count() > 0 ? timeout.count() * 1e9 : 0;
-    const gpumem_status_t status = wait(
-        handle, nanoseconds < 1e19 ? static_cast<std::uint64_t>(nanoseconds) : GPUMEM_WAIT_FOREVER);
+    const gpumem_status_t status = wait(handle, nanoseconds(timeout));
     if (status == GPUMEM_ERROR_TIMEOUT) {
         return false;
     }
@@ -388,7 +391,29 @@ struct BufferOptions {
     bool temporary = false;
     std::size_t max_size = 0;
     std::size_t alignment_bytes = 0;
+    bool own_pages = false;
 };
+
+struct SendOptions {
+    bool read_only = false;
+    std::string metadata = {};
+    std::optional<std::chrono::duration<double>> timeout = std::nullopt; // throws TIMEOUT
+};
+
+namespace detail {
+
+// The result points into `options`.
+inline gpumem_send_options_t translate(const SendOptions &options) {
+    auto raw = sized<gpumem_send_options_t>();
+    raw.flags = static_cast<std::uint32_t>((options.read_only ? GPUMEM_SHARE_READ_ONLY : 0) |
+                                           (options.timeout ? GPUMEM_SHARE_TIMEOUT_IS_SET : 0));
+    raw.timeout_ns = options.timeout ? nanoseconds(*options.timeout) : 0;
+    raw.metadata = options.metadata.data();
+    raw.metadata_size = options.metadata.size();
+    return raw;
+}
+
+} // namespace detail
 
 // A buffer's elements as the CPU sees them. It owns nothing.
 template <typename T>
@@ -573,6 +598,51 @@ public:
         check(gpumem_buffer_end_use(handle(), raw, stream.handle()));
     }
 
+    // These give the memory to another process over a Unix socket, and take it from one.
+    void send(int socket, const SendOptions &options = {}) const {
+        const auto raw = detail::translate(options);
+        check(gpumem_buffer_send(handle(), socket, &raw));
+    }
+    static Buffer receive(const Context &context, int socket) {
+        return Buffer(
+            detail::get<gpumem_buffer_t>(gpumem_buffer_receive, context.handle(), socket, nullptr));
+    }
+    // Empty if nothing comes in that time.
+    static std::optional<Buffer> receive_for(const Context &context, int socket,
+                                             std::chrono::duration<double> timeout) {
+        auto raw = detail::sized<gpumem_receive_options_t>();
+        raw.flags = GPUMEM_SHARE_TIMEOUT_IS_SET;
+        raw.timeout_ns = detail::nanoseconds(timeout);
+        gpumem_buffer_t buffer = nullptr;
+        const gpumem_status_t status =
+            gpumem_buffer_receive(context.handle(), socket, &raw, &buffer);
+        if (status == GPUMEM_ERROR_TIMEOUT) {
+            return std::nullopt;
+        }
+        check(status);
+        return Buffer(buffer);
+    }
+    std::string metadata() const {
+        std::string bytes(
+            detail::get<std::size_t>(gpumem_buffer_get_metadata, handle(), nullptr, std::size_t{0}),
+            '\0');
+        detail::get<std::size_t>(gpumem_buffer_get_metadata, handle(), bytes.data(), bytes.size());
+        return bytes;
+    }
+
+    // The result takes turns with the receiver's buffer, which has the first.
+    [[nodiscard]] Buffer send_paired(int socket, const SendOptions &options = {}) const {
+        const auto raw = detail::translate(options);
+        return Buffer(
+            detail::get<gpumem_buffer_t>(gpumem_buffer_send_paired, handle(), socket, &raw));
+    }
+    void hand_over() const { check(gpumem_buffer_hand_over(handle())); }
+    void hand_over_async() const { check(gpumem_buffer_hand_over_async(handle())); }
+    void take_over() const { check(gpumem_buffer_take_over(handle(), GPUMEM_WAIT_FOREVER)); }
+    [[nodiscard]] bool take_over_for(std::chrono::duration<double> timeout) const {
+        return detail::wait_for(gpumem_buffer_take_over, handle(), timeout);
+    }
+
     // These work after a fault.
     Rescued<T> rescue() const {
         std::uint32_t state = 0;
@@ -621,7 +691,8 @@ private:
     static gpumem_buffer_options_t translate(const BufferOptions &options) {
         auto raw = detail::sized<gpumem_buffer_options_t>();
         raw.flags = static_cast<std::uint32_t>((options.zeroed ? GPUMEM_BUFFER_ZEROED : 0) |
-                                               (options.temporary ? GPUMEM_BUFFER_TEMPORARY : 0));
+                                               (options.temporary ? GPUMEM_BUFFER_TEMPORARY : 0) |
+                                               (options.own_pages ? GPUMEM_BUFFER_OWN_PAGES : 0));
         raw.kind = static_cast<std::uint32_t>(options.kind);
         raw.stream = options.stream.handle();
         raw.alignment = options.alignment_bytes > alignof(T) ? options.alignment_bytes : alignof(T);
@@ -895,6 +966,13 @@ inline bool free_pointer_if_live(void *address) noexcept {
 // The stream is one of `context`'s device, which may be another GPU than the pointer's.
 inline void note_pointer_use(void *address, const Context &context, CUstream_st *stream) {
     check(gpumem_pointer_note_use_in(address, context.handle(), stream));
+}
+
+// As Buffer::send, after all the work on the stream.
+inline void send_pointer(void *address, int socket, CUstream_st *stream,
+                         const SendOptions &options = {}) {
+    const auto raw = detail::translate(options);
+    check(gpumem_pointer_send(address, socket, &raw, stream));
 }
 
 // Pointers for work whose end gpumem cannot see, such as the replays of another library's graph.

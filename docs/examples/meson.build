@@ -1,5 +1,5 @@
 example_modules = {}
-foreach name : ['demo', 'heap']
+foreach name : ['demo', 'frame', 'heap']
   ptx = custom_target(
     input: f'@name@_kernels.cu',
     output: f'@name@_kernels.ptx',
@@ -24,7 +24,7 @@ quickstart = executable('quickstart', 'quickstart.c', dependencies: gpumem_dep)
 server = executable('server', 'server.c', dependencies: gpumem_dep)
 topic_examples = {}
 topic_programs = []
-foreach name : ['faults', 'ordering', 'pools', 'transfers']
+foreach name : ['faults', 'frames', 'ordering', 'pools', 'transfers']
   program = executable(name, f'@name@.c', dependencies: [gpumem_dep, system_libraries])
   topic_examples += {name: program}
   topic_programs += program
@@ -35,6 +35,7 @@ foreach suite, module : {'sim': demo_sim_module, 'gpu': demo_ptx}
   foreach name, command : {
     'demo': [demo, module, sample_trace],
     'faults': [topic_examples['faults'], module],
+    'frames': [topic_examples['frames'], example_modules['frame'][suite]],
     'heap': [heap_example, example_modules['heap'][suite]],
     'ordering': [topic_examples['ordering'], module],
     'pools': [topic_examples['pools']],

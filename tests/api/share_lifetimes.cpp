@@ -52,7 +52,6 @@ TEST_CASE("memory goes back when its receiver frees it or dies, though a fork of
         check_still_held(work);
         CHECK(partner.word() == 7);
         if (dies) {
-            partner.run(Order::set_words, 8);
             partner.kill();
             CHECK(goes_back(work.context));
         } else {

@@ -44,7 +44,7 @@ TEST_CASE("each side sees all the other's work at its turn, with no further mapp
     CHECK((!on_simulator() || simulator().call_count("cuMemMap") == maps));
 }
 
-TEST_CASE("a killed partner leaves a status and valid memory, though a fork of it lives on") {
+TEST_CASE("a killed partner leaves a status and valid memory, with work queued or a live fork") {
     NEEDS_PAGES();
     const Workspace work;
     for (const bool partner_owns_it : {false, true}) {
@@ -59,8 +59,8 @@ TEST_CASE("a killed partner leaves a status and valid memory, though a fork of i
             frame = partner.give_paired(work.filled(0));
         }
         partner.run(Order::take_over);
-        partner.run(Order::fork);
-        partner.run(Order::set_words, 5);
+        // Not both: a fork keeps the driver's files open, and perhaps the kernels running.
+        partner.run(partner_owns_it ? Order::fork : Order::set_words, 5);
         partner.kill();
         CHECK_ERROR(gpumem_buffer_take_over(frame, patience), disconnected, "has ended");
         CHECK_STATUS(gpumem_buffer_take_over(frame, 0), disconnected);

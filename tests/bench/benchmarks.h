@@ -14,10 +14,14 @@ void pipelines(Harness &harness);
 void heaps(Harness &harness);
 void replays(Harness &harness, const std::string &trace_folder);
 void rescues(Harness &harness);
+void shares(Harness &harness);
 
 /// `rescues` runs this program again with this option and a name, which leads to `run_part`.
 inline constexpr const char *part_option = "--part";
 void run_part(const std::string &part);
+/// The part that is the other process of `shares`. Its standard input is their socket.
+inline constexpr const char *receiver_part = "receiver";
+void receive_shares();
 
 // The same workloads on a peer, for those of the results that the harness wants.
 void peer_allocation(const Harness &harness, const Peer &peer);

@@ -25,6 +25,7 @@ bench_program = executable(
   'pool_policy.cpp',
   'replays.cpp',
   'rescue.cpp',
+  'share.cpp',
   'traffic.cpp',
   cpp_args: '-DGPUMEM_BENCH_TRACES="@0@"'.format(meson.project_source_root() / 'tests/data'),
   dependencies: [gpumem_dep, trace_dep, cuda_headers],

@@ -156,6 +156,8 @@ void run_part(const std::string &part) {
     } else if (part == "rescue" || part == "rescue_one_by_one") {
         const Times times = time_rescue(part != "rescue");
         std::printf("%.9f %.9f\n", times.ours, times.baseline);
+    } else if (part == receiver_part) {
+        receive_shares();
     } else {
         throw std::runtime_error("there is no part called " + part);
     }

@@ -7,6 +7,8 @@
 #include "support/simulator.h"
 
 #include <algorithm>
+#include <sys/socket.h>
+#include <unistd.h>
 
 namespace {
 
@@ -348,4 +350,42 @@ TEST_CASE("the longest durations wait, and truth values can be read") {
     CHECK(flags.to_vector() == std::vector{true, false, true});
     CHECK(flags.rescue().values == flags.to_vector());
     CHECK(zeros.to_vector() == std::vector{false, false, false});
+}
+
+TEST_CASE("buffers and pointers are sent and received with their types, and pairs take turns") {
+    const Context context;
+    std::array<int, 2> ends{};
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
+    const auto [near, far] = ends;
+    CHECK(!Buffer<unsigned>::receive_for(context, far, 1ms));
+    {
+        const auto words =
+            Buffer<unsigned>::from_host(context, Words{1, 2, 3}, {.own_pages = true});
+        CHECK_FAILS(OUT_OF_RANGE, words.resize(4));
+        words.slice(1, 2).send(near, {.read_only = true, .metadata = "rgb", .timeout = 1h});
+        const auto received = Buffer<unsigned>::receive(context, far);
+        CHECK((received.to_vector() == Words{2, 3} && received.metadata() == "rgb"));
+        CHECK_FAILS(READ_ONLY, received.fill(0));
+        words.send(near);
+        CHECK_FAILS(SIZE_MISMATCH, Buffer<double>::receive(context, far));
+
+        const auto here = words.send_paired(near);
+        auto there = Buffer<unsigned>::receive_for(context, far, 0s).value();
+        CHECK(!here.take_over_for(0s));
+        there.fill_async(7);
+        there.hand_over_async();
+        here.take_over();
+        CHECK(here.to_vector() == Words{7, 7, 7});
+        here.hand_over();
+        there.close();
+        CHECK_FAILS(DISCONNECTED, here.take_over());
+    }
+    void *const address = Allocator<char>(context, nullptr).allocate(12);
+    send_pointer(address, near, nullptr);
+    CHECK(free_pointer_if_live(address));
+    CHECK(Buffer<unsigned>::receive(context, far).size() == 3);
+    context.wait();
+    CHECK(context.stats().live_bytes == 0);
+    close(near);
+    close(far);
 }

@@ -1,4 +1,4 @@
-// What the two targets for the rescue's messages share.
+// What the targets for messages between processes share.
 #pragma once
 
 #include "base/descriptor.h"

@@ -5,6 +5,7 @@ fuzz_targets = executable(
   'fuzz_targets',
   'answer.cpp',
   'image.cpp',
+  'message.cpp',
   'recording.cpp',
   'request.cpp',
   'size.cpp',
@@ -18,10 +19,11 @@ fuzz_targets = executable(
   override_options: ['unity=on', 'unity_size=16'],
 )
 
-# The rounds of mutation for each target. None of them has a second thread for TSan to watch.
+# The rounds of mutation for each target. None of them gives TSan a race to look for.
 fuzz_rounds = {
   'answer': 2000,
   'image': 20000,
+  'message': 3000,
   'recording': 20,
   'request': 400,
   'size': 5000,

@@ -1,4 +1,5 @@
-// All the targets are in one program, which is built in a fraction of the time that six would take.
+// All the targets are in one program, which is built in a fraction of the time that one
+// for each would take.
 #include "fuzz/target.h"
 
 #include <cstdint>
@@ -16,6 +17,7 @@ Target chosen_target() {
     const std::string_view choice = setting != nullptr ? setting : "";
     for (const auto &[name, target] : {std::pair{"answer", &check_answer_input},
                                        {"image", &check_image_input},
+                                       {"message", &check_message_input},
                                        {"recording", &check_recording_input},
                                        {"request", &check_request_input},
                                        {"size", &check_size_input},

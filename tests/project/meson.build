@@ -43,7 +43,7 @@ if get_option('examples')
       env: project_environment + {'GPUMEM_TEST_PYTHON': get_option('test_python')},
       depends: [
         [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library, driver_tests, training_loop],
-        [demo_sim_module, quickstart, sample_trace, topic_programs],
+        [demo_sim_module, example_modules['frame']['sim'], quickstart, sample_trace, topic_programs],
       ],
       suite: 'project',
       timeout: 300,

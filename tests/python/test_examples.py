@@ -1,4 +1,4 @@
-"""The programs that docs/python.md quotes."""
+"""The programs that the manual quotes."""
 
 import subprocess
 import sys
@@ -22,3 +22,7 @@ def test_the_arrays_example_passes_its_own_checks():
 
 def test_the_fault_example_rescues_its_array():
     assert output_of("python_fault.py") == "[1. 1. 1. 1.]\n"
+
+
+def test_the_sharing_example_sees_the_other_process_write():
+    assert output_of("python_sharing.py") == "(2, 3) [[255, 255, 255], [0, 0, 0]]\n"

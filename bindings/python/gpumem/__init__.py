@@ -64,6 +64,7 @@ from ._process import (
     take_deferred_errors,
 )
 from ._rescue import RescueState, rescue_batch
+from ._sharing import send_pointer
 from ._streams import Event, Graph, Stream
 
 __version__ = (
@@ -138,6 +139,7 @@ __all__ = [
     "pointer_info",
     "reads",
     "rescue_batch",
+    "send_pointer",
     "set_copy_threads",
     "set_fault_callback",
     "sim",

@@ -7,9 +7,10 @@ import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
-from . import _exchange, _host, _native, _rescue
+from . import _exchange, _host, _native, _rescue, _sharing
 from ._collection import collecting
 from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of, nanoseconds
 from ._dtypes import BYTE, DType, DTypeLike, ShapeLike, as_dtype, as_shape, extents, select
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
     from ._context import Context
 
-Ownership: TypeAlias = Literal["pool", "borrowed", "adopted", "module", "registered"]
+Ownership: TypeAlias = Literal["pool", "borrowed", "adopted", "module", "registered", "received"]
 Advice: TypeAlias = Literal["none", "read_mostly", "preferred_location", "accessed_by"]
 Location: TypeAlias = int | Literal["host"] | None
 
@@ -35,6 +36,7 @@ _OWNERSHIPS: dict[Ownership, int] = {
     "adopted": _native.GPUMEM_OWNERSHIP_ADOPTED,
     "module": _native.GPUMEM_OWNERSHIP_MODULE,
     "registered": _native.GPUMEM_OWNERSHIP_REGISTERED,
+    "received": _native.GPUMEM_OWNERSHIP_RECEIVED,
 }
 _ADVICE: dict[Advice, int] = {
     "none": _native.GPUMEM_ADVICE_NONE,
@@ -390,6 +392,40 @@ class Buffer(SingleElement, Resource):
                 library().gpumem_buffer_attach(address, self.nbytes, self._owner)
             raise
 
+    # Other processes
+
+    def send(
+        self, socket: _sharing.Socket, read_only: bool = False, *, timeout: float | None = None
+    ) -> None:
+        """Waits for its work, then gives this device memory to the other end of a Unix socket.
+
+        Later work is not ordered between the two processes. With no `timeout`, the socket's own
+        holds for the wait for room in it.
+        """
+        check(
+            library().gpumem_buffer_send(*_sharing.send_arguments(self, socket, read_only, timeout))
+        )
+
+    def send_paired(
+        self, socket: _sharing.Socket, read_only: bool = False, *, timeout: float | None = None
+    ) -> Buffer:
+        """Sends it, and gives a view that takes turns with the receiver, who goes first."""
+        arguments = _sharing.send_arguments(self, socket, read_only, timeout)
+        owner = Buffer._own(library().gpumem_buffer_send_paired, *arguments)
+        return Buffer(self.context, owner, self._shape, self._dtype, self._memory)
+
+    def hand_over(self, *, wait: bool = True) -> None:
+        """Passes a paired buffer's turn once its work has ended, or has a thread do that.
+
+        Even with `wait=False` it waits for the device if another library has had the memory.
+        """
+        name = "gpumem_buffer_hand_over" if wait else "gpumem_buffer_hand_over_async"
+        check(getattr(library(), name)(self._settled()))
+
+    def take_over(self, timeout: float | None = None) -> None:
+        """Waits until this side of a pair has the turn, or raises Disconnected."""
+        check(library().gpumem_buffer_take_over(self.handle, nanoseconds(timeout)))
+
     # Rescue
 
     def rescue(self) -> NDArray[Any]:
@@ -433,3 +469,6 @@ class Buffer(SingleElement, Resource):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return _exchange.to_array_interface(self)
+
+
+ForkingPickler.register(Buffer, _sharing.reduce_buffer)

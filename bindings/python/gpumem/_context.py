@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from . import _exchange, _host, _native
+from . import _exchange, _host, _native, _sharing
 from ._buffers import Buffer
 from ._collection import collecting, open_contexts, watch
 from ._convert import (
@@ -227,14 +227,16 @@ class Context(Resource):
         alignment: int | str = 0,
         max_bytes: int | str = 0,
         temporary: bool = False,
+        own_pages: bool = False,
     ) -> Buffer:
         """A buffer with undefined values.
 
         `stream` is the one that will use it most. Up to `max_bytes`, a resize keeps the address.
-        `temporary` buffers of one graph capture take over one another's memory.
+        `temporary` buffers of one graph capture take over one another's memory. With `own_pages`
+        it lies on zeroed pages of its own, so a process that it is sent to can reach nothing else.
         """
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
-        options.flags = _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
+        options.flags |= _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
         return self._allocate(shape, dtype, options)
 
     def zeros(
@@ -247,10 +249,11 @@ class Context(Resource):
         label: str = "",
         alignment: int | str = 0,
         max_bytes: int | str = 0,
+        own_pages: bool = False,
     ) -> Buffer:
         """A buffer of zeros. The fill is queued on `stream`, and comes before any other use."""
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
-        options.flags = _native.GPUMEM_BUFFER_ZEROED
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
+        options.flags |= _native.GPUMEM_BUFFER_ZEROED
         return self._allocate(shape, dtype, options)
 
     @collecting
@@ -272,13 +275,23 @@ class Context(Resource):
         label: str = "",
         alignment: int | str = 0,
         max_bytes: int | str = 0,
+        own_pages: bool = False,
     ) -> Buffer:
         """A copy of a NumPy array, a CPU tensor or anything with the buffer protocol. Waits."""
         source = _host.source(array)
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes)
+        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
         upload = library().gpumem_buffer_from_host
         owner = Buffer._own(upload, self.handle, source.address, source.nbytes, options)
         return Buffer(self, owner, source.shape, source.dtype)
+
+    def receive(self, socket: _sharing.Socket, *, timeout: float | None = None) -> Buffer:
+        """Waits for the next buffer on a Unix socket. With no `timeout`, the socket's own holds."""
+        descriptor, options = (
+            _sharing.descriptor_of(socket),
+            _sharing.receive_options(socket, timeout),
+        )
+        owner = Buffer._own(library().gpumem_buffer_receive, self.handle, descriptor, options)
+        return Buffer(self, owner, *_sharing.received_layout(owner))
 
     # Other code's memory
 

@@ -14,8 +14,10 @@ def buffer_options(
     label: str,
     alignment: int | str,
     max_bytes: int | str,
+    own_pages: bool,
 ) -> _native.gpumem_buffer_options_t:
     return _native.gpumem_buffer_options_t(
+        flags=_native.GPUMEM_BUFFER_OWN_PAGES if own_pages else 0,
         kind=choice(kind, "kind", KINDS),
         stream=stream_handle(stream),
         label=given_or_current(label),

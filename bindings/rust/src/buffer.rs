@@ -1,7 +1,7 @@
 //! Buffers that own their memory.
 
 use crate::error::{check, Error, Result};
-use crate::handle::{c_string, label_pointer, output, sized, Handle};
+use crate::handle::{c_string, flag, label_pointer, output, sized, Handle};
 use crate::memory::{sealed::Sealed, Allocation, View};
 use crate::options::options;
 use crate::plain::size_in_bytes;
@@ -67,6 +67,9 @@ options! {
         label(&'a str): &'a str,
         /// Device memory only: the buffer can be resized up to this length at the same address.
         max_len(usize): usize,
+        /// Device memory only: it lies on zeroed pages of its own, so a process that it is sent to
+        /// can reach nothing else.
+        own_pages(bool): bool,
     }
 }
 
@@ -90,7 +93,7 @@ impl<T: Plain, K: Kind> Buffer<T, K> {
             alignment => alignment.max(align_of::<T>()),
         };
         let options = sized!(gpumem_buffer_options_t,
-            flags: flags,
+            flags: flags | flag(options.own_pages, sys::GPUMEM_BUFFER_OWN_PAGES),
             kind: K::KIND as u32,
             stream: Stream::handle_or_default(options.stream),
             alignment: alignment,

@@ -3,8 +3,9 @@
 use crate::error::{check, check_bare, Result};
 use crate::handle::{c_string, flag, label_pointer, output, sized, Handle};
 use crate::options::options;
-use crate::{sys, Context};
+use crate::{sys, Context, SendOptions};
 use std::ffi::c_void;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::null_mut;
 
 options! {
@@ -100,6 +101,25 @@ pub unsafe fn note_use_in(
     check(sys::gpumem_pointer_note_use_in(
         address,
         context.handle(),
+        stream,
+    ))
+}
+
+/// As [`Memory::send_with`](crate::Memory::send_with), after all the work on `stream`.
+///
+/// # Safety
+/// The pointer must be the caller's, and `stream` must be valid.
+pub unsafe fn send(
+    address: *mut c_void,
+    socket: impl AsFd,
+    options: &SendOptions<'_>,
+    stream: *mut c_void,
+) -> Result<()> {
+    let socket = socket.as_fd().as_raw_fd();
+    check(sys::gpumem_pointer_send(
+        address,
+        socket,
+        &options.raw(),
         stream,
     ))
 }

@@ -8,6 +8,19 @@ expect() {
 }
 
 case $(basename "$1") in
+frames)
+    # The two sides print in either order.
+    output=$( ("$@"; echo "exit $?") | sort)
+    echo "$output"
+    expect "$output" "1000 frames, 0 wrong pixels
+device memory grew by 0 MiB
+exit 0"
+    for sides in 'producer consumer' 'consumer producer'; do
+        expect "$("$@" "${sides% *}"; echo "exit $?")" \
+            "${sides#* }: GPUMEM_ERROR_DISCONNECTED, and the memory is intact
+exit 0"
+    done
+    ;;
 quickstart)
     expect "$("$@"; echo "exit $?")" "Hello, GPU
 exit 0"

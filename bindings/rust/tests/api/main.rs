@@ -8,4 +8,5 @@ mod host_memory;
 mod raw;
 mod scenarios;
 mod settings;
+mod sharing;
 mod support;

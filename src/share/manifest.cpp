@@ -3,7 +3,7 @@
 #include "base/error.h"
 
 #include <bit>
-#include <cstring>
+#include <utility>
 
 namespace gpumem::share {
 namespace {
@@ -70,7 +70,7 @@ std::string_view take_bytes(std::string_view &rest, uint64_t size) {
 template <typename Value>
 Value take(std::string_view &rest) {
     Value value{};
-    std::memcpy(&value, take_bytes(rest, sizeof value).data(), sizeof value);
+    take_bytes(rest, sizeof value).copy(reinterpret_cast<char *>(&value), sizeof value);
     return value;
 }
 

@@ -100,8 +100,8 @@ void Arrival::map(const Manifest &manifest) {
     try {
         pages_.emplace(memory, manifest.page_sizes, files_);
     } catch (const Error &error) {
-        if (error.status() != GPUMEM_ERROR_DRIVER &&
-            error.driver_code() != CUDA_ERROR_NOT_SUPPORTED) {
+        if (error.driver_code() == 0 || error.driver_code() == CUDA_ERROR_OUT_OF_MEMORY ||
+            error.is_fatal()) {
             throw;
         }
         throw Error(GPUMEM_ERROR_INVALID_MESSAGE,

@@ -253,7 +253,7 @@ TEST_CASE("any hard limit on open files gives the buffer or a clear message, and
             return status == GPUMEM_SUCCESS;
         };
         set_open_file_limit(64, 64);
-        for (std::size_t spare = 0; spare < 20; ++spare) {
+        for (int spare = 0; spare < 20; ++spare) {
             CAPTURE(spare);
             for (const bool is_short_to_send : {true, false}) {
                 if (!is_short_to_send) {

@@ -121,7 +121,7 @@ std::vector<Damage> all_damage() {
         {"unknown flags", [](Parts &parts) { parts.manifest[16] = 2; }},
         {"limit is 32768", [](Parts &parts) { poke(parts.manifest, 20, 32'769); }},
         {"no pages of", [](Parts &parts) { poke(parts.manifest, Parts::first_page, 4 * MiB + 1); }},
-        {"driver", [](Parts &parts) { poke(parts.manifest, Parts::first_page, 4 * MiB); }},
+        {"does not take", [](Parts &parts) { poke(parts.manifest, Parts::first_page, 4 * MiB); }},
         {"leaves its pages", [](Parts &parts) { poke(parts.manifest, Parts::entry, SIZE_MAX); }},
         {"leaves its pages",
          [](Parts &parts) { poke(parts.manifest, Parts::entry + 8, 4 * MiB + 1); }},
@@ -130,7 +130,7 @@ std::vector<Damage> all_damage() {
          [=](Parts &parts) { parts.batch.drop_last_file(), count_files(parts.batch); }},
         {"not the 3",
          [=](Parts &parts) { parts.batch.files.push_back(null_file()), count_files(parts.batch); }},
-        {"driver", [](Parts &parts) { parts.batch.replace_file(1, null_file()); }},
+        {"does not take", [](Parts &parts) { parts.batch.replace_file(1, null_file()); }},
         {"sockets", [](Parts &parts) { parts.batch.replace_file(2, null_file()); }},
     };
 }

@@ -124,12 +124,15 @@ size_t Pages::store_with_idle_pages(const RefillRequest &refill, size_t preferre
         return preferred;
     }
     const LockedArenas locked(refill.arena, arenas_.spare());
-    const auto has_enough = [&](size_t index) {
+    const auto idle_bytes = [&](size_t index) {
         PageStore &store = stores_[index];
-        return store.map().page_count() * store.map().page_size() + welcome >= size &&
-               find_holes(store, &refill.arena, std::nullopt, size).page_bytes +
-                       store.loose_bytes() + welcome >=
-                   size;
+        return find_holes(store, &refill.arena, std::nullopt, size).page_bytes +
+               store.loose_bytes();
+    };
+    const auto has_enough = [&](size_t index) {
+        const PageMap &map = stores_[index].map();
+        return map.page_count() * map.page_size() + welcome >= size &&
+               idle_bytes(index) + welcome >= size;
     };
     if (has_enough(preferred)) {
         return preferred;
@@ -139,7 +142,12 @@ size_t Pages::store_with_idle_pages(const RefillRequest &refill, size_t preferre
             return index;
         }
     }
-    return preferred;
+    // Small pages with untracked work can seldom be released in time to offset the growth. So where
+    // they make up a part of the block that matters to the pool's size, more of them are added.
+    const bool adds_to_small_pages =
+        preferred == 1 && refill.arena.standing.untracked_work &&
+        idle_bytes(0) >= idle_bytes(1) + std::max(size / 4, refill.peak / 32);
+    return adds_to_small_pages ? 0 : preferred;
 }
 
 Pages::Outcome Pages::supply_from(const RefillRequest &refill, size_t store_index) {

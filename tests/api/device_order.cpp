@@ -329,6 +329,21 @@ TEST_CASE(
     });
 }
 
+TEST_CASE("a busy stream that outgrows small pages adds to them, and does not leave them unused") {
+    NEEDS_SIMULATOR();
+    NEEDS_PAGES();
+    isolated([] {
+        const Framework framework;
+        REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+        CUstream stream = framework.first.get();
+        const Pointer kept = make_device_ordered(framework.pool, 600 * MiB, stream);
+        for (const std::size_t size : {300 * MiB, 400 * MiB, 500 * MiB, 600 * MiB}) {
+            Framework::set(stream, make_device_ordered(framework.pool, size, stream), 1);
+        }
+        CHECK(stats_of(framework.pool).peak_reserved_bytes <= 1248 * MiB);
+    });
+}
+
 TEST_CASE("neither a warm allocation nor a free marks the device") {
     NEEDS_SIMULATOR();
     isolated([] {

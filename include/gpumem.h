@@ -1082,7 +1082,10 @@ enum {
     GPUMEM_SHARE_TIMEOUT_IS_SET = 1, /* `timeout_ns` is meant even if it is 0 */
     /* Sending only. The receiver's buffer is read-only, and a kernel that writes to it faults. That
      * guards against mistakes, and not against malice. A read-only buffer is always sent so. */
-    GPUMEM_SHARE_READ_ONLY = 2
+    GPUMEM_SHARE_READ_ONLY = 2,
+    /* Receiving only, for a framework whose work gpumem cannot see. The buffer's free follows all
+     * the work that is on the device by then, or is put off until no capture is open. */
+    GPUMEM_SHARE_DEVICE_ORDERED = 4
 };
 
 typedef struct gpumem_send_options {
@@ -1095,7 +1098,7 @@ typedef struct gpumem_send_options {
 
 typedef struct gpumem_receive_options {
     uint32_t struct_size;
-    uint32_t flags;      /* GPUMEM_SHARE_TIMEOUT_IS_SET */
+    uint32_t flags;      /* GPUMEM_SHARE_TIMEOUT_IS_SET, GPUMEM_SHARE_DEVICE_ORDERED */
     uint64_t timeout_ns; /* Default: none */
 } gpumem_receive_options_t;
 
@@ -1122,6 +1125,24 @@ gpumem_status_t gpumem_pointer_send(void *address, int32_t socket,
 gpumem_status_t gpumem_buffer_receive(gpumem_context_t context, int32_t socket,
                                       const gpumem_receive_options_t *options,
                                       gpumem_buffer_t *out);
+
+enum { GPUMEM_TICKET_SIZE = 48 };
+
+/* For processes that have no socket between them. Waits as gpumem_pointer_send does, and writes a
+ * ticket: plain bytes with which this user's processes can fetch the pointer, any number of times.
+ * A pointer always has the same ticket. That does not hold the memory, and is good until the
+ * pointer is freed and no process holds it. The first call starts a thread, which listens on an
+ * abstract Unix socket. `ticket_size` is GPUMEM_TICKET_SIZE.
+ * Errors: NOT_FOUND, SIZE_MISMATCH, UNSUPPORTED (slabs). */
+gpumem_status_t gpumem_pointer_offer(void *address, void *raw_stream, void *ticket,
+                                     size_t ticket_size);
+
+/* As gpumem_buffer_receive, for the memory that a ticket names. It waits for the owner's thread to
+ * answer, and for no work. Errors: NOT_FOUND (the memory was freed), DISCONNECTED (the owner has
+ * ended, or is in another network namespace), UNSUPPORTED (it runs as another user). */
+gpumem_status_t gpumem_buffer_fetch(gpumem_context_t context, const void *ticket,
+                                    size_t ticket_size, const gpumem_receive_options_t *options,
+                                    gpumem_buffer_t *out);
 
 /* The metadata that came with a received buffer; a slice has its parent's, and other buffers have
  * none. It writes at most `capacity` bytes, and `*out_size` gets the number that there are.

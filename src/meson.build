@@ -107,6 +107,7 @@ core_sources = files(
   'share/leases.cpp',
   'share/link.cpp',
   'share/manifest.cpp',
+  'share/offers.cpp',
   'share/pages.cpp',
   'share/parcel.cpp',
   'share/receive.cpp',

@@ -400,6 +400,11 @@ struct SendOptions {
     std::optional<std::chrono::duration<double>> timeout = std::nullopt; // throws TIMEOUT
 };
 
+struct FetchOptions {
+    bool device_ordered = false; // its free follows all the work on the device
+    std::optional<std::chrono::duration<double>> timeout = std::nullopt; // throws TIMEOUT
+};
+
 namespace detail {
 
 // The result points into `options`.
@@ -621,6 +626,18 @@ public:
         }
         check(status);
         return Buffer(buffer);
+    }
+    // The memory that a ticket from offer_pointer names.
+    static Buffer fetch(const Context &context, const std::string &ticket,
+                        const FetchOptions &options = {}) {
+        auto raw = detail::sized<gpumem_receive_options_t>();
+        raw.flags =
+            static_cast<std::uint32_t>((options.device_ordered ? GPUMEM_SHARE_DEVICE_ORDERED : 0) |
+                                       GPUMEM_SHARE_TIMEOUT_IS_SET);
+        raw.timeout_ns =
+            options.timeout ? detail::nanoseconds(*options.timeout) : GPUMEM_WAIT_FOREVER;
+        return Buffer(detail::get<gpumem_buffer_t>(gpumem_buffer_fetch, context.handle(),
+                                                   ticket.data(), ticket.size(), &raw));
     }
     std::string metadata() const {
         std::string bytes(
@@ -973,6 +990,13 @@ inline void send_pointer(void *address, int socket, CUstream_st *stream,
                          const SendOptions &options = {}) {
     const auto raw = detail::translate(options);
     check(gpumem_pointer_send(address, socket, &raw, stream));
+}
+
+// Waits for the stream, and gives a ticket with which this user's processes can fetch the memory.
+inline std::string offer_pointer(void *address, CUstream_st *stream) {
+    std::string ticket(GPUMEM_TICKET_SIZE, '\0');
+    check(gpumem_pointer_offer(address, stream, ticket.data(), ticket.size()));
+    return ticket;
 }
 
 // Pointers for work whose end gpumem cannot see, such as the replays of another library's graph.

@@ -23,6 +23,14 @@ share::SendOptions checked_send_options(const gpumem_send_options_t *options) {
             {static_cast<const char *>(metadata), given.metadata_size}};
 }
 
+share::ReceiveOptions checked_receive_options(const gpumem_receive_options_t *options,
+                                              const ContextHandle &context) {
+    const auto given =
+        read_options(options, GPUMEM_SHARE_TIMEOUT_IS_SET | GPUMEM_SHARE_DEVICE_ORDERED);
+    const bool is_device_ordered = (given.flags & GPUMEM_SHARE_DEVICE_ORDERED) != 0;
+    return {timeout_in(given), is_device_ordered ? &context.context().pointers() : nullptr};
+}
+
 } // namespace
 
 gpumem_status_t gpumem_buffer_send(gpumem_buffer_t buffer, int32_t socket,
@@ -42,10 +50,36 @@ gpumem_status_t gpumem_buffer_receive(gpumem_context_t context, int32_t socket,
                                       const gpumem_receive_options_t *options,
                                       gpumem_buffer_t *out) {
     return produce(out, [&] {
-        const uint64_t timeout_ns = timeout_in(read_options(options, GPUMEM_SHARE_TIMEOUT_IS_SET));
         const auto handle = find(context);
-        return open<gpumem_buffer_t>(
-            share::receive_buffer(handle, handle->context_memory(), socket, timeout_ns));
+        return open<gpumem_buffer_t>(share::receive_buffer(
+            handle, handle->context_memory(), socket, checked_receive_options(options, *handle)));
+    });
+}
+
+gpumem_status_t gpumem_pointer_offer(void *address, void *raw_stream, void *ticket,
+                                     size_t ticket_size) {
+    return call([&] {
+        require(ticket, "ticket");
+        if (ticket_size != sizeof(share::Ticket)) {
+            fail(GPUMEM_ERROR_SIZE_MISMATCH, "a ticket has ", sizeof(share::Ticket),
+                 " bytes, and `ticket_size` is ", ticket_size);
+        }
+        const share::Ticket made =
+            share::offer_pointer(to_address(address), static_cast<CUstream>(raw_stream));
+        std::ranges::copy(share::bytes_of(made), static_cast<std::byte *>(ticket));
+    });
+}
+
+gpumem_status_t gpumem_buffer_fetch(gpumem_context_t context, const void *ticket,
+                                    size_t ticket_size, const gpumem_receive_options_t *options,
+                                    gpumem_buffer_t *out) {
+    return produce(out, [&] {
+        const auto handle = find(context);
+        const void *bytes = require_bytes(ticket, ticket_size, "ticket");
+        return open<gpumem_buffer_t>(share::fetch_buffer(
+            handle, handle->context_memory(),
+            share::Ticket::decode({static_cast<const std::byte *>(bytes), ticket_size}),
+            checked_receive_options(options, *handle)));
     });
 }
 

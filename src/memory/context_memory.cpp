@@ -94,6 +94,9 @@ void ContextMemory::wait_for_releases(const Deadline &deadline) {
 
 void ContextMemory::add_mapping(uint64_t begin, PageMapping &mapping) {
     const std::lock_guard lock(mappings_mutex_);
+    for (const std::shared_ptr<Device> &peer : peers_) {
+        mapping.open_to_peer(*peer);
+    }
     mappings_[begin] = &mapping;
 }
 
@@ -143,6 +146,10 @@ void ContextMemory::enable_peer(int ordinal) {
                 pages->add_peer(raw_peer);
             }
         });
+    }
+    const std::lock_guard mappings_lock(mappings_mutex_);
+    for (const auto &[begin, mapping] : mappings_) {
+        mapping->open_to_peer(*peer);
     }
     const std::lock_guard lock(mutex_);
     peers_.push_back(std::move(peer));

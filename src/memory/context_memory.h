@@ -15,6 +15,8 @@ class PageMapping {
 public:
     /// False if it has no page there.
     virtual bool visit_page_at(uint64_t address, const PageVisitor &visit) = 0;
+    /// For each of the context's peers, whose work may reach the memory by its address alone.
+    virtual void open_to_peer(const Device & /*peer*/) {}
 
 protected:
     ~PageMapping() = default;
@@ -88,7 +90,8 @@ private:
     Mutex<LockRank::registry> mappings_mutex_;
     std::map<uint64_t, PageMapping *> mappings_;
 
-    Mutex<LockRank::leaf> mutex_; // for `peers_` and the callback
+    // For the callback. `peers_` changes under both mutexes, and is read under either.
+    Mutex<LockRank::leaf> mutex_;
     PressureCallback pressure_callback_;
 };
 

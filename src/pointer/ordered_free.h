@@ -41,6 +41,7 @@ public:
         std::unique_ptr<OrderedFree> free;
     };
     std::weak_ptr<Holders> holders;
+    std::shared_ptr<Holders> own_hold; // if set, until the pointer is freed
 
 private:
     bool find_work(MarkSet &out) final;

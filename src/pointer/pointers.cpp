@@ -80,6 +80,7 @@ void free_block(Allocation allocation, PrivatePart *part, PendingWork &work) noe
 
 [[gnu::noinline]] void free_in_order(std::unique_ptr<OrderedFree> ordered_free) {
     if (const auto holders = ordered_free->holders.lock()) {
+        ordered_free->own_hold.reset();
         holders->free = std::move(ordered_free);
         return;
     }
@@ -316,7 +317,7 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
     });
 }
 
-Pointers::Held Pointers::hold(uint64_t address) {
+Pointers::Held Pointers::hold(uint64_t address, Holding holding) {
     const auto first_holders = std::make_shared<OrderedFree::Holders>();
     Held held;
     live_pointers().visit(address, [&](LivePointer &pointer) {
@@ -329,6 +330,9 @@ Pointers::Held Pointers::hold(uint64_t address) {
         if (!held.hold) {
             pointer.ordered_free->holders = first_holders;
             held.hold = first_holders;
+        }
+        if (holding == Holding::also_until_freed) {
+            pointer.ordered_free->own_hold = pointer.ordered_free->holders.lock();
         }
     });
     if (!held.hold) {

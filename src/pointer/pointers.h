@@ -59,7 +59,10 @@ public:
         /// A free of the pointer takes effect only when the last of these has gone.
         std::shared_ptr<void> hold;
     };
-    static Held hold(uint64_t address);
+    /// With the second, the pointer has a hold on itself until it is freed. So a weak reference to
+    /// the hold expires just when the memory can be reused.
+    enum class Holding : uint8_t { while_referenced, also_until_freed };
+    static Held hold(uint64_t address, Holding holding = Holding::while_referenced);
 
     /// A size of 0 means that the address is not a live pointer.
     struct Info {

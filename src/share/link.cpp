@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <cstring>
 #include <fcntl.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 namespace gpumem::share {
@@ -58,10 +57,7 @@ bool send_note(int socket, Note note, std::span<const int> files = {}) {
 } // namespace
 
 bool Link::join() {
-    uint64_t id = 0; // Process ids repeat from one container to the next.
-    if (getrandom(&id, sizeof id, 0) != sizeof id) {
-        fail(GPUMEM_ERROR_IO, "cannot get a random number: ", system_error_text());
-    }
+    const uint64_t id = random_number(); // Process ids repeat from one container to the next.
     const Descriptor state_file(open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
     if (!state_file && errno == EMFILE) {
         fail_for_open_files();

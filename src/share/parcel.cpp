@@ -21,19 +21,6 @@ Descriptor file_with(const std::string &manifest) {
     return file;
 }
 
-void require_files(const Received &received, size_t count) {
-    if (received.files.size() < count && received.lost_files) {
-        fail_for_open_files();
-    }
-    if (received.files.size() < count) { // Some sandboxes do not say what they have dropped.
-        blame_open_file_limit();
-    }
-    if (received.files.size() != count || received.had_more_files) {
-        refuse_message(text("it came with ", received.had_more_files ? "over " : "",
-                            received.files.size(), " descriptors where there should be ", count));
-    }
-}
-
 void check_envelope(const Envelope &envelope, const Received &received) {
     if (received.size == 0 && received.files.empty()) {
         fail(GPUMEM_ERROR_DISCONNECTED,
@@ -109,6 +96,19 @@ std::vector<PrivateDescriptor> unpack(const PrivateDescriptor &queue, size_t cou
 }
 
 } // namespace
+
+void require_files(const Received &received, size_t count) {
+    if (received.files.size() < count && received.lost_files) {
+        fail_for_open_files();
+    }
+    if (received.files.size() < count) { // Some sandboxes do not say what they have dropped.
+        blame_open_file_limit();
+    }
+    if (received.files.size() != count || received.had_more_files) {
+        refuse_message(text("it came with ", received.had_more_files ? "over " : "",
+                            received.files.size(), " descriptors where there should be ", count));
+    }
+}
 
 void require_parcel_socket(int socket) {
     if (const int type = unix_socket_type(socket); type != SOCK_STREAM && type != SOCK_SEQPACKET) {

@@ -21,6 +21,9 @@ struct Envelope {
     uint32_t manifest_size = 0;
 };
 
+/// Throws INVALID_MESSAGE unless just that many came, or IO if this process had no room for them.
+void require_files(const Received &received, size_t count);
+
 /// Throws INVALID_ARGUMENT unless a parcel can pass there, and the other end's death would show.
 void require_parcel_socket(int socket);
 

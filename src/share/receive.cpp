@@ -1,5 +1,6 @@
 #include "share/receive.h"
 
+#include "pointer/pointers.h"
 #include "share/turns.h"
 
 namespace gpumem::share {
@@ -7,8 +8,10 @@ namespace {
 
 class ReceivedBacking final : public Backing {
 public:
-    ReceivedBacking(std::shared_ptr<Arrival> arrival, Use all_work, std::string metadata) noexcept
-        : arrival_(std::move(arrival)), all_work_(all_work), metadata_(std::move(metadata)) {}
+    ReceivedBacking(std::shared_ptr<Arrival> arrival, Use all_work, std::string metadata,
+                    Pointers *device_order) noexcept
+        : arrival_(std::move(arrival)), all_work_(all_work), metadata_(std::move(metadata)),
+          device_order_(device_order) {}
 
     const std::shared_ptr<Arrival> &arrival() const noexcept { return arrival_; }
     std::string_view metadata() const noexcept { return metadata_; }
@@ -22,7 +25,26 @@ public:
 
 private:
     bool find_work(MarkSet &out) override {
+        if (device_order_ != nullptr && !mark_device()) {
+            return false;
+        }
+        if (!device_work_.empty() &&
+            ReleaseScope::is_holding_a_task()) { // The free is a blocking one.
+            device_work_.wait_until_ended(Deadline::interruptible());
+        }
+        out.add(device_work_);
         all_work_.collect_conflicts(out);
+        return true;
+    }
+
+    /// False while a capture is in the way. A trim must not wait for that, so the token goes.
+    bool mark_device() {
+        if (!device_order_->try_marking(*device_order_->device_work(), device_work_)) {
+            token_.reset();
+            return false;
+        }
+        device_order_ = nullptr;
+        token_ = token_ ? token_ : arrival_->context_memory().unmapping_token();
         return true;
     }
 
@@ -30,6 +52,8 @@ private:
     std::shared_ptr<Arrival> arrival_;
     Use all_work_; // in the device's record of foreign memory, which outlives the buffer
     std::string metadata_;
+    Pointers *device_order_; // until the device has been marked
+    MarkSet device_work_;
 };
 
 const ReceivedBacking *received_backing(const Buffer &buffer) noexcept {
@@ -129,7 +153,7 @@ bool Arrival::visit_page_at(uint64_t address, const PageVisitor &visit) {
 }
 
 std::vector<Ref<Buffer>> open_parcel(const AnyRef &context, ContextMemory &context_memory,
-                                     Parcel parcel) {
+                                     Parcel parcel, Pointers *device_order) {
     const auto arrival = std::make_shared<Arrival>(context, context_memory, parcel);
     std::vector<Ref<Buffer>> buffers;
     buffers.reserve(parcel.manifest.buffers.size());
@@ -142,8 +166,8 @@ std::vector<Ref<Buffer>> open_parcel(const AnyRef &context, ContextMemory &conte
                                                  .read_only = entry.is_read_only,
                                                  .label = entry.label.c_str()},
                              context);
-        buffer->set_backing(std::make_unique<ReceivedBacking>(arrival, buffer->all_work(),
-                                                              std::move(entry.metadata)));
+        buffer->set_backing(std::make_unique<ReceivedBacking>(
+            arrival, buffer->all_work(), std::move(entry.metadata), device_order));
         buffers.push_back(parcel.pair ? make_paired(buffer, std::move(parcel.pair), true)
                                       : std::move(buffer));
     }
@@ -151,14 +175,22 @@ std::vector<Ref<Buffer>> open_parcel(const AnyRef &context, ContextMemory &conte
 }
 
 Ref<Buffer> receive_buffer(const AnyRef &context, ContextMemory &context_memory, int socket,
-                           uint64_t timeout_ns) {
+                           const ReceiveOptions &options) {
     require_parcel_socket(socket);
     context_memory.device().probe(); // before a message is taken that another context could use
-    Parcel parcel = Parcel::receive(socket, Deadline::interruptible(timeout_ns));
+    Parcel parcel = Parcel::receive(socket, Deadline::interruptible(options.timeout_ns));
     if (const size_t count = parcel.manifest.buffers.size(); count != 1) {
         refuse_message(text("it has ", count, " buffers, and this call takes one"));
     }
-    return std::move(open_parcel(context, context_memory, std::move(parcel)).front());
+    return std::move(
+        open_parcel(context, context_memory, std::move(parcel), options.device_order).front());
+}
+
+Ref<Buffer> fetch_buffer(const AnyRef &context, ContextMemory &context_memory, const Ticket &ticket,
+                         const ReceiveOptions &options) {
+    context_memory.device().probe();
+    const PrivateDescriptor socket = ask_owner(ticket, Deadline::interruptible(options.timeout_ns));
+    return receive_buffer(context, context_memory, socket.get(), {0, options.device_order});
 }
 
 std::shared_ptr<Arrival> arrival_of(const Buffer &buffer) noexcept {

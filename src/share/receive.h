@@ -3,8 +3,13 @@
 
 #include "memory/buffer.h"
 #include "share/link.h"
+#include "share/offers.h"
 #include "share/pages.h"
 #include "share/parcel.h"
+
+namespace gpumem {
+class Pointers;
+} // namespace gpumem
 
 namespace gpumem::share {
 
@@ -26,6 +31,7 @@ public:
 
 private:
     bool visit_page_at(uint64_t address, const PageVisitor &visit) override;
+    void open_to_peer(const Device &peer) override { admit(peer); }
     void map(const Manifest &manifest);
 
     // The owners hear of the end last, when nothing here can reach the memory.
@@ -39,13 +45,21 @@ private:
 };
 
 /// One for each of the manifest's entries, in their order. Buffers that overlap share their
-/// ordering.
+/// ordering. With `device_order`, which is the context's, their release follows all the device's
+/// work.
 std::vector<Ref<Buffer>> open_parcel(const AnyRef &context, ContextMemory &context_memory,
-                                     Parcel parcel);
+                                     Parcel parcel, Pointers *device_order = nullptr);
+
+struct ReceiveOptions {
+    uint64_t timeout_ns = GPUMEM_WAIT_FOREVER;
+    Pointers *device_order = nullptr;
+};
 
 /// Takes the next message, which must have one buffer.
 Ref<Buffer> receive_buffer(const AnyRef &context, ContextMemory &context_memory, int socket,
-                           uint64_t timeout_ns);
+                           const ReceiveOptions &options);
+Ref<Buffer> fetch_buffer(const AnyRef &context, ContextMemory &context_memory, const Ticket &ticket,
+                         const ReceiveOptions &options);
 
 // These two give nothing for a buffer that was not received. A slice has its parent's.
 std::shared_ptr<Arrival> arrival_of(const Buffer &buffer) noexcept;

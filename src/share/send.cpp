@@ -53,10 +53,7 @@ private:
         }
         std::optional<ExportedPage> page = export_page_at(*item.context_memory, address);
         if (!page) {
-            fail(GPUMEM_ERROR_UNSUPPORTED,
-                 "the memory cannot be sent: it is in a slab, and only mapped pages can be handed "
-                 "to another process. GPUMEM_POOL or the context's options may have asked for "
-                 "slabs");
+            refuse_slab();
         }
         manifest_.page_sizes.push_back(page->range.size());
         total_ += page->range.size();
@@ -94,6 +91,13 @@ void wait_and_send(const Ref<Buffer> &buffer, int socket, const SendOptions &opt
 }
 
 } // namespace
+
+void refuse_slab() {
+    fail(GPUMEM_ERROR_UNSUPPORTED,
+         "the memory cannot be sent: it is in a slab, and only mapped pages can be handed "
+         "to another process. GPUMEM_POOL or the context's options may have asked for "
+         "slabs");
+}
 
 Outgoing Outgoing::of(const Ref<Buffer> &buffer, const SendOptions &options) {
     if (buffer->kind() != MemoryKind::device || !buffer->is_mapped_by_gpumem()) {

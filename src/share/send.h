@@ -12,6 +12,9 @@ struct SendOptions {
     std::string_view metadata;
 };
 
+/// Throws UNSUPPORTED.
+[[noreturn]] void refuse_slab();
+
 /// Some bytes to send, with what keeps them from being reused.
 struct Outgoing {
     ContextMemory *context_memory;

@@ -7,7 +7,10 @@
 #include <array>
 #include <cstring>
 #include <poll.h>
+#include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 namespace gpumem::share {
 namespace {
@@ -87,6 +90,43 @@ bool try_receiving(int socket, std::span<std::byte> message, size_t most_files,
     return true;
 }
 
+struct AbstractAddress {
+    explicit AbstractAddress(const std::string &name)
+        : size(offsetof(sockaddr_un, sun_path) + 1 +
+               name.copy(&address.sun_path[1], sizeof address.sun_path - 1)) {}
+
+    const sockaddr *get() const noexcept { return reinterpret_cast<const sockaddr *>(&address); }
+
+    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+    socklen_t size;
+};
+
+PrivateDescriptor make_unconnected_socket() {
+    const PrivateDescriptor::Opening opening;
+    Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (!made) {
+        fail_to_open("a socket");
+    }
+    return {std::move(made), opening};
+}
+
+/// None if `accept` has nothing to give.
+PrivateDescriptor accept_anybody(int listener) {
+    const PrivateDescriptor::Opening opening;
+    Descriptor caller(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+    if (!caller && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        fail_to_open("a connection");
+    }
+    return {std::move(caller), opening};
+}
+
+bool leads_to_own_user(const PrivateDescriptor &socket) noexcept {
+    ucred other{};
+    socklen_t size = sizeof other;
+    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 &&
+           other.uid == geteuid();
+}
+
 } // namespace
 
 std::pair<PrivateDescriptor, PrivateDescriptor> make_socket_pair() {
@@ -103,6 +143,51 @@ std::pair<PrivateDescriptor, PrivateDescriptor> make_socket_pair() {
         }
     }
     return {std::move(ends[0]), std::move(ends[1])};
+}
+
+uint64_t random_number() {
+    uint64_t number = 0;
+    if (getrandom(&number, sizeof number, 0) != sizeof number) {
+        fail(GPUMEM_ERROR_IO, "cannot get a random number: ", system_error_text());
+    }
+    return number;
+}
+
+PrivateDescriptor listen_at(const std::string &name) {
+    PrivateDescriptor listener = make_unconnected_socket();
+    const AbstractAddress address(name);
+    if (bind(listener.get(), address.get(), address.size) != 0 ||
+        listen(listener.get(), SOMAXCONN) != 0) {
+        fail(GPUMEM_ERROR_IO, "cannot listen on a Unix socket: ", system_error_text());
+    }
+    return listener;
+}
+
+PrivateDescriptor accept_own_user(int listener) {
+    PrivateDescriptor caller = accept_anybody(listener);
+    return leads_to_own_user(caller) ? std::move(caller) : PrivateDescriptor();
+}
+
+PrivateDescriptor connect_to_own_user(const std::string &name, const Deadline &deadline) {
+    PrivateDescriptor connection = make_unconnected_socket();
+    const AbstractAddress address(name);
+    int error = 0;
+    deadline.poll_until([&] {
+        process::require_running();
+        error = connect(connection.get(), address.get(), address.size) == 0 ? 0 : errno;
+        return error != EAGAIN && error != EINTR; // The first means that its queue is full.
+    });
+    if (error == ECONNREFUSED || error == ENOENT) {
+        return {};
+    }
+    if (error != 0) {
+        errno = error;
+        fail(GPUMEM_ERROR_IO, "cannot connect a Unix socket: ", system_error_text());
+    }
+    if (!leads_to_own_user(connection)) {
+        fail(GPUMEM_ERROR_UNSUPPORTED, "the other process runs as another user");
+    }
+    return connection;
 }
 
 int unix_socket_type(int socket) noexcept {

@@ -15,6 +15,17 @@ inline constexpr size_t most_files_in_a_message = 250;
 /// Two connected ends that keep messages whole.
 std::pair<PrivateDescriptor, PrivateDescriptor> make_socket_pair();
 
+/// For a name or a number that no other process has.
+uint64_t random_number();
+
+// These three are for a socket with an abstract name, which goes when its process does. Anybody
+// can reach such a name, or take it, so each side asks the system who the other is.
+PrivateDescriptor listen_at(const std::string &name);
+/// None if nobody is calling, or if it is another user, who is turned away.
+PrivateDescriptor accept_own_user(int listener);
+/// None if nobody listens there. Throws UNSUPPORTED if another user does.
+PrivateDescriptor connect_to_own_user(const std::string &name, const Deadline &deadline);
+
 /// SOCK_STREAM or its like, or 0 if it is not a Unix socket.
 int unix_socket_type(int socket) noexcept;
 

@@ -175,6 +175,7 @@ api_topics = memory_topics + [
   'share_buffers',
   'share_lifetimes',
   'share_messages',
+  'share_tickets',
   'share_turns',
 ]
 api_sources = []

@@ -108,6 +108,7 @@ public:
     }
 
     int socket() const { return sockets_.sender; }
+    pid_t id() const { return id_; }
     // It stays a zombie, as under a parent that is busy.
     void kill() const { ::kill(id_, SIGKILL); }
 

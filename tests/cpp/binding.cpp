@@ -381,6 +381,9 @@ TEST_CASE("buffers and pointers are sent and received with their types, and pair
         CHECK_FAILS(DISCONNECTED, here.take_over());
     }
     void *const address = Allocator<char>(context, nullptr).allocate(12);
+    const std::string ticket = offer_pointer(address, nullptr);
+    Buffer<unsigned>::fetch(context, ticket, {.device_ordered = true, .timeout = 1h}).fill(8);
+    CHECK(Buffer<unsigned>::fetch(context, ticket).to_vector() == Words{8, 8, 8});
     send_pointer(address, near, nullptr);
     CHECK(free_pointer_if_live(address));
     CHECK(Buffer<unsigned>::receive(context, far).size() == 3);

@@ -131,6 +131,25 @@ void send_pointer(Actor &actor) {
     }
 }
 
+void offer_pointer(Actor &actor) {
+    if (actor.pointers.empty()) {
+        return;
+    }
+    const RawPointer &pointer = actor.one_of(actor.pointers);
+    if (can_be_sent(*pointer.span.storage)) {
+        const Settling settling(*pointer.span.storage);
+        Bytes ticket(GPUMEM_TICKET_SIZE);
+        MUST(gpumem_pointer_offer, pointer.address, pointer.lane->raw, ticket.data(),
+             ticket.size());
+        for (std::size_t left = actor.below(3); left != 0; --left) {
+            Buffer fetched;
+            MUST(gpumem_buffer_fetch, actor.one_of(actor.stage.accounts)->context, ticket.data(),
+                 ticket.size(), nullptr, fetched.out());
+            actor.read_and_compare({fetched, 0, pointer.span, nullptr});
+        }
+    }
+}
+
 } // namespace
 
 Operations share_operations() {
@@ -138,6 +157,7 @@ Operations share_operations() {
         {"send a buffer", 10, send_piece},
         {"take turns", 10, take_turns},
         {"send a pointer", 10, send_pointer},
+        {"offer a pointer", 10, offer_pointer},
     };
 }
 

@@ -91,6 +91,22 @@ def test_a_pointer_arrives_as_bytes_and_is_held(context, ends):
     assert live_bytes(context) == 0
 
 
+def test_a_ticket_is_good_until_its_pointer_is_freed_and_let_go(context):
+    address = context.alloc_pointer(6)
+    context.borrow(address, 6).write(b"frames")
+    ticket = gpumem.offer_pointer(address)
+    assert type(ticket) is bytes
+    with context.fetch(ticket, device_ordered=True, timeout=20):
+        gpumem.free_pointer(address)
+        with context.fetch(bytearray(ticket)) as fetched:
+            assert fetched.to_bytes() == b"frames"
+    assert live_bytes(context) == 0
+    with pytest.raises(gpumem.NotFound, match="has freed"):
+        context.fetch(ticket)
+    with pytest.raises(TypeError):
+        context.fetch(48)
+
+
 def send_with_metadata(buffer, end, metadata):
     options = _sharing.send_options(end, False, None, metadata)
     _native.check(_native.library().gpumem_buffer_send(buffer.handle, end.fileno(), options))

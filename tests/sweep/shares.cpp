@@ -65,6 +65,33 @@ void send_a_pointer() {
     finish();
 }
 
+void fetch_with_a_ticket() {
+    gpumem_context_t context = make_context();
+    void *address = nullptr;
+    MUST(gpumem_pointer_alloc(context, few_bytes, nullptr, &address));
+    other(cuda().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(address), 4, few_words,
+                                  CU_STREAM_LEGACY));
+    std::array<char, GPUMEM_TICKET_SIZE> ticket{};
+    const auto offer = [&] {
+        const gpumem_status_t status =
+            gpumem_pointer_offer(address, nullptr, ticket.data(), ticket.size());
+        if (status == GPUMEM_ERROR_UNSUPPORTED && plan().has_struck) { // as in `pass`
+            finish();
+        }
+        return status;
+    };
+    MUST(offer());
+    const gpumem_receive_options_t options{sizeof options, GPUMEM_SHARE_DEVICE_ORDERED, 0};
+    gpumem_buffer_t fetched = nullptr;
+    for (const auto free : {gpumem_buffer_free, gpumem_buffer_free_async}) {
+        MUST(gpumem_buffer_fetch(context, ticket.data(), ticket.size(), &options, &fetched));
+        check_words(fetched, 4);
+        FREE(free(fetched));
+    }
+    FREE(gpumem_pointer_free_async(address));
+    finish();
+}
+
 void take_turns_on_own_pages() {
     gpumem_context_t context = make_context();
     const gpumem_buffer_options_t options{.struct_size = sizeof options,
@@ -100,6 +127,7 @@ Subjects share_subjects() {
     return {
         {"shares", "send-and-send-on", send_and_send_on},
         {"shares", "send-a-pointer", send_a_pointer},
+        {"shares", "fetch-with-a-ticket", fetch_with_a_ticket},
         {"shares", "take-turns-on-own-pages", take_turns_on_own_pages},
     };
 }

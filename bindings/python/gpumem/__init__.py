@@ -64,7 +64,7 @@ from ._process import (
     take_deferred_errors,
 )
 from ._rescue import RescueState, rescue_batch
-from ._sharing import send_pointer
+from ._sharing import offer_pointer, send_pointer
 from ._streams import Event, Graph, Stream
 
 __version__ = (
@@ -135,6 +135,7 @@ __all__ = [
     "indirect",
     "label",
     "note_pointer_use",
+    "offer_pointer",
     "parse_size",
     "pointer_info",
     "reads",

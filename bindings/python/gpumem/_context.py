@@ -293,6 +293,17 @@ class Context(Resource):
         owner = Buffer._own(library().gpumem_buffer_receive, self.handle, descriptor, options)
         return Buffer(self, owner, *_sharing.received_layout(owner))
 
+    def fetch(
+        self, ticket: bytes, *, timeout: float | None = None, device_ordered: bool = False
+    ) -> Buffer:
+        """The bytes that a ticket from `offer_pointer` names.
+
+        With `device_ordered`, the buffer's free follows all the work that is on the device.
+        """
+        arguments = _sharing.fetch_arguments(ticket, timeout, device_ordered)
+        owner = Buffer._own(library().gpumem_buffer_fetch, self.handle, *arguments)
+        return Buffer(self, owner, *_sharing.received_layout(owner))
+
     # Other code's memory
 
     def from_dlpack(self, array: object, *, stream: Stream | None = None) -> Buffer:

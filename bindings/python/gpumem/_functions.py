@@ -285,6 +285,15 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         POINTER(gpumem_receive_options_t),
         POINTER(Handle),
     ),
+    "gpumem_pointer_offer": (Status, c_void_p, c_void_p, c_void_p, c_size_t),
+    "gpumem_buffer_fetch": (
+        Status,
+        Handle,
+        c_void_p,
+        c_size_t,
+        POINTER(gpumem_receive_options_t),
+        POINTER(Handle),
+    ),
     "gpumem_buffer_get_metadata": (Status, Handle, c_void_p, c_size_t, POINTER(c_size_t)),
     "gpumem_buffer_send_paired": (
         Status,

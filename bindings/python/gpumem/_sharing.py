@@ -87,6 +87,26 @@ def send_pointer(
     check(library().gpumem_pointer_send(start, descriptor_of(socket), options, raw_stream(stream)))
 
 
+def offer_pointer(address: int, stream: object = 0) -> bytes:
+    """Waits for `stream`, and gives a ticket with which this user's processes can `fetch` it."""
+    ticket = ctypes.create_string_buffer(_native.GPUMEM_TICKET_SIZE)
+    start = integer(address, "the address")
+    check(library().gpumem_pointer_offer(start, raw_stream(stream), ticket, len(ticket)))
+    return ticket.raw
+
+
+def fetch_arguments(
+    ticket: bytes, timeout: float | None, device_ordered: bool
+) -> tuple[bytes, int, _native.gpumem_receive_options_t]:
+    ticket = memoryview(ticket).tobytes()
+    options = _native.gpumem_receive_options_t(
+        flags=_native.GPUMEM_SHARE_TIMEOUT_IS_SET
+        | (_native.GPUMEM_SHARE_DEVICE_ORDERED if device_ordered else 0),
+        timeout_ns=nanoseconds(timeout),
+    )
+    return ticket, len(ticket), options
+
+
 def _spelling(dtype: DType) -> str:
     """A record's is the literal that NumPy prints."""
     if dtype._of_numpy is None or dtype._of_numpy.names is None:

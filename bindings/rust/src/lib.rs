@@ -53,5 +53,5 @@ pub use memory::{BufferInfo, Memory, Slice, SliceMut, Storage, StorageMut, View,
 pub use module::{Access, Argument, Dimensions, Kernel, Module};
 pub use plain::{DevicePointer, Plain};
 pub use rescue::{RescueBatch, RescueState};
-pub use share::SendOptions;
+pub use share::{FetchOptions, SendOptions};
 pub use stream::{Event, Graph, Stream, StreamOptions};

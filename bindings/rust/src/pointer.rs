@@ -154,6 +154,16 @@ pub unsafe fn free_if_live(address: *mut c_void) -> Result<Option<PointerInfo>> 
     Ok(PointerInfo::from_raw(info))
 }
 
+/// Waits for `stream`, and gives a ticket with which this user's processes can fetch the memory.
+///
+/// # Safety
+/// As for [`send`].
+pub unsafe fn offer(address: *mut c_void, stream: *mut c_void) -> Result<Vec<u8>> {
+    let mut ticket = vec![0; sys::GPUMEM_TICKET_SIZE as usize];
+    let (first, size) = (ticket.as_mut_ptr().cast(), ticket.len());
+    check(sys::gpumem_pointer_offer(address, stream, first, size)).map(|()| ticket)
+}
+
 /// Call before destroying a stream that was given to this module.
 ///
 /// # Safety

@@ -21,6 +21,16 @@ options! {
     }
 }
 
+options! {
+    /// The settings of one fetch.
+    FetchOptions {
+        /// The buffer's free follows all the work that is on the device by then.
+        device_ordered(bool): bool,
+        /// By default there is none.
+        timeout(Duration): Option<Duration>,
+    }
+}
+
 impl SendOptions<'_> {
     pub(crate) fn raw(&self) -> sys::gpumem_send_options_t {
         sized!(gpumem_send_options_t,
@@ -82,6 +92,24 @@ impl<T: Plain> DeviceBuffer<T> {
         let handle = Handle::create(|out| unsafe {
             sys::gpumem_buffer_receive(context.handle(), socket, &options, out)
         })?;
+        Self::own_received(handle)
+    }
+
+    /// As [`DeviceBuffer::receive`], for the memory that a ticket from [`crate::pointer::offer`]
+    /// names.
+    pub fn fetch(context: &Context, ticket: &[u8], options: &FetchOptions) -> Result<Self> {
+        let options = sized!(gpumem_receive_options_t,
+            flags: sys::GPUMEM_SHARE_TIMEOUT_IS_SET
+                | flag(options.device_ordered, sys::GPUMEM_SHARE_DEVICE_ORDERED),
+            timeout_ns: nanoseconds(options.timeout.unwrap_or(Duration::MAX)),
+        );
+        let (first, size) = (ticket.as_ptr().cast(), ticket.len());
+        Self::own_received(Handle::create(|out| unsafe {
+            sys::gpumem_buffer_fetch(context.handle(), first, size, &options, out)
+        })?)
+    }
+
+    fn own_received(handle: Handle<sys::gpumem_buffer>) -> Result<Self> {
         let (size, element) = (size_of_buffer(&handle)?, size_of::<T>());
         let len = size.checked_div(element).unwrap_or(0);
         if len * element != size {

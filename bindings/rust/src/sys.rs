@@ -974,6 +974,9 @@ extern "C" {
 
 pub const GPUMEM_SHARE_TIMEOUT_IS_SET: u32 = 1;
 pub const GPUMEM_SHARE_READ_ONLY: u32 = 2;
+pub const GPUMEM_SHARE_DEVICE_ORDERED: u32 = 4;
+
+pub const GPUMEM_TICKET_SIZE: u32 = 48;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -1008,6 +1011,19 @@ extern "C" {
     pub fn gpumem_buffer_receive(
         context: gpumem_context_t,
         socket: i32,
+        options: *const gpumem_receive_options_t,
+        out: *mut gpumem_buffer_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_pointer_offer(
+        address: *mut c_void,
+        raw_stream: *mut c_void,
+        ticket: *mut c_void,
+        ticket_size: usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_fetch(
+        context: gpumem_context_t,
+        ticket: *const c_void,
+        ticket_size: usize,
         options: *const gpumem_receive_options_t,
         out: *mut gpumem_buffer_t,
     ) -> gpumem_status_t;

@@ -2,6 +2,7 @@
 #include "share_partner.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <gpumem.h>
 #include <poll.h>
@@ -68,6 +69,10 @@ public:
             return gpumem_buffer_hand_over_async(buffer_);
         case Order::take_over:
             return gpumem_buffer_take_over(buffer_, GPUMEM_WAIT_FOREVER);
+        case Order::offer:
+            return offer(command.argument);
+        case Order::fetch:
+            return fetch();
         case Order::fork:
             if (fork() == 0) {
                 linger();
@@ -80,6 +85,27 @@ public:
     }
 
 private:
+    using Ticket = std::array<char, GPUMEM_TICKET_SIZE>;
+
+    gpumem_status_t offer(std::uint32_t word) {
+        constexpr std::size_t size = 3 << 20;
+        void *address = nullptr;
+        Ticket ticket{};
+        gpumem_pointer_alloc(context_, size, nullptr, &address);
+        gpumem_buffer_borrow(context_, address, size, nullptr, &buffer_);
+        gpumem_buffer_fill(buffer_, 0, size, &word, sizeof word);
+        const gpumem_status_t status =
+            gpumem_pointer_offer(address, nullptr, ticket.data(), ticket.size());
+        return write(partners_socket, &ticket, sizeof ticket) > 0 ? status : GPUMEM_ERROR_IO;
+    }
+
+    gpumem_status_t fetch() {
+        Ticket ticket{};
+        return read(partners_socket, &ticket, sizeof ticket) > 0
+                   ? gpumem_buffer_fetch(context_, &ticket, sizeof ticket, nullptr, &buffer_)
+                   : GPUMEM_ERROR_IO;
+    }
+
     gpumem_status_t launch(const char *name, const std::vector<gpumem_argument_t> &arguments,
                            bool runs = true) {
         gpumem_kernel_t kernel = nullptr;

@@ -22,8 +22,10 @@ enum class Order : std::uint32_t {
     fault,
     hand_over_async,
     take_over,
-    fork, // a child that does nothing, and lasts until the socket closes
-    exec, // of a program that replies, and then does the same
+    offer, // a new pointer of 3 MiB that is full of that word; the ticket comes before the reply
+    fetch, // the ticket comes after the order
+    fork,  // a child that does nothing, and lasts until the socket closes
+    exec,  // of a program that replies, and then does the same
 };
 
 constexpr std::uint32_t mixed_words = 0xFFFFFFFF;

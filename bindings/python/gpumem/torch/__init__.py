@@ -9,7 +9,7 @@ import threading
 import warnings
 
 from .. import _labels
-from . import _build
+from . import _build, _sharing
 from ._build import AdapterError, build
 from ._rescue import rescue
 
@@ -37,6 +37,7 @@ def install() -> None:
         if _adapter.gpumem_torch_set_label not in _labels.listeners:
             _labels.listeners.append(_adapter.gpumem_torch_set_label)
             _adapter.gpumem_torch_set_label(_labels.current())
+        _sharing.wrap_opening()
         _turn_off_registration()
 
 

@@ -1,6 +1,7 @@
 // gpumem as PyTorch's CUDA allocator. gpumem.torch compiles this against the installed PyTorch,
 // since only a subclass can supply statistics, OutOfMemoryError and the pools of graphs.
 #include "recording_allocator.hpp"
+#include "sharing.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/env.h>
@@ -12,8 +13,8 @@ using c10::CachingAllocator::format_size;
 
 void free_tensor(void *address);
 
-/// It forwards to PyTorch's own allocator, which keeps the private pools, opens other processes'
-/// tensors, and calls cudaMalloc while caching is off.
+/// It forwards to PyTorch's own allocator, which keeps the private pools, opens handles of its own
+/// kind, and calls cudaMalloc while caching is off.
 class Allocator final : public RecordingAllocator {
 public:
     using Forwarding::recordStream;
@@ -187,7 +188,7 @@ public:
     // Other devices and processes.
 
     void enablePeerAccess(DeviceIndex index, DeviceIndex owner) override {
-        target_.enablePeerAccess(index, owner); // for imported tensors, which are not mapped pages
+        target_.enablePeerAccess(index, owner); // for the memory that it has opened itself
         check(gpumem_context_enable_peer(on(owner).pool.context(),
                                          static_cast<unsigned char>(index)));
     }
@@ -200,10 +201,18 @@ public:
                                          size, stream);
     }
     caching::ShareableHandle shareIpcHandle(void *address) override {
-        TORCH_CHECK_NOT_IMPLEMENTED(find(address).size == 0,
-                                    "gpumem's allocator does not support sending CUDA tensors to "
-                                    "other processes; send CPU tensors");
+        Device &device = current(); // PyTorch has made it the tensor's.
+        if (void *segment = device.pool.segment_with(address)) {
+            return share(device.pool, segment, Offered::segment, address, stream_of(device));
+        }
+        if (const gpumem_pointer_info_t info = find(address); info.size != 0) {
+            return share(owner_of(info).pool, address, Offered::tensor, address, stream_of(device));
+        }
         return target_.shareIpcHandle(address);
+    }
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+        return is_ticket(handle) ? open_handles_.open(current().pool, handle)
+                                 : target_.getIpcDevPtr(std::move(handle));
     }
 
 private:
@@ -290,7 +299,11 @@ private:
         return is_used;
     }
 
+    /// Under the lock of PyTorch's allocator this could deadlock. It runs after that allocation.
     void follow_pools() {
+        if (NativePools::is_allocating) {
+            return;
+        }
         for_each_device([&](Device &device) {
             if (device.pools.is_used()) {
                 device.statistics.follow(target_);
@@ -353,6 +366,7 @@ private:
     c10::DeleterFnPtr free_native_;
     bool never_caches_;
     std::atomic<bool> caches_;
+    OpenHandles open_handles_;
 
     std::mutex mutex_;
     std::vector<caching::OutOfMemoryObserver> observers_;

@@ -78,6 +78,16 @@ public:
         const std::lock_guard lock(mutex_);
         return segments_.count(number_of(address)) != 0;
     }
+    /// The start of the segment that an address lies in, or null.
+    void *segment_with(void *address) {
+        const std::lock_guard lock(mutex_);
+        const auto next = segments_.upper_bound(number_of(address));
+        if (next == segments_.begin()) {
+            return nullptr;
+        }
+        const size_t offset = number_of(address) - std::prev(next)->first;
+        return offset < std::prev(next)->second ? static_cast<char *>(address) - offset : nullptr;
+    }
     Ranges segments() {
         const std::lock_guard lock(mutex_);
         return segments_;

@@ -28,17 +28,23 @@ inline Ranges without(const Ranges &ranges, const Ranges &others) {
     return rest;
 }
 
-/// The pool's addresses, but for the segments that PyTorch's own allocator has and describes.
-inline Ranges own_ranges(DevicePool &pool) {
+/// Runs of adjacent pages, or slabs.
+inline std::vector<gpumem_range_t> reserved_ranges(DevicePool &pool) {
     std::vector<gpumem_range_t> listed;
     size_t count = pool.started_context() == nullptr ? 0 : 64;
     while (count > listed.size()) {
         listed.resize(count);
         check(gpumem_context_list_reserved(pool.context(), listed.data(), listed.size(), &count));
     }
+    listed.resize(count);
+    return listed;
+}
+
+/// The pool's addresses, but for the segments that PyTorch's own allocator has and describes.
+inline Ranges own_ranges(DevicePool &pool) {
     Ranges ranges;
-    for (size_t index = 0; index < count; ++index) {
-        ranges.emplace(listed[index].address, listed[index].size);
+    for (const gpumem_range_t &range : reserved_ranges(pool)) {
+        ranges.emplace(range.address, range.size);
     }
     return without(ranges, pool.segments());
 }

@@ -89,8 +89,14 @@ public:
                            [&](const auto &each) { return each.second(stream); });
     }
 
+    /// While this is set, the thread may hold the lock of PyTorch's allocator. That frees sent
+    /// tensors in the middle of an allocation.
+    static inline thread_local bool is_allocating = false;
+
     /// Null in a shortage.
     void *allocate(size_t size, cudaStream_t stream) {
+        const auto restore = c10::make_scope_exit(
+            [before = std::exchange(is_allocating, true)] { is_allocating = before; });
         try {
             return native_.raw_alloc_with_stream(size, stream);
         } catch (const c10::OutOfMemoryError &) {

@@ -63,3 +63,20 @@ fn a_pointer_that_was_sent_outlives_its_free() -> Result<()> {
     assert_eq!(DeviceBuffer::<u16>::receive(&context, &far)?.len(), 4);
     Ok(())
 }
+
+#[test]
+fn a_ticket_is_good_until_its_pointer_is_freed_and_let_go() -> Result<()> {
+    let (context, stream) = (Context::new()?, std::ptr::null_mut());
+    let address = unsafe { pointer::allocate(&context, 8, stream)? };
+    let ticket = unsafe { pointer::offer(address, stream)? };
+    let options = FetchOptions::default().device_ordered(true);
+    let fetch = || DeviceBuffer::<u32>::fetch(&context, &ticket, &options);
+    let mut first = fetch()?;
+    first.fill(3)?;
+    unsafe { pointer::free_async(address)? };
+    assert_eq!(fetch()?.to_vec()?, [3, 3]);
+    drop(first);
+    context.wait()?;
+    assert_eq!(kind_of(fetch()), ErrorKind::NotFound);
+    Ok(())
+}

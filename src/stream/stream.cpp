@@ -170,6 +170,7 @@ void Stream::record(const DriverEvent &event) {
     require_device(event.device(), "the event");
     const Submission submission(*this);
     refuse_if_recording("an event");
+    has_used_events_ = true;
     device_.check(device_.driver().cuEventRecord(event.raw(), raw_), "cuEventRecord");
 }
 
@@ -177,6 +178,7 @@ void Stream::follow(const DriverEvent &event) {
     event.device().probe();
     const Submission submission(*this);
     refuse_if_recording("a wait for an event");
+    has_used_events_ = true;
     device_.check(device_.driver().cuStreamWaitEvent(raw_, event.raw(), 0), "cuStreamWaitEvent");
     // The driver has no way to ask this of an event beforehand.
     if (driver_says_capturing(device_, raw_)) {
@@ -204,7 +206,8 @@ void Stream::wait(const Deadline &deadline) {
         device_.check(driver.cuStreamSynchronize(raw_), "cuStreamSynchronize");
     } else if (deadline.is_never()) {
         // A mark is polled, since the stream is never idle while another thread feeds it.
-        (is_idle() ? queued : declare({})).wait(deadline);
+        const bool mark_is_last = !exposed_ && !has_used_events_ && !queued.is_known_done();
+        (mark_is_last || is_idle() ? queued : declare({})).wait(deadline);
     } else {
         deadline.poll_until(is_idle);
     }

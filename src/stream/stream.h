@@ -173,6 +173,7 @@ private:
     CUstream raw_ = nullptr;
     bool owned_;
     std::atomic<bool> exposed_;
+    std::atomic<bool> has_used_events_{false}; // whose records and waits have no mark
     bool is_blocking_ = false;
     std::string name_;
     Backlog upload_backlog_;

@@ -1,5 +1,6 @@
 """Fixtures of the package's tests, which run on the simulator and on a GPU alike."""
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -17,8 +18,15 @@ def kernels_path(name):
     return Path(os.environ["GPUMEM_BUILD_DIR"]) / "tests/api" / f"{name}.{suffix}"
 
 
+@pytest.fixture(scope="session")
+def primary_context():
+    """A GPU takes up to a second to make it, which each test would otherwise pay."""
+    with contextlib.nullcontext() if gpumem.sim.is_active() else gpumem.Context():
+        yield
+
+
 @pytest.fixture
-def context():
+def context(primary_context):
     with gpumem.Context() as made:
         yield made
 

@@ -20,7 +20,7 @@ typedef struct {
     void *none;
     void *current_label;
     intptr_t (*current_stream)(int device);
-} Python;
+} CupyInterpreter;
 
 typedef struct {
     gpumem_context_t context; /* NULL until Python has started the device */
@@ -33,12 +33,12 @@ typedef void (*FreeWithHooks)(uint64_t size, void *address, int device);
 
 enum { MOST_DEVICES = 256, LEGACY_STREAM = 1 };
 
-static Python python;
+static CupyInterpreter interpreter;
 static Account accounts[MOST_DEVICES];
 static FreeWithHooks free_with_hooks; /* set while any thread has a memory hook */
 
-void gpumem_python_cupy_set_interpreter(const Python *functions) {
-    python = *functions;
+void gpumem_python_cupy_set_interpreter(const CupyInterpreter *functions) {
+    interpreter = *functions;
 }
 
 void gpumem_python_cupy_set_hooks(FreeWithHooks function) {
@@ -106,17 +106,17 @@ void *gpumem_python_cupy_malloc(void *parameter, size_t size, int device) {
         __atomic_load_n(&free_with_hooks, __ATOMIC_RELAXED) != NULL) {
         return NULL;
     }
-    const intptr_t stream = python.current_stream(device);
-    void *label = python.call(python.current_label);
+    const intptr_t stream = interpreter.current_stream(device);
+    void *label = interpreter.call(interpreter.current_label);
     if (label == NULL) {
         return NULL;
     }
-    const char *text = label == python.none ? NULL : python.bytes_as_string(label);
+    const char *text = label == interpreter.none ? NULL : interpreter.bytes_as_string(label);
     /* A shortage can wait for a stream, which may be waiting to run a Python function. */
-    void *thread = python.release_gil();
+    void *thread = interpreter.release_gil();
     void *address = allocate(account, size, stream, text);
-    python.take_gil(thread);
-    python.drop_reference(label);
+    interpreter.take_gil(thread);
+    interpreter.drop_reference(label);
     return address;
 }
 

@@ -3,8 +3,6 @@
 #ifndef GPUMEM_PYTHON_INTERPRETER_H
 #define GPUMEM_PYTHON_INTERPRETER_H
 
-#pragma once
-
 #include <stdint.h>
 
 /* What gpumem/_support.py hands over, once, before any other call. */

@@ -88,14 +88,18 @@ def bench(extra: list[str]) -> int:
     if "--peers" in extra:
         for plugin in peers.prepare(build.nvcc, folder / "peers"):
             command += ["--peer", plugin]
-    extra = [word for word in extra if word != "--peers"]
-    return run([*command, *extra]) or bench_pytorch(build.folder, extra)
+    plain = [word for word in extra if word != "--peers"]
+    return (
+        run([*command, *plain])
+        or bench_python("torch_bench.py", build.folder, plain)
+        or bench_python("model_bench.py", build.folder, extra)
+    )
 
 
-def bench_pytorch(build_folder: Path, extra: list[str]) -> int:
-    """Adds PyTorch's workloads to the results, with the Python package in the checkout."""
+def bench_python(name: str, build_folder: Path, extra: list[str]) -> int:
+    """Adds a script's workloads to the results, with the Python package in the checkout."""
     os.environ["GPUMEM_BUILD_DIR"] = str(build_folder)
-    script = ROOT / "tests" / "bench" / "torch_bench.py"
+    script = ROOT / "tests" / "bench" / name
     return run(["python3", "-B", script, "--json", build_folder / "bench.json", *extra])
 
 
@@ -146,7 +150,7 @@ def make_parser() -> argparse.ArgumentParser:
     installing.add_argument("prefix", metavar="PREFIX")
 
     commands.add_parser(
-        "bench", add_help=False, help="run the benchmarks on a GPU; --peers adds PyTorch and RMM"
+        "bench", add_help=False, help="run the benchmarks on a GPU; --peers adds other libraries"
     )
     adapting = commands.add_parser("torch", help="check the adapter against a PyTorch release")
     adapting.add_argument(

@@ -21,7 +21,7 @@ FORMATTERS = ["clang-format==14.0.6", "ruff==0.17.8"]
 CHECKERS = ["clang-tidy==22.1.8", "mypy==2.5.0"]
 # The last NumPy for Python 3.10 has no wheels for the newest Pythons.
 NUMPY = "numpy==2.2.6" if sys.version_info < (3, 14) else "numpy==2.5.5"
-TESTERS = [NUMPY, "pytest==9.2.0"]
+TESTERS = [NUMPY, "pytest==9.2.0", "safetensors==0.8.0"]
 PIP = "pip==25.2"
 # Given a pip of its own, `build` needs no ensurepip, which Debian's Python lacks.
 PACKAGERS = ["build==1.6.1", PIP]
@@ -137,7 +137,7 @@ def need_wheels(pins: list[str], *pip_options: str) -> None:
 
 
 def find_test_python() -> str:
-    """A Python with pytest and NumPy: the pinned ones, unless they cannot be fetched."""
+    """A Python with the test tools: the pinned ones, unless they cannot be fetched."""
     if venv_works() and not missing_wheels(TESTERS):
         return str(PYTHON)
     has_spare = succeeds(["python3", "-c", "import numpy, pytest"])

@@ -699,6 +699,36 @@ gpumem_status_t gpumem_buffer_fill_async(gpumem_buffer_t buffer, size_t offset, 
                                          const void *pattern, size_t pattern_size,
                                          gpumem_stream_t stream);
 
+/* ---- Files ---------------------------------------------------------------------------------- */
+/* These are blocking copies, as above, between a buffer of any kind and a regular file. They go
+ * through the same staging and threads, so the host never holds a copy of the whole. Whatever goes
+ * wrong with the file gives IO, and never a signal. Since 1.1. */
+
+/* Writes `size` bytes of the buffer with those at `file_offset` in the file. If the file is too
+ * short, nothing is written. If it shrinks or fails meanwhile, a part may have been. */
+gpumem_status_t gpumem_buffer_write_from_file(gpumem_buffer_t buffer, size_t offset,
+                                              const char *path, uint64_t file_offset, size_t size);
+
+/* Makes a file of these bytes and nothing else, and waits until they are on its disk. It appears
+ * whole or not at all, so after a failure any earlier file at `path` is as it was. */
+gpumem_status_t gpumem_buffer_read_to_file(gpumem_buffer_t buffer, size_t offset, const char *path,
+                                           size_t size);
+
+/* An array element, so its layout is fixed. */
+typedef struct gpumem_file_copy {
+    gpumem_buffer_t buffer;
+    size_t offset;
+    uint64_t file_offset;
+    size_t size;
+} gpumem_file_copy_t;
+
+/* Does what gpumem_buffer_write_from_file does for many ranges of one open file, with no pause
+ * between them. The descriptor stays the caller's, and its position is left alone. The copies run
+ * in no set order, and no two may write the same byte. Nothing is written unless every argument is
+ * good. Messages number the copies from 0. */
+gpumem_status_t gpumem_copy_batch_from_file(const gpumem_file_copy_t *copies, size_t count,
+                                            int32_t descriptor);
+
 /* ---- Managed memory ------------------------------------------------------------------------- */
 /* Hints, which change no bytes. Slice a buffer to hint at a part. The driver rounds outwards to
  * whole pages. Errors: NO_DEVICE, UNSUPPORTED (a device that cannot migrate pages on demand). */

@@ -551,6 +551,15 @@ public:
         });
     }
 
+    // These copy the whole buffer. `file_offset` is in bytes.
+    void write_from_file(const std::string &path, std::uint64_t file_offset = 0) const {
+        check(gpumem_buffer_write_from_file(handle(), 0, path.c_str(), file_offset,
+                                            detail::bytes<T>(size())));
+    }
+    void read_to_file(const std::string &path) const {
+        check(gpumem_buffer_read_to_file(handle(), 0, path.c_str(), detail::bytes<T>(size())));
+    }
+
     void copy_from(const Buffer &source) const {
         check(gpumem_buffer_copy(handle(), source.handle()));
     }

@@ -52,10 +52,7 @@ void pitched_call(const gpumem_pitched_copy_t *given, std::optional<gpumem_strea
 }
 
 void batch_call(const gpumem_copy_t *copies, size_t count, std::optional<gpumem_stream_t> stream) {
-    require_bytes(copies, count, "copies");
-    if (count > PTRDIFF_MAX / sizeof *copies) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "`count` is ", count, ", more than an array can hold");
-    }
+    require_array(copies, count, "copies");
     PlaceFinder places;
     std::vector<BatchEntry> entries;
     entries.reserve(count);

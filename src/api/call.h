@@ -38,6 +38,14 @@ T *require_bytes(T *pointer, size_t size, const char *name) {
     return size == 0 ? pointer : require(pointer, name);
 }
 
+template <typename T>
+void require_array(const T *first, size_t count, const char *name) {
+    require_bytes(first, count, name);
+    if (count > PTRDIFF_MAX / sizeof(T)) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "`count` is ", count, ", more than an array can hold");
+    }
+}
+
 /// For a function with one output, which is zero unless `body` returns.
 template <typename Output, typename Body>
 gpumem_status_t produce(Output *out, Body &&body) noexcept {

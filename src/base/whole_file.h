@@ -27,6 +27,8 @@ public:
     /// A file that is there keeps its permissions, and a link to it stays a link.
     bool begin(const std::string &path);
     bool append(std::string_view bytes) noexcept;
+    /// For writing at offsets, instead of `append`.
+    int descriptor() const noexcept { return file_.get(); }
     bool finish() noexcept;
 
 private:

@@ -9,7 +9,7 @@
 namespace gpumem {
 namespace {
 
-constexpr uint64_t piece_bytes = 128 * kibibyte;
+constexpr uint64_t memory_piece_bytes = 128 * kibibyte;
 /// Larger than the copy threads' private caches together: the link is slow on lines that are still
 /// there.
 constexpr uint64_t ring_bytes = 32 * mebibyte;
@@ -29,17 +29,30 @@ constexpr uint32_t least_threads_for_cached_upload = 12;
 
 StagedCopy::StagedCopy(ContextMemory &context_memory, Direction direction, uint64_t device_address,
                        uint64_t host_address, uint64_t size, bool is_optional)
-    : CopyJob((size + piece_bytes - 1) / piece_bytes), direction_(direction),
-      device_address_(device_address), host_address_(host_address), size_(size),
-      ring_pieces_(direction == Direction::down && size >= least_for_whole_ring
-                       ? ring_bytes / piece_bytes
-                       : std::min(piece_count(), ring_bytes / piece_bytes)),
+    : StagedCopy(context_memory, direction, Extents(Range{device_address, device_address + size}),
+                 memory_piece_bytes, is_optional) {
+    host_address_ = host_address;
+}
+
+StagedCopy::StagedCopy(ContextMemory &context_memory, Direction direction, Extents device,
+                       FileEnd &file)
+    : StagedCopy(context_memory, direction, std::move(device), FileEnd::piece_bytes, false) {
+    file_ = &file;
+}
+
+StagedCopy::StagedCopy(ContextMemory &context_memory, Direction direction, Extents device,
+                       uint64_t piece_bytes, bool is_optional)
+    : CopyJob((device.size() + piece_bytes - 1) / piece_bytes), direction_(direction),
+      device_(std::move(device)), size_(device_.size()), piece_bytes_(piece_bytes),
+      ring_pieces_(direction == Direction::down && size_ >= least_for_whole_ring
+                       ? ring_bytes / piece_bytes_
+                       : std::min(piece_count(), ring_bytes / piece_bytes_)),
       first_place_(direction == Direction::down
                        ? downloaded_pieces.fetch_add(piece_count()) % ring_pieces_
                        : 0),
-      uses_caches_(size >= least_for_cached_upload &&
+      uses_caches_(size_ >= least_for_cached_upload &&
                    CopyThreads::get().threads() >= least_threads_for_cached_upload),
-      ring_(scratch(context_memory, MemoryKind::pinned, ring_pieces_ * piece_bytes, is_optional)),
+      ring_(scratch(context_memory, MemoryKind::pinned, ring_pieces_ * piece_bytes_, is_optional)),
       finished_(ring_pieces_) {}
 
 void StagedCopy::run(Stream &stream) {
@@ -50,7 +63,7 @@ void StagedCopy::run(Stream &stream) {
         open_until(ring_pieces_);
     }
     // Waking the copy threads takes a while, in which the link can bring the first pieces.
-    while (!up && sent_ < std::min(piece_count(), head_start / piece_bytes)) {
+    while (!up && sent_ < std::min(piece_count(), head_start / piece_bytes_)) {
         send(stream, next_batch_end());
     }
     const CopyThreads::Assistance assistance(*this, size_);
@@ -61,16 +74,23 @@ void StagedCopy::run(Stream &stream) {
             backoff.pause();
         }
         notice_copied();
+        if (file_ != nullptr) { // A piece that failed counts as copied, and must not be sent.
+            file_->require_good();
+        }
         process::require_running();
     }
 }
 
 void StagedCopy::work_on(uint64_t piece) noexcept {
-    const uint64_t offset = piece * piece_bytes;
-    const uint64_t size = std::min(piece_bytes, size_ - offset);
-    void *staged = to_pointer(ring_->address() + place_of(piece) * piece_bytes);
+    const uint64_t offset = piece * piece_bytes_;
+    const uint64_t size = std::min(piece_bytes_, size_ - offset);
+    void *staged = to_pointer(ring_->address() + place_of(piece) * piece_bytes_);
     void *host = to_pointer(host_address_ + offset);
-    if (direction_ == Direction::up && uses_caches_) {
+    if (file_ != nullptr && direction_ == Direction::up) {
+        file_->read(staged, offset, size);
+    } else if (file_ != nullptr) {
+        file_->write(staged, offset, size);
+    } else if (direction_ == Direction::up && uses_caches_) {
         std::memcpy(staged, host, size);
     } else if (direction_ == Direction::up) {
         streaming_copy(staged, host, size);
@@ -83,7 +103,7 @@ void StagedCopy::work_on(uint64_t piece) noexcept {
 bool StagedCopy::step_up(Stream &stream) {
     if (const uint64_t end = next_batch_end(); copied_ >= end) {
         // All that is ready goes at once, as far as the ring's end.
-        send(stream, std::min({copied_, next_wrap(), sent_ + 2 * largest_batch / piece_bytes}));
+        send(stream, std::min({copied_, next_wrap(), sent_ + 2 * largest_batch / piece_bytes_}));
         return true;
     }
     if (landed_ + ring_pieces_ < piece_count() && notice_landed()) {
@@ -109,18 +129,20 @@ bool StagedCopy::step_down(Stream &stream) {
 /// link or only the copy threads are at work.
 uint64_t StagedCopy::next_batch_end() const noexcept {
     const uint64_t from_an_end = std::min(sent_, (piece_count() - sent_) / 2);
-    const uint64_t pieces =
-        std::clamp(from_an_end, smallest_batch / piece_bytes, largest_batch / piece_bytes);
+    const uint64_t fewest = std::max<uint64_t>(smallest_batch / piece_bytes_, 1);
+    const uint64_t pieces = std::clamp(from_an_end, fewest, largest_batch / piece_bytes_);
     return std::min({sent_ + pieces, piece_count(), next_wrap()});
 }
 
 void StagedCopy::send(Stream &stream, uint64_t end) {
-    const uint64_t offset = sent_ * piece_bytes;
-    const uint64_t size = std::min(end * piece_bytes, size_) - offset;
-    const uint64_t staged = ring_->address() + place_of(sent_) * piece_bytes;
+    const uint64_t offset = sent_ * piece_bytes_;
+    const uint64_t size = std::min(end * piece_bytes_, size_) - offset;
+    const uint64_t staged = ring_->address() + place_of(sent_) * piece_bytes_;
     const bool up = direction_ == Direction::up;
-    enqueue_copy(stream.device(), up ? device_address_ + offset : staged,
-                 up ? staged : device_address_ + offset, size, stream.raw());
+    device_.for_each(offset, size, [&](Range range, uint64_t skipped) {
+        enqueue_copy(stream.device(), up ? range.begin : staged + skipped,
+                     up ? staged + skipped : range.begin, range.size(), stream.raw());
+    });
     // An upload needs to hear of a batch only if its part of the ring is to be used again.
     if (!up || sent_ + ring_pieces_ < piece_count()) {
         batches_.push_back({end, stream.declare({})});

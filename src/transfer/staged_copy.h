@@ -1,7 +1,8 @@
-// Moves ordinary host memory to or from the device through a ring of pinned memory.
+// Moves ordinary host memory, or a file, to or from the device through a ring of pinned memory.
 #pragma once
 
 #include "transfer/copy_threads.h"
+#include "transfer/file_end.h"
 #include "transfer/staging.h"
 
 #include <deque>
@@ -19,6 +20,8 @@ public:
     /// or throws, and must be waited for before this is destroyed. `is_optional` is the ring's.
     StagedCopy(ContextMemory &context_memory, Direction direction, uint64_t device_address,
                uint64_t host_address, uint64_t size, bool is_optional);
+    /// The same with a file, which has as many bytes as `device` and outlives this.
+    StagedCopy(ContextMemory &context_memory, Direction direction, Extents device, FileEnd &file);
 
     void run(Stream &stream);
     const Buffer &ring() const noexcept { return *ring_; }
@@ -29,6 +32,9 @@ private:
         uint64_t end;
         Mark mark;
     };
+
+    StagedCopy(ContextMemory &context_memory, Direction direction, Extents device,
+               uint64_t piece_bytes, bool is_optional);
 
     void work_on(uint64_t piece) noexcept override;
     bool step_up(Stream &stream);
@@ -44,9 +50,11 @@ private:
     void notice_copied() noexcept;
 
     Direction direction_;
-    uint64_t device_address_;
-    uint64_t host_address_;
+    Extents device_;
+    uint64_t host_address_ = 0;
+    FileEnd *file_ = nullptr; // the host's end, if there is no address
     uint64_t size_;
+    uint64_t piece_bytes_;
     uint64_t ring_pieces_;
     uint64_t first_place_;
     bool uses_caches_;

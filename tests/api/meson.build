@@ -177,6 +177,7 @@ api_topics = memory_topics + [
   'share_messages',
   'share_tickets',
   'share_turns',
+  'files',
 ]
 api_sources = []
 foreach topic : api_topics
@@ -216,6 +217,7 @@ debug_topics = [
   'bulk_copies',
   'captures',
   'errors',
+  'files',
   'foreign',
   'graphs',
   'heap_gather',

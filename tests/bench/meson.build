@@ -32,4 +32,4 @@ bench_program = executable(
   override_options: ['unity=on', 'unity_size=16', 'optimization=2'],
 )
 
-alias_target('bench', bench_program, bench_kernels, gpumem_tool)
+alias_target('bench', bench_program, bench_kernels, gpumem_tool, dlpack_library)

@@ -2,6 +2,7 @@
 #include "gpumem.hpp"
 
 #include "support/catch.h"
+#include "support/files.h"
 #include "support/pools.h"
 #include "support/process.h"
 #include "support/simulator.h"
@@ -46,6 +47,16 @@ Module load(const Context &context, const std::string &name = "test_kernels") {
 }
 
 } // namespace
+
+TEST_CASE("a typed buffer goes to a file and comes back") {
+    const Context context;
+    const testing::Folder folder;
+    const auto words = Buffer<unsigned>::from_host(context, Words{1, 2, 3, 4});
+    words.slice(1, 3).read_to_file(folder / "words");
+    CHECK_FAILS(IO, words.write_from_file(folder / "words"));
+    words.slice(0, 2).write_from_file(folder / "words", sizeof(unsigned));
+    CHECK(words.to_vector() == Words{3, 4, 3, 4});
+}
 
 TEST_CASE("typed copies, slices, fills and resizes count in elements") {
     const Context context;

@@ -1,7 +1,12 @@
 // Operations that copy and fill, in their blocking and asynchronous forms.
 #include "model/operations.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 
 namespace gpumem::testing::model {
 namespace {
@@ -159,6 +164,70 @@ void copy_many(Actor &actor) {
     }
 }
 
+// It is removed even if a fault cuts the operation short.
+struct BriefFile {
+    explicit BriefFile(const Actor &actor)
+        : path(std::filesystem::temp_directory_path() /
+               ("gpumem-model-file-" + std::to_string(getpid()) + "-" +
+                std::to_string(actor.index))) {}
+    BriefFile(const BriefFile &) = delete;
+    BriefFile &operator=(const BriefFile &) = delete;
+    ~BriefFile() {
+        if (descriptor >= 0) {
+            close(descriptor);
+        }
+        unlink(path.c_str());
+    }
+
+    void store(const Bytes &bytes) {
+        std::ofstream(path, std::ios::binary) << std::string(bytes.begin(), bytes.end());
+        descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    }
+
+    std::string path;
+    int descriptor = -1;
+};
+
+void read_bytes_to_file(Actor &actor) {
+    const Piece piece = actor.pick_piece(actor.pick_readable());
+    const BriefFile file(actor);
+    MUST(gpumem_buffer_read_to_file, piece.handle, piece.offset, file.path.c_str(),
+         piece.span.size);
+    Bytes bytes(std::filesystem::file_size(file.path));
+    actor.require(bytes.size() == piece.span.size, "a file has the size of what was put in it");
+    std::ifstream(file.path, std::ios::binary)
+        .read(reinterpret_cast<char *>(bytes.data()), static_cast<std::streamsize>(bytes.size()));
+    actor.compare(piece.span, bytes.data());
+}
+
+void write_bytes_from_file(Actor &actor) {
+    std::vector<Span> spans;
+    std::vector<gpumem_file_copy_t> copies;
+    Bytes contents = actor.random_bytes(actor.below(9));
+    for (std::size_t left = 1 + actor.below(4); left > 0; --left) {
+        const Piece piece = actor.pick_piece(actor.pick_writable());
+        if (std::none_of(spans.begin(), spans.end(),
+                         [&](const Span &other) { return other.overlaps(piece.span); })) {
+            const Bytes bytes = actor.random_bytes(piece.span.size + actor.below(2));
+            spans.push_back(piece.span);
+            copies.push_back({piece.handle, piece.offset, contents.size(), piece.span.size});
+            contents.insert(contents.end(), bytes.begin(), bytes.end());
+        }
+    }
+    BriefFile file(actor);
+    file.store(contents);
+    for (std::size_t index = 0; index < copies.size(); ++index) {
+        const std::uint8_t *first = contents.data() + copies[index].file_offset;
+        actor.apply_store(spans[index], Bytes(first, first + copies[index].size));
+    }
+    if (const gpumem_file_copy_t &only = copies.front(); copies.size() == 1) {
+        MUST(gpumem_buffer_write_from_file, only.buffer, only.offset, file.path.c_str(),
+             only.file_offset, only.size);
+    } else {
+        MUST(gpumem_copy_batch_from_file, copies.data(), copies.size(), file.descriptor);
+    }
+}
+
 void hint_at_managed_memory(Actor &actor) {
     const View &view = actor.pick_view([](const View &any) {
         return any.span.storage->kind == GPUMEM_MEMORY_MANAGED && any.span.size != 0;
@@ -198,6 +267,8 @@ Operations transfer_operations() {
         {"copy slices", 3000, copy_slices, Nature::queues},
         {"copy a box", 2000, copy_box, Nature::queues},
         {"copy a batch", 2000, copy_many, Nature::queues},
+        {"read to a file", 60, read_bytes_to_file},
+        {"write from a file", 200, write_bytes_from_file},
         {"hint at managed memory", 300, hint_at_managed_memory},
         {"set the copy threads", 10, set_copy_threads},
     };

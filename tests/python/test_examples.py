@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy
+import pytest
 from conftest import kernels_path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
@@ -22,6 +24,12 @@ def test_the_arrays_example_passes_its_own_checks():
 
 def test_the_fault_example_rescues_its_array():
     assert output_of("python_fault.py") == "[1. 1. 1. 1.]\n"
+
+
+def test_the_files_example_loads_its_checkpoint_and_saves_a_tensor(tmp_path):
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    save_file({"bias": numpy.float32([1, 2, 3])}, tmp_path / "model.safetensors")
+    assert output_of("python_files.py", tmp_path) == "bias (3,) float32\n[2. 3.]\n"
 
 
 def test_the_sharing_example_sees_the_other_process_write():

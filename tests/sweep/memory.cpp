@@ -1,6 +1,9 @@
 // Pools under pressure, resizing, and the larger copies.
 #include "sweep/steps.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <utility>
 
 namespace gpumem::sweep {
@@ -141,6 +144,35 @@ void copy_batches() {
     finish();
 }
 
+void copy_through_a_file() {
+    gpumem_context_t context = make_context();
+    gpumem_buffer_t source = make_words(context, 1);
+    gpumem_buffer_t buffer = make_words(context, 2);
+    gpumem_buffer_t pinned = make_words(context, 3, GPUMEM_MEMORY_PINNED);
+    static const std::string path =
+        GPUMEM_BUILD_FOLDER "/tests/sweep/file-" + std::to_string(getpid());
+    at_end([] { unlink(path.c_str()); });
+    const auto save = [&] {
+        const gpumem_status_t status =
+            gpumem_buffer_read_to_file(source, 0, path.c_str(), few_bytes);
+        CHECK((status == GPUMEM_SUCCESS) == (access(path.c_str(), F_OK) == 0));
+        return status;
+    };
+    MUST(save());
+    MUST(gpumem_buffer_write_from_file(buffer, 0, path.c_str(), 0, few_bytes));
+    check_words(buffer, 1);
+
+    fill_words(buffer, 4);
+    const int file = open(path.c_str(), O_RDONLY);
+    const std::array copies{gpumem_file_copy_t{buffer, 0, 0, few_bytes},
+                            gpumem_file_copy_t{pinned, 0, 0, few_bytes}};
+    MUST(gpumem_copy_batch_from_file(copies.data(), copies.size(), file));
+    close(file);
+    check_words(buffer, 1);
+    check_words(pinned, 1);
+    finish();
+}
+
 void fill_and_hint() {
     gpumem_context_t context = make_context();
     gpumem_buffer_t buffer = make_buffer(context, few_bytes, {.kind = GPUMEM_MEMORY_MANAGED});
@@ -170,6 +202,7 @@ Subjects memory_subjects() {
         {"copies", "stage-large-copies", stage_large_copies},
         {"copies", "copy-rectangles", copy_rectangles},
         {"copies", "copy-batches", copy_batches},
+        {"copies", "copy-through-a-file", copy_through_a_file},
         {"copies", "fill-and-hint", fill_and_hint},
     };
 }

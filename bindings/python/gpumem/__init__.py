@@ -40,6 +40,7 @@ from ._errors import (
     UnusableDriver,
     VersionMismatch,
 )
+from ._files import copy_batch_from_file
 from ._heaps import Heap, HeapStats
 from ._kernels import Kernel, Module, indirect, reads
 from ._labels import label
@@ -123,6 +124,7 @@ __all__ = [
     "UnusableDriver",
     "VersionMismatch",
     "copy_batch",
+    "copy_batch_from_file",
     "copy_pitched",
     "device_attribute",
     "device_count",

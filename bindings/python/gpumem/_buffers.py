@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
-from . import _exchange, _host, _native, _rescue, _sharing
+from . import _exchange, _files, _host, _native, _rescue, _sharing
 from ._collection import collecting
 from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of, nanoseconds
 from ._dtypes import BYTE, DType, DTypeLike, ShapeLike, as_dtype, as_shape, extents, select
@@ -279,6 +279,14 @@ class Buffer(SingleElement, Resource):
         array = _host.source(values)
         self._require_like(array)
         self._run("write", stream, 0, array.address, array.nbytes)
+
+    def write_from_file(self, path: FilePath, offset: int | str = 0) -> None:
+        """Fills the buffer with the bytes from `offset` on in a file. Waits."""
+        _files.write_from_file(self, path, offset)
+
+    def read_to_file(self, path: FilePath) -> None:
+        """Makes a file of the bytes alone, which appears whole or not at all. Waits."""
+        _files.read_to_file(self, path)
 
     def copy_from(self, source: Buffer, *, stream: Stream | None = None) -> None:
         """Copies from a buffer of the same shape and dtype, of any kind."""

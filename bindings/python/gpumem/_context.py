@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from . import _exchange, _host, _native, _sharing
+from . import _exchange, _files, _host, _native, _sharing
 from ._buffers import Buffer
 from ._collection import collecting, open_contexts, watch
 from ._convert import (
@@ -283,6 +283,12 @@ class Context(Resource):
         upload = library().gpumem_buffer_from_host
         owner = Buffer._own(upload, self.handle, source.address, source.nbytes, options)
         return Buffer(self, owner, source.shape, source.dtype)
+
+    def load_safetensors(
+        self, path: FilePath, *, kind: Kind = "device", label: str = ""
+    ) -> dict[str, Buffer]:
+        """A buffer for each tensor of a safetensors file, an index of shards or a folder. Waits."""
+        return _files.load_safetensors(self, path, kind=kind, label=label)
 
     def receive(self, socket: _sharing.Socket, *, timeout: float | None = None) -> Buffer:
         """Waits for the next buffer on a Unix socket. With no `timeout`, the socket's own holds."""

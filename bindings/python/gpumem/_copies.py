@@ -39,11 +39,11 @@ def copy_batch(copies: Iterable[tuple[object, object]], *, stream: Stream | None
         if destination.owner.nbytes != size:
             raise SizeMismatch(f"copy {index} is of {size} bytes into {destination.owner.nbytes}")
         batch[index] = _native.gpumem_copy_t(destination.place, source.place, size)
-    _run_batch(batch, stream)
+    run_batch(batch, stream)
 
 
 @collecting
-def _run_batch(batch: "ctypes.Array[_native.gpumem_copy_t]", stream: Stream | None) -> None:
+def run_batch(batch: "ctypes.Array[_native.gpumem_copy_t]", stream: Stream | None) -> None:
     if stream is None:
         check(library().gpumem_copy_batch(batch, len(batch)))
     else:

@@ -198,6 +198,15 @@ class gpumem_copy_t(ctypes.Structure):
     )
 
 
+class gpumem_file_copy_t(ctypes.Structure):
+    _fields_ = (
+        ("buffer", Handle),
+        ("offset", c_size_t),
+        ("file_offset", c_uint64),
+        ("size", c_size_t),
+    )
+
+
 class gpumem_foreign_options_t(Sized):
     _fields_ = (
         ("struct_size", c_uint32),

@@ -18,6 +18,7 @@ mod callback;
 mod context;
 mod device;
 mod error;
+mod file;
 mod foreign;
 mod gate;
 mod handle;
@@ -46,6 +47,7 @@ pub use device::{
     set_copy_threads, version, DeviceInfo, DriverInfo,
 };
 pub use error::{fault, take_deferred_error, Error, ErrorKind, Result};
+pub use file::FileBatch;
 pub use foreign::{AdoptedBuffer, BorrowedBuffer, Foreign, ForeignOptions};
 pub use heap::{GatherOptions, Gathered, Heap, HeapBlock, HeapOptions, HeapStats, InHeap};
 pub use host::{Advice, HostKind, HostSlice, Location};

@@ -565,7 +565,34 @@ pub struct gpumem_copy_t {
     pub size: usize,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_file_copy_t {
+    pub buffer: gpumem_buffer_t,
+    pub offset: usize,
+    pub file_offset: u64,
+    pub size: usize,
+}
+
 extern "C" {
+    pub fn gpumem_buffer_write_from_file(
+        buffer: gpumem_buffer_t,
+        offset: usize,
+        path: *const c_char,
+        file_offset: u64,
+        size: usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_read_to_file(
+        buffer: gpumem_buffer_t,
+        offset: usize,
+        path: *const c_char,
+        size: usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_copy_batch_from_file(
+        copies: *const gpumem_file_copy_t,
+        count: usize,
+        descriptor: i32,
+    ) -> gpumem_status_t;
     pub fn gpumem_buffer_write(
         buffer: gpumem_buffer_t,
         offset: usize,

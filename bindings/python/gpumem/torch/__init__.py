@@ -11,9 +11,11 @@ import warnings
 from .. import _labels
 from . import _build, _sharing
 from ._build import AdapterError, build
+from ._loading import load_safetensors
+from ._moving import move
 from ._rescue import rescue
 
-__all__ = ["AdapterError", "build", "install", "rescue"]
+__all__ = ["AdapterError", "build", "install", "load_safetensors", "move", "rescue"]
 
 _installing = threading.Lock()
 _adapter: ctypes.CDLL | None = None

@@ -4,6 +4,7 @@ mod buffers;
 mod devices;
 mod examples;
 mod faults;
+mod files;
 mod host_memory;
 mod raw;
 mod scenarios;

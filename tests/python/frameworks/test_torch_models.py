@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import gpumem
-from gpumem.torch import _tensors, load_safetensors, move
+from gpumem.torch import _borrowing, load_safetensors, move
 
 torch = pytest.importorskip("torch")
 HAS_GPU = torch.cuda.is_available()
@@ -32,7 +32,7 @@ def stand_in_for_a_gpu(monkeypatch):
         return
     if not gpumem.sim.is_active():
         pytest.skip("needs a GPU or the simulator")
-    buffers, real_empty = {}, _tensors.empty
+    buffers, real_empty = {}, _borrowing.empty
 
     def empty(shape, dtype, device):
         like = real_empty(shape, dtype, "cpu")
@@ -50,9 +50,9 @@ def stand_in_for_a_gpu(monkeypatch):
         is_ours = is_dense and tensor.untyped_storage().data_ptr() in buffers
         return torch.device("cuda", 0) if is_ours else tensor.device
 
-    monkeypatch.setattr(_tensors, "empty", empty)
-    monkeypatch.setattr(_tensors, "device_of", device_of)
-    monkeypatch.setattr(_tensors, "wait_for_current_stream", lambda _: None)
+    monkeypatch.setattr(_borrowing, "empty", empty)
+    monkeypatch.setattr(_borrowing, "device_of", device_of)
+    monkeypatch.setattr(_borrowing, "wait_for_current_stream", lambda _: None)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     with gpumem.Context() as context:
         yield
@@ -65,7 +65,7 @@ def save():
 
 
 def place_of(tensor):
-    return _tensors.device_of(tensor).type
+    return _borrowing.device_of(tensor).type
 
 
 def bytes_of(tensor):
@@ -183,10 +183,11 @@ def test_a_module_stays_as_it_was_if_a_part_cannot_be_moved(monkeypatch):
     released.untyped_storage().resize_(0)
     with pytest.raises(TypeError, match="released"):
         move([model, released], "cuda")
+    optimizer = object.__new__(torch.optim.SGD)  # Its constructor takes seconds of imports.
     with pytest.raises(TypeError, match="state_dict"):
-        move([model, torch.optim.SGD(model.parameters())], "cuda")
+        move([model, optimizer], "cuda")
 
-    made, empty = [], _tensors.empty
+    made, empty = [], _borrowing.empty
 
     def run_out_at_the_fifth(shape, dtype, device):
         if shape == (0,):
@@ -197,7 +198,7 @@ def test_a_module_stays_as_it_was_if_a_part_cannot_be_moved(monkeypatch):
         made.append(torch.multiprocessing.reductions.StorageWeakRef(tensor.untyped_storage()))
         return tensor
 
-    monkeypatch.setattr(_tensors, "empty", run_out_at_the_fifth)
+    monkeypatch.setattr(_borrowing, "empty", run_out_at_the_fifth)
     with pytest.raises(torch.OutOfMemoryError) as caught:
         move(model, "cuda")
     assert caught.traceback and [each.expired() for each in made] == [True] * 4

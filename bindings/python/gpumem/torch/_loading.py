@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from .._convert import FilePath
 from .._files import fill_from_shards
 from .._safetensors import read_checkpoint
-from . import _tensors
+from . import _borrowing
 
 if TYPE_CHECKING:
     import torch
 
 
 def load_safetensors(
-    path: FilePath, device: _tensors.DeviceLike = "cuda"
+    path: FilePath, device: _borrowing.DeviceLike = "cuda"
 ) -> dict[str, torch.Tensor]:
     """The tensors of a safetensors file, an index of shards or a folder, on a CUDA device.
 
@@ -23,7 +23,7 @@ def load_safetensors(
     """
     import torch
 
-    target = _tensors.resolve_device(device)
+    target = _borrowing.resolve_device(device)
     if target.type != "cuda":
         raise ValueError(f"load_safetensors needs a CUDA device, not {target}")
     shards = read_checkpoint(path)
@@ -33,9 +33,9 @@ def load_safetensors(
         for shard in shards:
             for name, stored in shard.tensors.items():
                 dtype = getattr(torch, stored.dtype.name)
-                tensors[name] = _tensors.empty(stored.shape, dtype, target)
+                tensors[name] = _borrowing.empty(stored.shape, dtype, target)
                 storages.append(tensors[name].untyped_storage())
-        with _tensors.borrowed(storages, target) as buffers:
+        with _borrowing.borrowed(storages, target) as buffers:
             fill_from_shards(dict(zip(tensors, buffers, strict=True)), shards)
     except BaseException:
         tensors.clear()  # or else the traceback would keep them

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .. import _native
 from .._copies import run_batch
-from . import _tensors
+from . import _borrowing
 
 if TYPE_CHECKING:
     import torch
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 _Thing = TypeVar("_Thing")
 
 
-def move(thing: _Thing, device: _tensors.DeviceLike) -> _Thing:
+def move(thing: _Thing, device: _borrowing.DeviceLike) -> _Thing:
     """Moves a tensor, a module, or dicts, lists and tuples of them, to the CPU or a CUDA device.
 
     A module is changed in place, as by its `to`. Anything else is left as it is, and the result
     has the copies. Tensors that share a storage still do. It waits for the current stream, and the
     values have landed when it returns. If memory runs out, nothing has changed.
     """
-    plan = _Move(_tensors.resolve_device(device))
+    plan = _Move(_borrowing.resolve_device(device))
     try:
         _map_leaves(thing, plan.add, {})
         plan.copy_storages()
@@ -102,7 +102,7 @@ class _Move:
             else:
                 for source, destination in pairs:
                     destination.copy_(source)
-                _tensors.wait_for_current_stream(self._target)
+                _borrowing.wait_for_current_stream(self._target)
 
     def forget(self) -> None:
         """Or else a traceback would keep the copies."""
@@ -113,13 +113,13 @@ class _Move:
     def _is_elsewhere(self, leaf: Any) -> bool:
         import torch
 
-        return isinstance(leaf, torch.Tensor) and _tensors.device_of(leaf) != self._target
+        return isinstance(leaf, torch.Tensor) and _borrowing.device_of(leaf) != self._target
 
     def _stand_in_for(self, tensor: torch.Tensor) -> torch.Tensor:
         """Its values come with `copy_storages`, unless only PyTorch knows how to move it."""
         import torch
 
-        device = _tensors.device_of(tensor)
+        device = _borrowing.device_of(tensor)
         if not _is_plain(tensor) or device.type not in ("cpu", "cuda"):
             with torch.no_grad():
                 return tensor.to(self._target)
@@ -127,13 +127,13 @@ class _Move:
         if source.nbytes() == 0 and tensor.numel() != 0:
             raise TypeError("a tensor cannot be moved once its storage has been released")
 
-        result = _tensors.empty((0,), tensor.dtype, self._target)
+        result = _borrowing.empty((0,), tensor.dtype, self._target)
         destination = result.untyped_storage()
         if source.nbytes() != 0:
             storages = self._storages.setdefault(device, {})
             key = source.data_ptr(), source.nbytes()
             if key not in storages:
-                made = _tensors.empty((source.nbytes(),), torch.uint8, self._target)
+                made = _borrowing.empty((source.nbytes(),), torch.uint8, self._target)
                 storages[key] = source, made.untyped_storage()
             destination = storages[key][1]
         result.set_(destination, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -163,7 +163,7 @@ def _copy_with_host(
 ) -> None:
     """Each pair is a source and a destination, of which one is on `device`."""
     batch = (_native.gpumem_copy_t * len(pairs))()
-    with _tensors.borrowed([pair[1 if is_upload else 0] for pair in pairs], device) as buffers:
+    with _borrowing.borrowed([pair[1 if is_upload else 0] for pair in pairs], device) as buffers:
         for entry, buffer, (source, destination) in zip(batch, buffers, pairs, strict=True):
             entry.size = buffer.nbytes
             if is_upload:

@@ -63,9 +63,13 @@ def demo() -> int:
     build = Build()
     module = "demo_kernels.sim.so" if is_simulated() else "demo_kernels.ptx"
     words = ["docs/examples/demo", f"docs/examples/{module}", "gpt2-train.trace"]
+    tool, keeping = "src/cli/gpumem", "docs/examples/keeping"
     # The tool and the simulator are found at run time, so the demo's own target brings neither.
-    build.compile(*words, "src/cli/gpumem", *(["src/libgpumem_sim.so"] if is_simulated() else []))
-    return run([build.folder / word for word in words])
+    build.compile(*words, tool, keeping, *(["src/libgpumem_sim.so"] if is_simulated() else []))
+    if status := run([build.folder / word for word in words]):
+        return status
+    print("\n5. Kill a process, and let its successor find the data", flush=True)
+    return run([build.folder / tool, "run", "--restarts", "1", "--", build.folder / keeping])
 
 
 def test(on_gpu: bool, sanitizer: str | None, extra: list[str]) -> int:

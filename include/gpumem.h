@@ -63,6 +63,7 @@ typedef struct gpumem_kernel *gpumem_kernel_t;
 typedef struct gpumem_graph *gpumem_graph_t;
 typedef struct gpumem_heap *gpumem_heap_t;
 typedef struct gpumem_private_pool *gpumem_private_pool_t;
+typedef struct gpumem_state *gpumem_state_t; /* since 1.1 */
 
 /* Timeouts are in nanoseconds. 0 polls, and this value (all bits set) never times out. */
 #define GPUMEM_WAIT_FOREVER UINT64_C(0xFFFFFFFFFFFFFFFF)
@@ -112,7 +113,8 @@ enum {
     GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE = 25, /* GPUMEM_DEBUG found bytes changed beside a buffer */
     GPUMEM_ERROR_INTERRUPTED = 26,         /* the wait callback ended a wait; the work goes on */
     GPUMEM_ERROR_DISCONNECTED = 27,        /* the other process has ended, or has let go */
-    GPUMEM_ERROR_INVALID_MESSAGE = 28      /* what came over a socket cannot be received */
+    GPUMEM_ERROR_INVALID_MESSAGE = 28,     /* what came over a socket cannot be received */
+    GPUMEM_ERROR_TORN = 29                 /* kept state was left in the middle of an update */
 };
 
 /* The constant's name, such as "GPUMEM_ERROR_TIMEOUT", or "GPUMEM_UNKNOWN_STATUS". Static. */
@@ -1199,6 +1201,159 @@ gpumem_status_t gpumem_buffer_hand_over_async(gpumem_buffer_t buffer);
  * sees all that the other side did before its hand-over. After DISCONNECTED the other side's work
  * has stopped, perhaps half-way, and the buffer can still be used. */
 gpumem_status_t gpumem_buffer_take_over(gpumem_buffer_t buffer, uint64_t timeout_ns);
+
+/* ---- Keeping memory through a crash --------------------------------------------------------- */
+/* All since 1.1; docs/keeping.md has the limits. `gpumem run` is the keeper. It holds the pages of
+ * named states, with no copy, and gives them to the process that it starts after this one has died.
+ * A name has 1 to 255 bytes. With no keeper these calls still succeed: nothing is kept, and nothing
+ * is found. A call that takes a name, and the list, wait for the keeper's answer. Errors:
+ * DISCONNECTED (the keeper ended meanwhile), VERSION_MISMATCH, INVALID_MESSAGE, IO (the limit on
+ * open files, in either process), OUT_OF_RANGE (past a limit), UNSUPPORTED (another user's keeper).
+ */
+
+/* An array element, so its layout is fixed. */
+typedef struct gpumem_state_item {
+    /* Either a buffer that gpumem_buffer_send would take, with the next three fields zero, or
+     * `size` bytes at `offset` from `address`. That is a live pointer from gpumem_pointer_alloc or
+     * its kin, or lies in a recovered buffer. */
+    gpumem_buffer_t buffer;
+    const void *address;
+    size_t offset;
+    size_t size;
+    const char *label;    /* for the recovered buffer; copied. Default: the buffer's own */
+    const void *metadata; /* for gpumem_buffer_get_metadata on the recovered buffer; copied */
+    size_t metadata_size; /* up to 64 KiB */
+} gpumem_state_item_t;
+
+typedef struct gpumem_state_options {
+    uint32_t struct_size;
+    uint32_t flags; /* none yet; must be 0 */
+    /* What is recovered until an update has ended: see gpumem_state_end_update. */
+    uint64_t step;
+    const void *host_values;
+    size_t host_values_size;
+} gpumem_state_options_t;
+
+/* Keeps memory of the context's device under `name`, in place of what had that name. It stays kept,
+ * and live in its pool, until the name is kept again or discarded, even if every handle and pointer
+ * is freed. Waits for the work on the buffers, and as gpumem_device_wait does if an item is given
+ * by address. The marks take 4 bytes of the context's device pool. Messages number the items from
+ * 0. Errors: UNSUPPORTED (as for gpumem_buffer_send), NOT_FOUND (an address), OUT_OF_DEVICE_MEMORY,
+ * INVALID_STATE (that wait would ruin a capture). */
+gpumem_status_t gpumem_state_keep(gpumem_context_t context, const char *name,
+                                  const gpumem_state_item_t *items, size_t count,
+                                  const gpumem_state_options_t *options, gpumem_state_t *out);
+
+enum {
+    GPUMEM_RECOVER_TIMEOUT_IS_SET = 1 /* `timeout_ns` is meant even if it is 0 */
+};
+
+typedef struct gpumem_recover_options {
+    uint32_t struct_size;
+    uint32_t flags;      /* GPUMEM_RECOVER_* */
+    uint64_t timeout_ns; /* for the last writer's death. Default: 60 s */
+} gpumem_recover_options_t;
+
+/* Maps what is kept under `name`, or succeeds with NULL if nothing is. First it waits for the death
+ * of the last process that kept or recovered it, and of that one's forked children. If that is this
+ * process, it waits as gpumem_device_wait does instead. The state stays kept, and its updates can
+ * be marked at once. Its memory is as gpumem_buffer_receive gives it. A wild write may have damaged
+ * it. Errors: TORN (an update had begun and not ended; the memory goes back, and the name stays
+ * torn until it is kept again or discarded), TIMEOUT, INVALID_ARGUMENT (it is on another device),
+ * INVALID_STATE (as above), OUT_OF_DEVICE_MEMORY (for the mapping). */
+gpumem_status_t gpumem_state_recover(gpumem_context_t context, const char *name,
+                                     const gpumem_recover_options_t *options, gpumem_state_t *out);
+
+enum {
+    /* There is a keeper, and this process has not since kept, recovered or discarded the name. */
+    GPUMEM_STATE_IS_KEPT = 1
+};
+
+typedef struct gpumem_state_info {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_STATE_* */
+    /* These are as they were kept or recovered. Updates do not change them. */
+    uint64_t step;
+    const void *host_values; /* valid until the handle is freed */
+    size_t host_values_size;
+    size_t buffer_count; /* one for each item of a recovered state; 0 for any other */
+} gpumem_state_info_t;
+
+/* Works after a fault. */
+gpumem_status_t gpumem_state_get_info(gpumem_state_t state, gpumem_state_info_t *out);
+
+/* A new handle to an item of a recovered state, in the order that they were kept in.
+ * Errors: OUT_OF_RANGE. */
+gpumem_status_t gpumem_state_get_buffer(gpumem_state_t state, size_t index, gpumem_buffer_t *out);
+
+enum {
+    /* The update also has work that gpumem cannot see on other streams. All later work on the
+     * device then waits for the first mark, and the second mark waits for all earlier work. No
+     * capture may be open on the device. On drivers before CUDA 12.5 it is the two calls that wait.
+     */
+    GPUMEM_UPDATE_ALL_STREAMS = 1
+};
+
+typedef struct gpumem_update_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_UPDATE_* */
+} gpumem_update_options_t;
+
+/* Call these around all the work that changes the state. Each queues a mark, and the state is torn
+ * from when the GPU passes the first until it passes the second. The marks are ordered like reads
+ * of the state's buffers, so they cover tracked work on any stream, and other work on their own.
+ * `step` and up to 16 MiB of `host_values` are copied, and are recovered if this update is the last
+ * that ran. An update that cannot be finished must not be ended: keep the state again instead.
+ * Errors: INVALID_STATE (out of turn; the stream is being captured; this process has since kept,
+ * recovered or discarded the name; gpumem_buffer_keep kept it), UNSUPPORTED (the driver). */
+gpumem_status_t gpumem_state_begin_update(gpumem_state_t state,
+                                          const gpumem_update_options_t *options,
+                                          gpumem_stream_t stream);
+gpumem_status_t gpumem_state_end_update(gpumem_state_t state, uint64_t step,
+                                        const void *host_values, size_t host_values_size,
+                                        gpumem_stream_t stream);
+
+/* Waits for the state's marks. The state stays kept. */
+gpumem_status_t gpumem_state_free(gpumem_state_t state);
+gpumem_status_t gpumem_state_free_async(gpumem_state_t state);
+
+/* The keeper lets go of what has that name. An unknown name is no error. Needs no driver. */
+gpumem_status_t gpumem_state_discard(const char *name);
+
+typedef struct gpumem_keep_options {
+    uint32_t struct_size;
+    uint32_t flags;       /* none yet; must be 0 */
+    const void *metadata; /* as for an item */
+    size_t metadata_size;
+} gpumem_keep_options_t;
+
+/* Keeps one buffer as a state that has no marks, so it comes back as it is, with `name` for its
+ * label. `*out_is_kept` gets 0 if there is no keeper, or else 1; it may be NULL. */
+gpumem_status_t gpumem_buffer_keep(gpumem_buffer_t buffer, const char *name,
+                                   const gpumem_keep_options_t *options, int32_t *out_is_kept);
+
+/* Recovers a state of one item, and gives its buffer or NULL. Errors: SIZE_MISMATCH. */
+gpumem_status_t gpumem_buffer_recover(gpumem_context_t context, const char *name,
+                                      const gpumem_recover_options_t *options,
+                                      gpumem_buffer_t *out);
+
+typedef struct gpumem_kept_info {
+    uint32_t struct_size;
+    int32_t device; /* -1 if this process does not see it */
+    uint64_t size;  /* of the pages that it lies on; 0 once it has been found torn */
+    const char *name;
+} gpumem_kept_info_t;
+
+/* `kept` and its name are valid during the call, which may call gpumem. */
+typedef void (*gpumem_kept_callback_t)(void *user_data, const gpumem_kept_info_t *kept);
+
+/* Calls `visit` on this thread for each state that the keeper has, in the order of their names. It
+ * opens the driver if there is any, but makes no context. */
+gpumem_status_t gpumem_keeper_list(gpumem_kept_callback_t visit, void *user_data);
+
+/* The keeper's side, for `gpumem run` alone. It answers this user's processes on a listening Unix
+ * socket of type SOCK_SEQPACKET, until `stop` can be read or is closed. Needs no driver. */
+gpumem_status_t gpumem_keeper_serve(int32_t listener, int32_t stop);
 
 /* ---- Rescue --------------------------------------------------------------------------------- */
 /* Reads memory after a fault. Device memory is read by a helper process, the `gpumem` tool, which

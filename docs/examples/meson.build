@@ -24,7 +24,7 @@ quickstart = executable('quickstart', 'quickstart.c', dependencies: gpumem_dep)
 server = executable('server', 'server.c', dependencies: gpumem_dep)
 topic_examples = {}
 topic_programs = []
-foreach name : ['faults', 'frames', 'ordering', 'pools', 'transfers']
+foreach name : ['faults', 'frames', 'keeping', 'ordering', 'pools', 'transfers']
   program = executable(name, f'@name@.c', dependencies: [gpumem_dep, system_libraries])
   topic_examples += {name: program}
   topic_programs += program
@@ -37,6 +37,7 @@ foreach suite, module : {'sim': demo_sim_module, 'gpu': demo_ptx}
     'faults': [topic_examples['faults'], module],
     'frames': [topic_examples['frames'], example_modules['frame'][suite]],
     'heap': [heap_example, example_modules['heap'][suite]],
+    'keeping': [gpumem_tool, 'run', '--restarts', '1', '--', topic_examples['keeping']],
     'ordering': [topic_examples['ordering'], module],
     'pools': [topic_examples['pools']],
     'quickstart': [quickstart],

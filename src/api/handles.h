@@ -4,6 +4,7 @@
 #include "context/private_pool_handle.h"
 #include "context/stream_handle.h"
 #include "heap/heap.h"
+#include "keep/state.h"
 #include "launch/kernel.h"
 #include "stream/event.h"
 
@@ -19,6 +20,7 @@ Kernel *object_of(gpumem_kernel_t);
 Graph *object_of(gpumem_graph_t);
 Heap *object_of(gpumem_heap_t);
 PrivatePoolHandle *object_of(gpumem_private_pool_t);
+keep::State *object_of(gpumem_state_t);
 
 template <typename Pointer>
 using ObjectOf = std::remove_pointer_t<decltype(object_of(Pointer()))>;

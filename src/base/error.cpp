@@ -84,6 +84,7 @@ const char *status_name(gpumem_status_t status) noexcept {
         GPUMEM_NAME(GPUMEM_ERROR_INTERRUPTED);
         GPUMEM_NAME(GPUMEM_ERROR_DISCONNECTED);
         GPUMEM_NAME(GPUMEM_ERROR_INVALID_MESSAGE);
+        GPUMEM_NAME(GPUMEM_ERROR_TORN);
     default:
         return "GPUMEM_UNKNOWN_STATUS";
     }

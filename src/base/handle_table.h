@@ -26,7 +26,8 @@ enum class HandleType : uint8_t {
     kernel,
     graph,
     heap,
-    private_pool
+    private_pool,
+    state
 };
 
 /// From the top: a set bit, 5 bits of type, 26 of index and 32 of generation.

@@ -14,7 +14,7 @@ namespace gpumem {
 /// A thread that holds a lock may wait only for one of a later rank.
 enum class LockRank : uint8_t {
     /// A whole rescue, and one operation with GPUMEM_DEBUG=serial. The only locks that span a wait
-    /// for the GPU as a matter of course.
+    /// for the GPU as a matter of course. Also a question to the keeper, with its answer.
     whole_operation,
     /// Finding or making a device, a shared context, a growable mapping, the rescue's headroom, a
     /// raw stream's arena or a block of a private pool.

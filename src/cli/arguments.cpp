@@ -14,7 +14,7 @@ constexpr const char *help_text = R"(Usage:
   gpumem info [--json]
   gpumem replay TRACE [--json] [--limit SIZE] [--verify] [--device N]
   gpumem report TRACE [--text | --json | --html] [-o FILE]
-  gpumem run [--no-frameworks] -- COMMAND...
+  gpumem run [--restarts N] [--save DIR] [--no-frameworks] -- COMMAND...
   gpumem --version | --help
 
 info shows the driver and its devices, and whether their memory can be rescued after a fault.
@@ -27,7 +27,8 @@ report sums a trace up: what was live at the peak, leaks, and any fault. It prin
 with -o writes an HTML page that also draws memory over time. It needs no GPU.
 
 run starts a command. In every Python process from there on down, PyTorch and CuPy allocate
-from gpumem's pool, with no change to the program.
+from gpumem's pool, with no change to the program. It also holds the GPU memory that the
+command asks it to keep, so that the command finds it again after a crash.
 
 rescue-helper is started by the library to read memory after a fault. Do not run it by hand.
 
@@ -40,6 +41,8 @@ Options:
   -o, --output FILE
                  the file that report writes, or - for standard output. It gets a page,
                  unless it ends in .txt or .json or an option asks for another format
+  --restarts N   start the command again up to N times if it fails (default: 0)
+  --save DIR     if the last try fails, write what is kept to safetensors files in DIR
   --no-frameworks
                  leave PyTorch and CuPy on their own allocators
 
@@ -111,6 +114,14 @@ int32_t parse_device(const std::string &text) {
     return static_cast<int32_t>(*device);
 }
 
+uint64_t parse_restarts(const std::string &text) {
+    const std::optional<uint64_t> count = read_count(text, UINT64_MAX);
+    if (!count) {
+        throw UsageError("--restarts: '" + text + "' is not a count, such as 3");
+    }
+    return *count;
+}
+
 // False if `word` names no format.
 bool take_format(const std::string &word, Arguments &arguments) {
     for (const auto &[name, format] :
@@ -177,10 +188,18 @@ Arguments parse_run(std::span<char *const> words) {
         if (asks_for_help(word)) {
             return Arguments{};
         }
-        if (word != "--no-frameworks") {
+        if (word == "--no-frameworks") {
+            arguments.frameworks = false;
+        } else if (const auto restarts = take_value("--restarts", word, words)) {
+            arguments.restarts = parse_restarts(*restarts);
+        } else if (const auto folder = take_value("--save", word, words)) {
+            if (folder->empty() || *folder == "--") {
+                throw UsageError("missing folder: name one, as in --save saved");
+            }
+            arguments.save_folder = *folder;
+        } else {
             throw UsageError("unknown option '" + word + "'");
         }
-        arguments.frameworks = false;
     }
     if (words.empty()) {
         throw UsageError("missing program: name one, as in 'gpumem run -- python train.py'");

@@ -23,6 +23,8 @@ struct Arguments {
     std::string trace;
     std::string output;          // "-" is standard output
     std::vector<char *> program; // its name and arguments
+    uint64_t restarts = 0;
+    std::string save_folder;
 };
 
 // `words` are those after the program's name. Throws UsageError.

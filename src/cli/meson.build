@@ -44,6 +44,7 @@ gpumem_tool = executable(
   'gpumem',
   'arguments.cpp',
   'info.cpp',
+  'keeper.cpp',
   'main.cpp',
   'output_file.cpp',
   'replay.cpp',
@@ -51,6 +52,9 @@ gpumem_tool = executable(
   'report.cpp',
   'rescue_helper.cpp',
   'run.cpp',
+  'save.cpp',
+  'supervisor.cpp',
+  'tensor_layout.cpp',
   cpp_args: [
     f'-DGPUMEM_INSTALLED_PACKAGE="@installed_package@"',
     f'-DGPUMEM_PACKAGE_IN_CHECKOUT="@package_in_checkout@"',

@@ -1,9 +1,10 @@
-// `gpumem run`. The program replaces this process, so signals, the terminal and the exit status are
-// its own. What reaches its Python processes is one entry on PYTHONPATH.
+// `gpumem run`: the keeper of a command's states, which starts the command again when it dies. What
+// reaches its Python processes is one entry on PYTHONPATH.
 #include "cli/commands.h"
 #include "cli/failure.h"
-
-#include <unistd.h>
+#include "cli/keeper.h"
+#include "cli/save.h"
+#include "cli/supervisor.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -13,9 +14,6 @@
 
 namespace gpumem::cli {
 namespace {
-
-constexpr int exit_cannot_start = 126;
-constexpr int exit_not_found = 127;
 
 // `value` may be empty, to remove the variable.
 void set_variable(const char *name, const std::string &value) {
@@ -77,16 +75,57 @@ void set_python_path(bool frameworks) {
     set_variable("PYTHONPATH", joined);
 }
 
+Ending run_until_done(const Arguments &arguments, Supervisor &supervisor) {
+    for (uint64_t restarts = 0;; ++restarts) {
+        const Ending ending = supervisor.run(arguments.program, restarts);
+        if (ending.is_success() || ending.is_interrupt() || restarts == arguments.restarts) {
+            return ending;
+        }
+        if (supervisor.take_request_to_stop()) {
+            return ending;
+        }
+        supervisor.end_leftovers();
+        if (supervisor.take_request_to_stop()) {
+            return ending;
+        }
+        std::fprintf(stderr, "gpumem: the command %s; restart %s of %s\n",
+                     ending.describe().c_str(), std::to_string(restarts + 1).c_str(),
+                     std::to_string(arguments.restarts).c_str());
+    }
+}
+
+Ending run_with_keeper(const Arguments &arguments) {
+    Supervisor supervisor;
+    const Keeper keeper;
+    set_variable("GPUMEM_KEEPER", keeper.address());
+    const auto save = [&] {
+        if (!arguments.save_folder.empty()) {
+            supervisor.take_request_to_stop(); // The one that ended the command is not about this.
+            supervisor.end_leftovers();
+            save_states(arguments.save_folder, [&] { return supervisor.take_request_to_stop(); });
+        }
+    };
+    Ending ending;
+    try {
+        ending = run_until_done(arguments, supervisor);
+    } catch (const StartError &) { // It may have run before.
+        save();
+        throw;
+    }
+    if (!ending.is_success()) {
+        save();
+    }
+    return ending;
+}
+
 } // namespace
 
 void run_program(const Arguments &arguments) {
     set_python_path(arguments.frameworks);
-    std::vector<char *> words = arguments.program;
-    words.push_back(nullptr);
-    execvp(words.front(), words.data());
-    const int error = errno;
-    throw StartError(std::string("cannot run '") + words.front() + "': " + std::strerror(error),
-                     error == ENOENT ? exit_not_found : exit_cannot_start);
+    if (!arguments.save_folder.empty()) {
+        prepare_save_folder(arguments.save_folder);
+    }
+    run_with_keeper(arguments).imitate();
 }
 
 } // namespace gpumem::cli

@@ -61,6 +61,8 @@ void find_symbols(Driver &driver) {
 #undef GPUMEM_FIND
     driver.cuCtxRecordEvent = reinterpret_cast<decltype(driver.cuCtxRecordEvent)>(
         find_symbol(driver, lookup, "cuCtxRecordEvent", 12050, Need::optional));
+    driver.cuCtxWaitEvent = reinterpret_cast<decltype(driver.cuCtxWaitEvent)>(
+        find_symbol(driver, lookup, "cuCtxWaitEvent", 12050, Need::optional));
     // Asked for at 13.0, a 12.8 driver would answer with its older signature.
     if (int version = 0; driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version >= 13000) {
         driver.cuMemcpyBatchAsync = reinterpret_cast<decltype(driver.cuMemcpyBatchAsync)>(

@@ -23,6 +23,7 @@ struct Driver {
 
     /// Null before CUDA 12.5, and declared by hand for the same reason.
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event) = nullptr;
+    CUresult (*cuCtxWaitEvent)(CUcontext context, CUevent event) = nullptr;
 
     std::string path;
     int version = 0;

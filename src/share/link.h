@@ -27,6 +27,8 @@ public:
     bool join();
     bool pass_turn();
     void leave() noexcept;
+    /// The random number that it joined under, or 0.
+    uint64_t own_id() const noexcept { return own_id_.value_or(0); }
 
     enum class State : uint8_t {
         open,

@@ -10,15 +10,6 @@
 namespace gpumem::share {
 namespace {
 
-/// A label is only for messages, so a long one is cut, between two characters.
-std::string label_to_send(std::string_view label) {
-    size_t size = std::min<size_t>(label.size(), Manifest::longest_label);
-    while (size != 0 && size < label.size() && (label[size] & 0xC0) == 0x80) {
-        --size;
-    }
-    return std::string(label.substr(0, size));
-}
-
 Manifest::Entry entry_for(const SendOptions &options, const char *label) {
     if (options.metadata.size() > Manifest::longest_metadata) {
         fail(GPUMEM_ERROR_OUT_OF_RANGE, "the metadata has ", options.metadata.size(),
@@ -97,6 +88,14 @@ void refuse_slab() {
          "the memory cannot be sent: it is in a slab, and only mapped pages can be handed "
          "to another process. GPUMEM_POOL or the context's options may have asked for "
          "slabs");
+}
+
+std::string label_to_send(std::string_view label) {
+    size_t size = std::min<size_t>(label.size(), Manifest::longest_label);
+    while (size != 0 && size < label.size() && (label[size] & 0xC0) == 0x80) {
+        --size;
+    }
+    return std::string(label.substr(0, size));
 }
 
 Outgoing Outgoing::of(const Ref<Buffer> &buffer, const SendOptions &options) {

@@ -15,6 +15,9 @@ struct SendOptions {
 /// Throws UNSUPPORTED.
 [[noreturn]] void refuse_slab();
 
+/// A label is only for messages, so a long one is cut, between two characters.
+std::string label_to_send(std::string_view label);
+
 /// Some bytes to send, with what keeps them from being reused.
 struct Outgoing {
     ContextMemory *context_memory;

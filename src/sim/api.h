@@ -34,6 +34,7 @@
     X(cuCtxGetStreamPriorityRange, 5050, 0)                                                        \
     X(cuCtxSynchronize, 2000, 13000)                                                               \
     X(cuCtxRecordEvent, 12050, 0)                                                                  \
+    X(cuCtxWaitEvent, 12050, 0)                                                                    \
     X(cuCtxEnablePeerAccess, 4000, 0)                                                              \
     X(cuStreamCreate, 2000, 0)                                                                     \
     X(cuStreamCreateWithPriority, 5050, 0)                                                         \

@@ -84,6 +84,16 @@ CUresult api::cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
     return pace(marker);
 }
 
+CUresult api::cuCtxWaitEvent(CUcontext context_handle, CUevent handle) {
+    const Context context =
+        context_handle != nullptr ? context_for(context_handle) : current_context();
+    const Event &event = event_for(handle);
+    event.captured.forbid(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    forbid_during_any_capture(context);
+    hold_back_context(context, event.marker);
+    return CUDA_SUCCESS;
+}
+
 CUresult api::cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
     Stream &stream = stream_for(stream_handle);
     const Event &event = event_for(handle);

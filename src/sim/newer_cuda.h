@@ -7,6 +7,7 @@
 
 #if CUDA_VERSION < 12050
 using PFN_cuCtxRecordEvent_v12050 = CUresult (*)(CUcontext, CUevent);
+using PFN_cuCtxWaitEvent_v12050 = CUresult (*)(CUcontext, CUevent);
 #endif
 
 #if CUDA_VERSION < 12080

@@ -16,6 +16,8 @@ struct Streams {
     // By context and thread. The legacy stream is that of `any_thread`.
     std::map<std::pair<std::uint64_t, std::uint64_t>, Stream> built_in;
     std::vector<CUstream> destroyed; // the addresses that no stream has now, latest last
+    // By context: what all its later work waits for.
+    std::map<std::uint64_t, std::vector<OperationRef>> barriers;
 };
 
 Streams &streams() {
@@ -105,7 +107,22 @@ OperationRef submit(Stream &stream, WorkRef work, const OperationRef &after) {
     if (after && !after->done) {
         dependencies.push_back(after);
     }
+    if (const auto found = streams().barriers.find(stream.context().id);
+        found != streams().barriers.end()) {
+        std::erase_if(found->second, [](const OperationRef &each) { return each->done; });
+        std::ranges::copy(found->second, std::back_inserter(dependencies));
+    }
     return append(stream.queue, std::move(work), std::move(dependencies));
+}
+
+void hold_back_context(const Context &context, const OperationRef &marker) {
+    if (marker && !marker->done) {
+        std::vector<OperationRef> &barriers = streams().barriers[context.id];
+        std::erase_if(barriers, [&](const OperationRef &each) {
+            return each->queue == marker->queue && each->serial <= marker->serial;
+        });
+        barriers.push_back(marker);
+    }
 }
 
 OperationRef end_of(Stream &stream) {
@@ -121,6 +138,7 @@ void drop_streams(const Context &context) {
     drop_captures(context);
     std::erase_if(streams().created, is_its);
     std::erase_if(streams().built_in, is_its);
+    streams().barriers.erase(context.id);
 }
 
 CUresult api::cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority) {

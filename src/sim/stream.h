@@ -30,6 +30,9 @@ OperationRef submit(Stream &stream, WorkRef work, const OperationRef &after = nu
 // The operation that a query or a wait of the whole stream is about. Null if there is none.
 OperationRef end_of(Stream &stream);
 
+// All the work that is queued in the context from now on waits for `marker`, which may be null.
+void hold_back_context(const Context &context, const OperationRef &marker);
+
 void drop_streams(const Context &context);
 
 } // namespace gpumem::sim

@@ -6,6 +6,7 @@ watched = executable('watched', 'programs/watched.cpp', dependencies: gpumem_dep
 api_test_files = [
   import('fs').copyfile('../../include/gpumem.h', 'gpumem.h.txt'),
   import('fs').copyfile('../data/message-1.bin'),
+  import('fs').copyfile('../data/keeper-1.bin'),
   custom_target(
     input: sample_trace,
     output: 'gpt2-train.trace',
@@ -178,6 +179,7 @@ api_topics = memory_topics + [
   'share_tickets',
   'share_turns',
   'files',
+  'keep_states',
 ]
 api_sources = []
 foreach topic : api_topics
@@ -196,6 +198,7 @@ env_program = find_program('env')
 no_user_settings = [
   '--unset=GPUMEM_COPY_THREADS',
   '--unset=GPUMEM_DEBUG',
+  '--unset=GPUMEM_KEEPER',
   '--unset=GPUMEM_LIMIT',
   '--unset=GPUMEM_POOL',
   '--unset=GPUMEM_RESCUE_HEADROOM',

@@ -22,6 +22,9 @@ void run_part(const std::string &part);
 /// The part that is the other process of `shares`. Its standard input is their socket.
 inline constexpr const char *receiver_part = "receiver";
 void receive_shares();
+/// The part that runs under a keeper. Each try but the first prints its two times.
+inline constexpr int recovery_rounds = 3;
+void keep_or_recover();
 
 // The same workloads on a peer, for those of the results that the harness wants.
 void peer_allocation(const Harness &harness, const Peer &peer);

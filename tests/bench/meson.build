@@ -23,6 +23,7 @@ bench_program = executable(
   'peer.cpp',
   'pipelines.cpp',
   'pool_policy.cpp',
+  'recover.cpp',
   'replays.cpp',
   'rescue.cpp',
   'share.cpp',

@@ -110,9 +110,11 @@ double time_short_kernels() {
 }
 
 /// What this program prints when it is run for `part` alone.
-std::istringstream output_of_part(const std::string &part, bool debug) {
+std::istringstream output_of_part(const std::string &part, bool debug,
+                                  const std::vector<std::string> &launcher = {}) {
     std::vector<std::string> words{"env", debug ? "GPUMEM_DEBUG=1" : "--unset=GPUMEM_DEBUG",
                                    built_file("gpumem_bench"), part_option, part};
+    words.insert(words.begin(), launcher.begin(), launcher.end());
     std::vector<char *> arguments(words.size() + 1);
     std::transform(words.begin(), words.end(), arguments.begin(),
                    [](std::string &word) { return word.data(); });
@@ -124,7 +126,8 @@ std::istringstream output_of_part(const std::string &part, bool debug) {
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     pid_t child = 0;
-    const int error = posix_spawnp(&child, "env", &actions, nullptr, arguments.data(), environ);
+    const int error =
+        posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
 
@@ -156,6 +159,8 @@ void run_part(const std::string &part) {
     } else if (part == "rescue" || part == "rescue_one_by_one") {
         const Times times = time_rescue(part != "rescue");
         std::printf("%.9f %.9f\n", times.ours, times.baseline);
+    } else if (part == "recover") {
+        keep_or_recover();
     } else if (part == receiver_part) {
         receive_shares();
     } else {
@@ -171,6 +176,19 @@ void rescues(Harness &harness) {
             harness.report(name, times.ours, times.baseline);
             harness.add({"extra_seconds", times.ours - times.baseline});
         }
+    }
+    if (harness.wants("recover")) {
+        std::istringstream output =
+            output_of_part("recover", false,
+                           {built_file("../../src/cli/gpumem"), "run", "--no-frameworks",
+                            "--restarts", std::to_string(recovery_rounds), "--"});
+        std::vector<double> ours;
+        std::vector<double> baseline;
+        for (int round = 0; round < recovery_rounds; ++round) {
+            ours.push_back(next_seconds(output));
+            baseline.push_back(next_seconds(output));
+        }
+        harness.report("recover", median(ours), median(baseline));
     }
     if (harness.wants("debug_launches")) {
         std::istringstream with = output_of_part("short_kernels", true);

@@ -36,6 +36,7 @@ tool_topics = [
   'report',
   'report_formats',
   'rescue_helper',
+  'restarts',
   'run',
   'settings',
   'trace_format',

@@ -3,6 +3,7 @@
 
 #include "support/catch.h"
 #include "support/files.h"
+#include "support/keeper_thread.h"
 #include "support/pools.h"
 #include "support/process.h"
 #include "support/simulator.h"
@@ -24,8 +25,8 @@ constexpr bool are_owners = ((!std::is_copy_constructible_v<Owners> &&
                               std::is_nothrow_move_constructible_v<Owners> &&
                               std::is_nothrow_move_assignable_v<Owners> &&
                               std::is_nothrow_destructible_v<Owners>)&&...);
-static_assert(
-    are_owners<Context, Stream, Event, Buffer<int>, Module, Kernel, Graph, Heap, PrivatePool>);
+static_assert(are_owners<Context, Stream, Event, Buffer<int>, Module, Kernel, Graph, Heap,
+                         PrivatePool, State>);
 
 template <typename Function>
 std::optional<Error> error_of(Function function) {
@@ -402,4 +403,34 @@ TEST_CASE("buffers and pointers are sent and received with their types, and pair
     CHECK(context.stats().live_bytes == 0);
     close(near);
     close(far);
+}
+
+TEST_CASE("states and buffers are kept, updated and recovered with their types") {
+    const Context context;
+    const auto words = Buffer<unsigned>::from_host(context, Words{1, 2, 3});
+    CHECK(!words.keep("words"));
+    CHECK(!State::keep(context, "state", {words}).is_kept());
+
+    const testing::KeeperThread keeper;
+    CHECK(!Buffer<unsigned>::recover(context, "words"));
+    CHECK(words.slice(1, 2).keep("words", "rgb"));
+    const auto recovered = Buffer<unsigned>::recover(context, "words", {.timeout = 0s}).value();
+    CHECK((recovered.to_vector() == Words{2, 3} && recovered.metadata() == "rgb"));
+
+    const Stream stream(context);
+    void *const address = Allocator<char>(context, nullptr).allocate(8);
+    State state = State::keep(context, "state", {{words, "label"}, {address, 8}}, {4, "four"});
+    CHECK(free_pointer_if_live(address));
+    CHECK((state.is_kept() && state.step() == 4 && state.host_values() == "four"));
+    state.begin_update({.stream = stream, .all_streams = true});
+    words.fill_async(9, stream);
+    state.end_update(5, "five", stream);
+    state = State::recover(context, "state").value();
+    CHECK((state.step() == 5 && state.host_values() == "five" && state.buffer_count() == 2));
+    CHECK(state.buffer<unsigned>(0).to_vector() == Words{9, 9, 9});
+    CHECK_FAILS(SIZE_MISMATCH, state.buffer<double>(0));
+    state.begin_update();
+    CHECK_FAILS(TORN, State::recover(context, "state"));
+    State::discard("state");
+    CHECK((list_kept().size() == 1 && list_kept()[0].name == "words"));
 }

@@ -54,6 +54,26 @@ TEST_CASE("an event of a context holds up no stream, and ignores later work", "[
     CHECK_FALSE(earlier.gave_up());
 }
 
+TEST_CASE("a context that waits for an event holds up later work on all its streams, new ones too",
+          "[facts]") {
+    SKIP_UNLESS(cu().cuCtxWaitEvent != nullptr, "needs CUDA 12.5");
+    Gpu gpu;
+    const CUdeviceptr words = gpu.device_words(4);
+    CUevent event = gpu.event();
+    CUstream writer = gpu.stream();
+    CUstream older = gpu.stream();
+    STEP(launch(gpu.kernel("spin"), writer, 50 * millisecond));
+    STEP(cu().cuStreamWriteValue32(writer, words, 7, CU_STREAM_WRITE_VALUE_DEFAULT));
+    STEP(cu().cuEventRecord(event, writer));
+    STEP(cu().cuCtxWaitEvent(gpu.context(), event));
+    STEP(cu().cuEventRecord(event, older)); // changes nothing for the wait
+
+    CUstream reader = std::array{older, gpu.stream(), CU_STREAM_LEGACY}.at(GENERATE(0, 1, 2));
+    STEP(cu().cuMemcpyAsync(words + 4, words, 4, reader));
+    SUCCEEDS(cu().cuStreamSynchronize(reader));
+    CHECK(gpu.read(words, 2) == Words{7, 7});
+}
+
 TEST_CASE("a context whose streams have finished is idle, though nobody asked for its last event",
           "[simulator]") {
     NEEDS_SIMULATOR();

@@ -5,6 +5,7 @@ fuzz_targets = executable(
   'fuzz_targets',
   'answer.cpp',
   'image.cpp',
+  'keeper.cpp',
   'message.cpp',
   'recording.cpp',
   'request.cpp',
@@ -23,6 +24,7 @@ fuzz_targets = executable(
 fuzz_rounds = {
   'answer': 2000,
   'image': 20000,
+  'keeper': 3000,
   'message': 3000,
   'recording': 20,
   'request': 400,

@@ -17,6 +17,7 @@ Target chosen_target() {
     const std::string_view choice = setting != nullptr ? setting : "";
     for (const auto &[name, target] : {std::pair{"answer", &check_answer_input},
                                        {"image", &check_image_input},
+                                       {"keeper", &check_keeper_input},
                                        {"message", &check_message_input},
                                        {"recording", &check_recording_input},
                                        {"request", &check_request_input},

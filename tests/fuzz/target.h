@@ -14,6 +14,7 @@ namespace gpumem::fuzz {
 
 bool check_answer_input(std::string_view input);
 bool check_image_input(std::string_view input);
+bool check_keeper_input(std::string_view input);
 bool check_message_input(std::string_view input);
 bool check_recording_input(std::string_view input);
 bool check_request_input(std::string_view input);

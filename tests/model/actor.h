@@ -6,6 +6,7 @@
 
 #include "model/caller.h"
 #include "model/memory.h"
+#include "support/keeper_thread.h"
 #include "support/raw_driver.h"
 #include "support/workspace.h"
 
@@ -114,6 +115,7 @@ struct Neighbour {
     Neighbour &operator=(const Neighbour &) = delete;
     ~Neighbour();
 
+    KeeperThread keeper;
     PrimaryContext primary;
     CUcontext context = current_context();
     std::array<RawStream, 2> streams{make_raw_stream(), make_raw_stream()};

@@ -73,6 +73,7 @@ std::map<std::string, std::string> functions_not_drawn() {
         {"gpumem_context_get_device_memory", "other processes change its answer"},
         {"gpumem_context_enable_peer", "it needs a second device"},
         {"gpumem_rescue_serve", "the helper of each rescue calls it"},
+        {"gpumem_keeper_serve", "one thread runs it beside all the programs"},
     };
 }
 
@@ -121,7 +122,7 @@ TEST_CASE("every function of the header is drawn, or listed with a reason", "[co
     }
     const Neighbour neighbour;
     Tally tally;
-    for (std::uint64_t seed = 1; seed < 20 && !missing.empty(); seed += 2) {
+    for (std::uint64_t seed = 1; seed < 100 && !missing.empty(); seed += 2) {
         REQUIRE(run_plan(neighbour, {seed, 1000, 1000}, tally));
         std::erase_if(missing, [&](const auto &name) { return tally.succeeded.contains(name); });
     }

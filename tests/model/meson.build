@@ -9,6 +9,7 @@ model_tests = executable(
   'contexts.cpp',
   'heaps.cpp',
   'independence.cpp',
+  'keeping.cpp',
   'launches.cpp',
   'memory.cpp',
   'misuse.cpp',

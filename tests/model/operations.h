@@ -30,6 +30,7 @@ Operations heap_operations();
 Operations context_operations();
 Operations rescue_operations();
 Operations share_operations();
+Operations keeping_operations();
 Operations misuse_operations();
 
 const Operations &all_operations();

@@ -22,6 +22,7 @@ LAYERS = [
     "pointer",
     "heap",
     "share",
+    "keep",
     "rescue",
     "context",
     "api",

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy
 import pytest
 from conftest import kernels_path
+from keeper_rig import run, tool
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
 
@@ -30,6 +31,12 @@ def test_the_files_example_loads_its_checkpoint_and_saves_a_tensor(tmp_path):
     save_file = pytest.importorskip("safetensors.numpy").save_file
     save_file({"bias": numpy.float32([1, 2, 3])}, tmp_path / "model.safetensors")
     assert output_of("python_files.py", tmp_path) == "bias (3,) float32\n[2. 3.]\n"
+
+
+def test_the_keeping_example_ends_alike_with_and_without_a_keeper():
+    assert output_of("python_keeping.py") == "[5 5 5]\n"
+    result = run([*tool("--restarts", 1), sys.executable, EXAMPLES / "python_keeping.py"], 0)
+    assert (result.stdout, result.stderr.count("restart")) == ("[5 5 5]\n", 1)
 
 
 def test_the_sharing_example_sees_the_other_process_write():

@@ -16,6 +16,17 @@ PrivatePool make_empty_private_pool(const Workspace &work) {
     return pool;
 }
 
+State make_empty_state(const Workspace &work) {
+    State state;
+    REQUIRE_OK(gpumem_state_keep(work.context, "state", nullptr, 0, nullptr, state.out()));
+    return state;
+}
+
+gpumem_status_t ask_about(gpumem_state_t state) {
+    auto info = sized<gpumem_state_info_t>();
+    return gpumem_state_get_info(state, &info);
+}
+
 Heap make_heap(const Workspace &work) {
     Heap heap;
     REQUIRE_OK(gpumem_heap_create(work.context, 4 * KiB, nullptr, heap.out()));
@@ -62,6 +73,7 @@ const std::vector<HandleType> &handle_types() {
         HANDLE_TYPE(heap, make_heap(work), gpumem_heap_get_buffer(handle, Buffer().out())),
         HANDLE_TYPE(private_pool, make_empty_private_pool(work),
                     gpumem_private_pool_alloc(handle, KiB, nullptr, Pointer().out())),
+        HANDLE_TYPE(state, make_empty_state(work), ask_about(handle)),
     };
     return types;
 }

@@ -25,6 +25,7 @@ struct Callback {
 std::array<Callback, 16> callbacks;
 std::size_t callbacks_made = 0;
 std::atomic<int> callbacks_run{0};
+void (*first_action)() = [] {};
 std::vector<std::function<void()>> last_actions;
 std::chrono::duration<double> patience;
 
@@ -160,6 +161,7 @@ void run(const Subject &subject, Plan &plan, Patience limits) {
 }
 
 void finish() {
+    first_action();
     free_leftovers();
     end_exhaustion();
     await_releases();
@@ -191,6 +193,10 @@ void complain(const char *format, ...) {
     std::fputc('\n', stderr);
     va_end(arguments);
     std::_Exit(EXIT_FAILURE);
+}
+
+void before_finishing(void (*action)()) {
+    first_action = action;
 }
 
 void at_end(std::function<void()> action) {

@@ -34,6 +34,7 @@ Subjects memory_subjects();
 Subjects work_subjects();
 Subjects rescue_subjects();
 Subjects share_subjects();
+Subjects keeping_subjects();
 
 // In seconds, and long enough for a busy machine.
 struct Patience {
@@ -62,6 +63,9 @@ std::vector<Flaw> flawed_subjects();
 
 // Ends the run as a failure.
 [[noreturn, gnu::format(printf, 1, 2)]] void complain(const char *format, ...);
+
+// For what would keep gpumem from letting go. It is the first thing that `finish` runs.
+void before_finishing(void (*action)());
 
 // For another library's resources. They go once gpumem has let go of everything, the newest first.
 void at_end(std::function<void()> action);

@@ -106,6 +106,7 @@ struct Call {
     GPUMEM_HANDLE(graph)
     GPUMEM_HANDLE(heap)
     GPUMEM_HANDLE(private_pool)
+    GPUMEM_HANDLE(state)
 #undef GPUMEM_HANDLE
 
     void note(void *address) const {

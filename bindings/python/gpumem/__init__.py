@@ -35,6 +35,7 @@ from ._errors import (
     ReadOnly,
     SizeMismatch,
     Timeout,
+    Torn,
     Unavailable,
     Unsupported,
     UnusableDriver,
@@ -42,6 +43,7 @@ from ._errors import (
 )
 from ._files import copy_batch_from_file
 from ._heaps import Heap, HeapStats
+from ._keeping import KeptInfo, State, discard, list_kept
 from ._kernels import Kernel, Module, indirect, reads
 from ._labels import label
 from ._native import include_folder
@@ -102,6 +104,7 @@ __all__ = [
     "InvalidMessage",
     "InvalidModule",
     "InvalidState",
+    "KeptInfo",
     "Kernel",
     "Module",
     "NoDevice",
@@ -117,8 +120,10 @@ __all__ = [
     "ReadOnly",
     "RescueState",
     "SizeMismatch",
+    "State",
     "Stream",
     "Timeout",
+    "Torn",
     "Unavailable",
     "Unsupported",
     "UnusableDriver",
@@ -129,6 +134,7 @@ __all__ = [
     "device_attribute",
     "device_count",
     "device_info",
+    "discard",
     "driver_info",
     "fault",
     "free_pointer",
@@ -136,6 +142,7 @@ __all__ = [
     "include_folder",
     "indirect",
     "label",
+    "list_kept",
     "note_pointer_use",
     "offer_pointer",
     "parse_size",

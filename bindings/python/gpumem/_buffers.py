@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from . import _exchange, _files, _host, _native, _rescue, _sharing
 from ._collection import collecting
-from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of, nanoseconds
+from ._convert import KINDS, FilePath, Kind, choice, file_path, integer, name_of, nanoseconds, text
 from ._dtypes import BYTE, DType, DTypeLike, ShapeLike, as_dtype, as_shape, extents, select
 from ._elements import SingleElement
 from ._errors import Error, InvalidArgument, SizeMismatch
@@ -433,6 +433,21 @@ class Buffer(SingleElement, Resource):
     def take_over(self, timeout: float | None = None) -> None:
         """Waits until this side of a pair has the turn, or raises Disconnected."""
         check(library().gpumem_buffer_take_over(self.handle, nanoseconds(timeout)))
+
+    def keep(self, name: str) -> bool:
+        """Gives this device memory to the keeper, in place of what had that name.
+
+        It waits for the buffer's work. False means that there is no keeper, so nothing is kept.
+        The buffer comes back as it is; `Context.keep` lets you mark its updates.
+        """
+        layout, is_kept = _sharing.layout_of(self), ctypes.c_int32()
+        options = _native.gpumem_keep_options_t(
+            metadata=ctypes.cast(ctypes.c_char_p(layout), ctypes.c_void_p),
+            metadata_size=len(layout),
+        )
+        keep = library().gpumem_buffer_keep
+        check(keep(self._settled(), text(name, "the name"), options, is_kept))
+        return bool(is_kept.value)
 
     # Rescue
 

@@ -3,10 +3,10 @@
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from . import _exchange, _files, _host, _native, _sharing
+from . import _exchange, _files, _host, _keeping, _native, _sharing
 from ._buffers import Buffer
 from ._collection import collecting, open_contexts, watch
 from ._convert import (
@@ -26,6 +26,7 @@ from ._convert import (
 from ._dtypes import DType, DTypeLike, ShapeLike, as_dtype, as_shape
 from ._errors import Error
 from ._heaps import Heap
+from ._keeping import State
 from ._kernels import Module
 from ._labels import given_or_current
 from ._native import check, library
@@ -309,6 +310,35 @@ class Context(Resource):
         arguments = _sharing.fetch_arguments(ticket, timeout, device_ordered)
         owner = Buffer._own(library().gpumem_buffer_fetch, self.handle, *arguments)
         return Buffer(self, owner, *_sharing.received_layout(owner))
+
+    @collecting
+    def keep(
+        self,
+        name: str,
+        buffers: Buffer | Mapping[str, Buffer],
+        *,
+        step: int = 0,
+        host_values: bytes = b"",
+    ) -> State:
+        """Gives device buffers to the keeper as one state, whose updates can be marked.
+
+        It waits for their work. The result is false if there is no keeper, and can still be used.
+        """
+        return _keeping.keep(self, name, buffers, step, host_values)
+
+    @collecting
+    def recover(self, name: str, *, timeout: float | None = 60) -> Buffer | None:
+        """The one buffer that is kept under that name, or None. Raises Torn.
+
+        `timeout` is for the death of the process that last had it.
+        """
+        owner = _keeping.recover(library().gpumem_buffer_recover, Buffer, self, name, timeout)
+        return None if owner is None else Buffer(self, owner, *_sharing.received_layout(owner))
+
+    @collecting
+    def recover_state(self, name: str, *, timeout: float | None = 60) -> State | None:
+        """The same for a state of any number of buffers, with its step and host values."""
+        return _keeping.recover_state(self, name, timeout)
 
     # Other code's memory
 

@@ -197,6 +197,12 @@ class InvalidMessage(Error):
     status = _constants.GPUMEM_ERROR_INVALID_MESSAGE
 
 
+class Torn(Error):
+    """Kept state was left in the middle of an update. Fall back on a checkpoint."""
+
+    status = _constants.GPUMEM_ERROR_TORN
+
+
 class FinalizerWarning(RuntimeWarning):
     """An error had no exception to travel in, such as that of an object that nobody closed."""
 

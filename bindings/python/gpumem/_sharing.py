@@ -64,8 +64,13 @@ def send_arguments(
     descriptor = descriptor_of(socket)
     if timeout is None:  # The socket's own timeout is not about the GPU.
         check(library().gpumem_buffer_wait(buffer.handle, nanoseconds(None)))
-    layout = json.dumps({"dtype": _spelling(buffer.dtype), "shape": buffer.shape}).encode()
-    return buffer._settled(), descriptor, send_options(socket, read_only, timeout, layout)
+    options = send_options(socket, read_only, timeout, layout_of(buffer))
+    return buffer._settled(), descriptor, options
+
+
+def layout_of(buffer: Buffer) -> bytes:
+    """The metadata that `received_layout` reads."""
+    return json.dumps({"dtype": _spelling(buffer.dtype), "shape": buffer.shape}).encode()
 
 
 def receive_options(socket: Socket, timeout: float | None) -> _native.gpumem_receive_options_t:

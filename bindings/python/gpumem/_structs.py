@@ -304,6 +304,72 @@ class gpumem_receive_options_t(Sized):
     )
 
 
+class gpumem_state_item_t(ctypes.Structure):
+    _fields_ = (
+        ("buffer", Handle),
+        ("address", c_void_p),
+        ("offset", c_size_t),
+        ("size", c_size_t),
+        ("label", c_char_p),
+        ("metadata", c_void_p),
+        ("metadata_size", c_size_t),
+    )
+
+
+class gpumem_state_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("step", c_uint64),
+        ("host_values", c_void_p),
+        ("host_values_size", c_size_t),
+    )
+
+
+class gpumem_recover_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("timeout_ns", c_uint64),
+    )
+
+
+class gpumem_state_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("step", c_uint64),
+        ("host_values", c_void_p),
+        ("host_values_size", c_size_t),
+        ("buffer_count", c_size_t),
+    )
+
+
+class gpumem_update_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+    )
+
+
+class gpumem_keep_options_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("metadata", c_void_p),
+        ("metadata_size", c_size_t),
+    )
+
+
+class gpumem_kept_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("device", c_int32),
+        ("size", c_uint64),
+        ("name", c_char_p),
+    )
+
+
 class gpumem_rescue_item_t(ctypes.Structure):
     _fields_ = (
         ("buffer", Handle),
@@ -362,3 +428,4 @@ gpumem_callback_t = CFUNCTYPE(None, c_void_p, c_int32)
 gpumem_wait_callback_t = CFUNCTYPE(c_uint32, c_void_p, c_uint64)
 gpumem_block_callback_t = CFUNCTYPE(None, c_void_p, POINTER(gpumem_block_info_t))
 gpumem_pressure_callback_t = CFUNCTYPE(None, c_void_p, c_uint32, c_uint64)
+gpumem_kept_callback_t = CFUNCTYPE(None, c_void_p, POINTER(gpumem_kept_info_t))

@@ -59,6 +59,7 @@ kinds! {
     Interrupted = GPUMEM_ERROR_INTERRUPTED,
     Disconnected = GPUMEM_ERROR_DISCONNECTED,
     InvalidMessage = GPUMEM_ERROR_INVALID_MESSAGE,
+    Torn = GPUMEM_ERROR_TORN,
 }
 
 /// A failed call, with the library's message.

@@ -34,6 +34,7 @@ objects! {
     gpumem_graph: gpumem_graph_free, gpumem_graph_free_async;
     gpumem_heap: gpumem_heap_free, gpumem_heap_free_async;
     gpumem_private_pool: gpumem_private_pool_free, gpumem_private_pool_free_async;
+    gpumem_state: gpumem_state_free, gpumem_state_free_async;
 }
 
 pub struct Handle<T: Object>(pub(crate) *mut T);

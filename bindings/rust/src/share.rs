@@ -109,7 +109,7 @@ impl<T: Plain> DeviceBuffer<T> {
         })?)
     }
 
-    fn own_received(handle: Handle<sys::gpumem_buffer>) -> Result<Self> {
+    pub(crate) fn own_received(handle: Handle<sys::gpumem_buffer>) -> Result<Self> {
         let (size, element) = (size_of_buffer(&handle)?, size_of::<T>());
         let len = size.checked_div(element).unwrap_or(0);
         if len * element != size {

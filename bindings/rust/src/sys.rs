@@ -63,6 +63,12 @@ pub struct gpumem_private_pool {
 }
 pub type gpumem_private_pool_t = *mut gpumem_private_pool;
 
+#[repr(C)]
+pub struct gpumem_state {
+    _opaque: [u8; 0],
+}
+pub type gpumem_state_t = *mut gpumem_state;
+
 pub const GPUMEM_WAIT_FOREVER: u64 = u64::MAX;
 
 // Version
@@ -109,6 +115,7 @@ pub const GPUMEM_ERROR_OUT_OF_BOUNDS_WRITE: gpumem_status_t = 25;
 pub const GPUMEM_ERROR_INTERRUPTED: gpumem_status_t = 26;
 pub const GPUMEM_ERROR_DISCONNECTED: gpumem_status_t = 27;
 pub const GPUMEM_ERROR_INVALID_MESSAGE: gpumem_status_t = 28;
+pub const GPUMEM_ERROR_TORN: gpumem_status_t = 29;
 
 pub const GPUMEM_DETAIL_ASYNCHRONOUS: u32 = 1;
 
@@ -1069,6 +1076,139 @@ extern "C" {
     pub fn gpumem_buffer_hand_over(buffer: gpumem_buffer_t) -> gpumem_status_t;
     pub fn gpumem_buffer_hand_over_async(buffer: gpumem_buffer_t) -> gpumem_status_t;
     pub fn gpumem_buffer_take_over(buffer: gpumem_buffer_t, timeout_ns: u64) -> gpumem_status_t;
+}
+
+// Keeping memory through a crash
+
+pub const GPUMEM_RECOVER_TIMEOUT_IS_SET: u32 = 1;
+pub const GPUMEM_STATE_IS_KEPT: u32 = 1;
+pub const GPUMEM_UPDATE_ALL_STREAMS: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_state_item_t {
+    pub buffer: gpumem_buffer_t,
+    pub address: *const c_void,
+    pub offset: usize,
+    pub size: usize,
+    pub label: *const c_char,
+    pub metadata: *const c_void,
+    pub metadata_size: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_state_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub step: u64,
+    pub host_values: *const c_void,
+    pub host_values_size: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_recover_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub timeout_ns: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_state_info_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub step: u64,
+    pub host_values: *const c_void,
+    pub host_values_size: usize,
+    pub buffer_count: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_update_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_keep_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub metadata: *const c_void,
+    pub metadata_size: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpumem_kept_info_t {
+    pub struct_size: u32,
+    pub device: i32,
+    pub size: u64,
+    pub name: *const c_char,
+}
+
+pub type gpumem_kept_callback_t =
+    Option<unsafe extern "C" fn(user_data: *mut c_void, kept: *const gpumem_kept_info_t)>;
+
+extern "C" {
+    pub fn gpumem_state_keep(
+        context: gpumem_context_t,
+        name: *const c_char,
+        items: *const gpumem_state_item_t,
+        count: usize,
+        options: *const gpumem_state_options_t,
+        out: *mut gpumem_state_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_recover(
+        context: gpumem_context_t,
+        name: *const c_char,
+        options: *const gpumem_recover_options_t,
+        out: *mut gpumem_state_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_get_info(
+        state: gpumem_state_t,
+        out: *mut gpumem_state_info_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_get_buffer(
+        state: gpumem_state_t,
+        index: usize,
+        out: *mut gpumem_buffer_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_begin_update(
+        state: gpumem_state_t,
+        options: *const gpumem_update_options_t,
+        stream: gpumem_stream_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_end_update(
+        state: gpumem_state_t,
+        step: u64,
+        host_values: *const c_void,
+        host_values_size: usize,
+        stream: gpumem_stream_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_state_free(state: gpumem_state_t) -> gpumem_status_t;
+    pub fn gpumem_state_free_async(state: gpumem_state_t) -> gpumem_status_t;
+    pub fn gpumem_state_discard(name: *const c_char) -> gpumem_status_t;
+    pub fn gpumem_buffer_keep(
+        buffer: gpumem_buffer_t,
+        name: *const c_char,
+        options: *const gpumem_keep_options_t,
+        out_is_kept: *mut i32,
+    ) -> gpumem_status_t;
+    pub fn gpumem_buffer_recover(
+        context: gpumem_context_t,
+        name: *const c_char,
+        options: *const gpumem_recover_options_t,
+        out: *mut gpumem_buffer_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_keeper_list(
+        visit: gpumem_kept_callback_t,
+        user_data: *mut c_void,
+    ) -> gpumem_status_t;
+    pub fn gpumem_keeper_serve(listener: i32, stop: i32) -> gpumem_status_t;
 }
 
 // Rescue

@@ -21,6 +21,16 @@ exit 0"
 exit 0"
     done
     ;;
+gpumem)
+    output=$("$@" 2>&1; echo "exit $?")
+    echo "$output"
+    expect "$output" "   starting at step 0, with 1048576 values of 0
+   killed after step 6, with 1048576 values of 36
+gpumem: the command was ended by signal 9 (Killed); restart 1 of 1
+   recovered step 6, with 1048576 values of 36
+   finished at step 10, with 1048576 values of 100
+exit 0"
+    ;;
 quickstart)
     expect "$("$@"; echo "exit $?")" "Hello, GPU
 exit 0"

@@ -6,6 +6,7 @@ mod examples;
 mod faults;
 mod files;
 mod host_memory;
+mod keeping;
 mod raw;
 mod scenarios;
 mod settings;

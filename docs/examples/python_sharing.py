@@ -1,11 +1,12 @@
 import multiprocessing
+from multiprocessing.queues import Queue
 
 import numpy
 
 import gpumem
 
 
-def brighten(inbox, outbox):
+def brighten(inbox: "Queue[gpumem.Buffer]", outbox: "Queue[gpumem.Buffer]") -> None:
     image = inbox.get()
     image[0].fill(255)
     outbox.put(image.shape)

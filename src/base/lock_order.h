@@ -42,6 +42,8 @@ enum class LockRank : uint8_t {
     fault,
     /// The faults of all devices, and the fault callback.
     fault_registry,
+    /// The trace's file. A failure to write it is kept as a deferred error.
+    trace,
     /// One list or table each. No lock is taken under these.
     leaf
 };

@@ -102,7 +102,7 @@ private:
             ' ';
     }
 
-    Mutex<LockRank::leaf> mutex_;
+    Mutex<LockRank::trace> mutex_;
     Descriptor file_;
     std::string path_;
     std::pair<dev_t, ino_t> identity_;

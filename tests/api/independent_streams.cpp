@@ -99,7 +99,7 @@ TEST_CASE("a host that runs ahead through short-lived streams piles up a bounded
             isolated({"GPUMEM_SIM_BYTES=1GiB", "GPUMEM_SIM_SEED=0"}, [owner, size] {
                 StreamJobs jobs(1);
                 StreamJobs::Barrier gate(jobs);
-                for (int round = 0; round < 300; ++round) {
+                for (int round = 0; round < (is_sanitized ? 60 : 300); ++round) {
                     Stream stream = make_stream(jobs.work.context);
                     jobs.hold_up(stream);
                     jobs.run(owner, stream, size);

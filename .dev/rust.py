@@ -7,10 +7,12 @@ from pathlib import Path
 
 import tools
 from building import Build
-from common import ROOT, DevError, run, succeeds
+from common import ROOT, UNPACKED_TREES, DevError, run, succeeds
 
 MANIFEST = ROOT / "bindings" / "rust" / "Cargo.toml"
 OLDEST = (1, 70)
+# The distribution's copy of the crate, so that no test needs crates.io.
+BYTEMUCK = "librust-bytemuck-dev"
 
 # The programs of each package. Debian 12's packages of these names are too old.
 PACKAGES = {
@@ -61,12 +63,19 @@ def need_component(subcommand: str, package: str) -> None:
         raise DevError(f"`cargo {subcommand}` does not work: add rustfmt and clippy to this Rust")
 
 
+def has_bytemuck() -> bool:
+    roots = [Path("/"), UNPACKED_TREES / BYTEMUCK]
+    return any(any(root.glob("usr/share/cargo/registry/bytemuck-1*")) for root in roots)
+
+
 def prepare_tests() -> None:
     """Without Rust the tests say that they skipped, unless GPUMEM_REQUIRE_RUST is set."""
     if os.environ.get("GPUMEM_REQUIRE_RUST"):
         need_compiler()
     if is_present() and not shutil.which("git"):
         tools.provide_package("git", "git")
+    if os.environ.get("GPUMEM_REQUIRE_RUST") and not has_bytemuck():
+        tools.provide_package(BYTEMUCK)
 
 
 def run_rustfmt(*arguments: str) -> bool:
@@ -79,4 +88,5 @@ def run_clippy(build: Build) -> bool:
     build.compile("src/libgpumem.so.1")
     command: list[str | Path] = ["env", f"GPUMEM_LIB_DIR={build.folder / 'src'}", "cargo", "clippy"]
     command += ["--manifest-path", MANIFEST, "--target-dir", build.folder / "cargo"]
-    return run([*command, "--quiet", "--offline", "--all-targets", "--", "-D", "warnings"]) == 0
+    command += ["--all-targets", "--all-features"]
+    return run([*command, "--quiet", "--offline", "--", "-D", "warnings"]) == 0

@@ -7,16 +7,38 @@
 
 #include <dlfcn.h>
 
+#ifndef GPUMEM_WITHOUT_GZIP
 #define ZLIB_CONST
 #include <zlib.h>
+#endif
 
 namespace gpumem::trace {
+
+constexpr std::array<unsigned char, Gunzip::magic_size> gzip_magic = {0x1F, 0x8B};
+
+bool Gunzip::recognises(std::span<const unsigned char> start) {
+    return start.size() >= magic_size && start[0] == gzip_magic[0] && start[1] == gzip_magic[1];
+}
+
+#ifdef GPUMEM_WITHOUT_GZIP
+
+struct Gunzip::Stream {};
+
+Gunzip::Gunzip() {
+    throw Error("it is gzipped, and this tool was built without zlib: pipe it through zcat");
+}
+
+Gunzip::~Gunzip() = default;
+
+size_t Gunzip::unpack(std::span<const unsigned char> &, std::span<unsigned char>) {
+    return 0;
+}
+
+#else
 
 struct Gunzip::Stream : z_stream {};
 
 namespace {
-
-constexpr std::array<unsigned char, Gunzip::magic_size> gzip_magic = {0x1F, 0x8B};
 
 class Zlib {
 public:
@@ -49,10 +71,6 @@ private:
 };
 
 } // namespace
-
-bool Gunzip::recognises(std::span<const unsigned char> start) {
-    return start.size() >= magic_size && start[0] == gzip_magic[0] && start[1] == gzip_magic[1];
-}
 
 Gunzip::Gunzip() : stream_(std::make_unique<Stream>()) {
     constexpr int gzip_with_any_window = 16 + MAX_WBITS;
@@ -93,6 +111,8 @@ size_t Gunzip::unpack(std::span<const unsigned char> &packed, std::span<unsigned
     } while (stream_->avail_out == out.size() && !packed.empty());
     return out.size() - stream_->avail_out;
 }
+
+#endif
 
 void Gunzip::finish() const {
     if (!is_between_members_) {

@@ -10,7 +10,9 @@ file_library = static_library(
   override_options: ['unity=on'],
 )
 
-cpp.has_header('zlib.h', required: true)
+if get_option('gzip')
+  cpp.has_header('zlib.h', required: true)
+endif
 
 # For the tool, the tests and the benchmarks, so that the sources are compiled once.
 trace_dep = declare_dependency(
@@ -23,6 +25,7 @@ trace_dep = declare_dependency(
     'input_lines.cpp',
     'reader.cpp',
     'reader_fields.cpp',
+    cpp_args: get_option('gzip') ? [] : ['-DGPUMEM_WITHOUT_GZIP'],
     include_directories: source_include,
     link_with: file_library,
     override_options: ['unity=on', 'unity_size=8'],

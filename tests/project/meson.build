@@ -57,9 +57,11 @@ foreach name : ['rust_sys', 'rust_dependent']
     env_program,
     args: [no_user_settings, with_rust, python.full_path(), '-B', files(f'test_@name@.py')],
     env: project_environment,
-    depends: [gpumem_lib, gpumem_sim, gpumem_tool],
+    depends: [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library],
     suite: 'project',
-    timeout: 120,
+    # One of them builds the library again, and so starts early.
+    priority: 1,
+    timeout: 600,
   )
 endforeach
 

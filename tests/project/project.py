@@ -34,6 +34,21 @@ def without_comments(header):
     return re.sub(r"/\*.*?\*/", "", (ROOT / "include" / header).read_text(), flags=re.DOTALL)
 
 
+def path_without_nvcc(scratch):
+    """Each folder that holds nvcc gives way to one of links, since it may hold gcc too."""
+    folders = []
+    for number, folder in enumerate(map(Path, os.get_exec_path())):
+        if (folder / "nvcc").exists():
+            links = scratch / f"path-{number}"
+            links.mkdir()
+            for program in folder.iterdir():
+                if program.name not in ("nvcc", "ptxas", "fatbinary", "nvlink", "cudafe++"):
+                    (links / program.name).symlink_to(program.absolute())
+            folder = links
+        folders.append(str(folder))
+    return os.pathsep.join(folders)
+
+
 class ProjectTest(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()

@@ -21,7 +21,7 @@ VARIABLE_READ = re.compile(
     r"\b(?:getenv|\w*setting|environ\.get|env::var(?:_os)?|choose\w*)\((?:[\w.]+, )?[\"']([A-Z]\w+)"
     r"|\"([A-Z]\w+)\" (?:not )?in os\.environ"
 )
-SET_BY_CARGO = {"HOST", "OUT_DIR", "RUSTC_LINKER", "TARGET"}
+SET_BY_CARGO = {"HOST", "NUM_JOBS", "OPT_LEVEL", "OUT_DIR", "RUSTC_LINKER", "TARGET"}
 
 
 def sources_under(*folders):

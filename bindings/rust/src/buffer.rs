@@ -184,6 +184,21 @@ impl<T: Plain, K: Kind> Buffer<T, K> {
         Ok(buffer)
     }
 
+    /// A copy with the same context, kind and label, and otherwise the default options. Waits.
+    pub fn try_clone(&self) -> Result<Self> {
+        let label = self.info()?.label;
+        let options = BufferOptions::default().label(&label);
+        let mut copy = Self::allocate(&self.context()?, self.len, &options, 0)?;
+        copy.copy_from_device(self)?;
+        Ok(copy)
+    }
+
+    /// The C handle, which stays this object's. Work through it is ordered like any other, but
+    /// must not resize the buffer, or touch bytes that a [`HostSlice`](crate::HostSlice) has.
+    pub fn handle(&self) -> sys::gpumem_buffer_t {
+        self.storage.view().handle()
+    }
+
     /// Waits, then trades a pool buffer for its address and length. The memory lives until
     /// [`from_raw_parts`](Self::from_raw_parts). On failure the buffer is dropped.
     pub fn into_raw_parts(self) -> Result<(*mut T, usize)> {
@@ -277,6 +292,16 @@ impl<T: Plain> DeviceBox<T> {
     /// It must be written before it is read.
     pub unsafe fn uninitialized(context: &Context) -> Result<Self> {
         DeviceBuffer::uninitialized(context, 1).map(Self)
+    }
+
+    /// A copy in the same context. Waits.
+    pub fn try_clone(&self) -> Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// As [`Buffer::handle`].
+    pub fn handle(&self) -> sys::gpumem_buffer_t {
+        self.0.handle()
     }
 
     /// Downloads the value. Waits.

@@ -93,6 +93,11 @@ impl<'a, T: Plain> BorrowedBuffer<'a, T> {
         })
     }
 
+    /// As [`Buffer::handle`](crate::Buffer::handle).
+    pub fn handle(&self) -> sys::gpumem_buffer_t {
+        self.storage.view().handle()
+    }
+
     /// Waits for the work on the memory, hands it back, and reports any fault.
     pub fn free(self) -> Result<()> {
         self.storage.0.handle.free()

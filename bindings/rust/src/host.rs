@@ -3,10 +3,12 @@
 use crate::error::{check, Error, Result};
 use crate::gate::HostPass;
 use crate::handle::Handle;
+use crate::memory::describe;
 use crate::{
     callback, device_attribute, device_count, sys, Buffer, Context, Kind, Managed, Memory,
-    MemoryKind, Pinned, PinnedBuffer, Plain, Storage, Stream,
+    MemoryKind, Pinned, PinnedBuffer, Plain, SliceMut, Storage, StorageMut, Stream,
 };
+use std::mem::align_of;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
@@ -93,15 +95,53 @@ impl<T: Plain, K: HostKind> Buffer<T, K> {
     /// Managed memory gives `Unsupported` if a device lacks concurrent managed access. Copy it with
     /// [`to_vec`](Self::to_vec) there.
     pub fn host(&mut self) -> Result<HostSlice<'_, T>> {
-        if K::KIND == MemoryKind::Managed {
+        self.lend_to_host(K::KIND)
+    }
+}
+
+impl<T: Plain> SliceMut<'_, T> {
+    /// As [`Buffer::host`], for a part of a pinned or managed buffer. It waits only for the work on
+    /// these bytes, and the GPU can go on using the other parts. A part of any other memory gives
+    /// `InvalidArgument`.
+    ///
+    /// ```compile_fail,E0499
+    /// fn race(frame: &mut gpumem::SliceMut<u8>, stream: &gpumem::Stream) -> gpumem::Result<u8> {
+    ///     let host = frame.host()?;
+    ///     frame.fill_async(1, stream)?;
+    ///     Ok(host[0])
+    /// }
+    /// ```
+    pub fn host(&mut self) -> Result<HostSlice<'_, T>> {
+        let info = describe(self.storage.view().handle())?;
+        let kind = MemoryKind::from_raw(info.kind);
+        // Another library's memory may have other users, whom no borrow here excludes.
+        let is_ours = matches!(
+            info.ownership,
+            sys::GPUMEM_OWNERSHIP_POOL | sys::GPUMEM_OWNERSHIP_REGISTERED
+        );
+        if kind == MemoryKind::Device || !is_ours {
+            let message = "only a part of a PinnedBuffer or a ManagedBuffer can be lent to the CPU";
+            return Err(Error::new(sys::GPUMEM_ERROR_INVALID_ARGUMENT, message));
+        }
+        self.lend_to_host(kind)
+    }
+}
+
+impl<T: Plain, S: StorageMut> Memory<T, S> {
+    fn lend_to_host(&mut self, kind: MemoryKind) -> Result<HostSlice<'_, T>> {
+        if kind == MemoryKind::Managed {
             require_concurrent_access()?;
         }
         // The pass comes first, so that no replay slips in after the wait.
         let pass = self.storage.view().gate().map(|gate| gate.admit_host());
         let first = NonNull::new(self.address()?).unwrap_or(NonNull::dangling());
-        let elements = NonNull::slice_from_raw_parts(first, self.len);
+        // A cast cannot know the address, and a registered vector has only its own alignment.
+        if first.as_ptr() as usize % align_of::<T>() != 0 {
+            let message = format!("{first:p} is not aligned to {} bytes", align_of::<T>());
+            return Err(Error::new(sys::GPUMEM_ERROR_INVALID_ARGUMENT, message));
+        }
         Ok(HostSlice {
-            elements,
+            elements: NonNull::slice_from_raw_parts(first, self.len),
             borrow: std::marker::PhantomData,
             _pass: pass,
         })

@@ -136,7 +136,7 @@ pub struct BufferInfo {
     pub label: String,
 }
 
-fn describe(buffer: sys::gpumem_buffer_t) -> Result<sys::gpumem_buffer_info_t> {
+pub(crate) fn describe(buffer: sys::gpumem_buffer_t) -> Result<sys::gpumem_buffer_info_t> {
     output(sized!(gpumem_buffer_info_t), |out| unsafe {
         sys::gpumem_buffer_get_info(buffer, out)
     })
@@ -147,7 +147,11 @@ pub(crate) fn size_of_buffer(handle: &Handle<sys::gpumem_buffer>) -> Result<usiz
 }
 
 impl<T, S> Memory<T, S> {
-    pub(crate) fn assemble(storage: S, len: usize) -> Self {
+    pub(crate) fn assemble(storage: S, len: usize) -> Self
+    where
+        T: Plain,
+    {
+        let () = T::__HAS_NO_PADDING;
         Self {
             storage,
             len,
@@ -171,7 +175,7 @@ impl<T, S> Memory<T, S> {
     }
 }
 
-impl<'a, T> Slice<'a, T> {
+impl<'a, T: Plain> Slice<'a, T> {
     /// The range must be inside.
     fn part(&self, start: usize, len: usize) -> Self {
         let offset = self.storage.offset + start * size_of::<T>();
@@ -187,7 +191,7 @@ impl<'a, T> Slice<'a, T> {
     }
 
     /// Only for disjoint parts of memory that is borrowed exclusively.
-    fn writable(self) -> SliceMut<'a, T> {
+    pub(crate) fn writable(self) -> SliceMut<'a, T> {
         Memory::assemble(ViewMut(self.storage), self.len)
     }
 }

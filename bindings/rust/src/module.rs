@@ -4,7 +4,9 @@ use crate::error::{check, Error, Result};
 use crate::handle::{c_string, sized, zeros, Handle};
 use crate::memory::{size_of_buffer, View};
 use crate::plain::bytes_of;
-use crate::{sys, Context, DeviceBox, DeviceBuffer, Memory, Plain, Storage, StorageMut, Stream};
+use crate::{
+    sys, Context, DeviceBox, DeviceBuffer, Dimensions, Memory, Plain, Storage, StorageMut, Stream,
+};
 use std::mem::size_of;
 use std::path::Path;
 
@@ -70,28 +72,6 @@ impl Module {
     /// Waits for the module's launches, and reports any fault.
     pub fn free(self) -> Result<()> {
         self.0.free()
-    }
-}
-
-/// The size of a grid or a block: from a `u32`, a pair or a triple.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dimensions(pub [u32; 3]);
-
-impl From<u32> for Dimensions {
-    fn from(x: u32) -> Self {
-        Self([x, 1, 1])
-    }
-}
-
-impl From<(u32, u32)> for Dimensions {
-    fn from((x, y): (u32, u32)) -> Self {
-        Self([x, y, 1])
-    }
-}
-
-impl From<(u32, u32, u32)> for Dimensions {
-    fn from((x, y, z): (u32, u32, u32)) -> Self {
-        Self([x, y, z])
     }
 }
 
@@ -208,7 +188,7 @@ impl Kernel {
         if grid.contains(&0) || block.contains(&0) {
             return Err(Error::new(
                 sys::GPUMEM_ERROR_INVALID_ARGUMENT,
-                "a dimension of the launch is 0",
+                "a dimension of the launch is 0, negative, or too large for 32 bits",
             ));
         }
         let mut slices = Vec::new();
@@ -275,34 +255,4 @@ impl Kernel {
     pub fn free(self) -> Result<()> {
         self.0.free()
     }
-}
-
-/// Calls [`Kernel::launch`] as `kernel<<<grid, block, shared_bytes, stream>>>(arguments)`, or as
-/// `module.name<<<...>>>(...)`, which looks the kernel up first.
-///
-/// ```
-/// use gpumem::{launch, DeviceBuffer, Module, Result, Stream};
-/// fn double(module: &Module, stream: &Stream, values: &mut DeviceBuffer<f32>) -> Result<()> {
-///     let count = values.len() as u32;
-///     unsafe { launch!(module.scale<<<64, 256, 0, stream>>>(values, 2.0f32, count)) }
-/// }
-/// ```
-/// ```compile_fail,E0133
-/// fn run(kernel: &gpumem::Kernel, stream: &gpumem::Stream) -> gpumem::Result<()> {
-///     gpumem::launch!(kernel<<<1, 1, 0, stream>>>())
-/// }
-/// ```
-#[macro_export]
-macro_rules! launch {
-    ($module:ident . $name:ident <<<$grid:expr, $block:expr, $shared:expr, $stream:ident>>> ($($argument:expr),* $(,)?)) => {
-        match $module.kernel(::core::stringify!($name)) {
-            ::core::result::Result::Ok(kernel) => kernel.launch(
-                $grid, $block, $shared, &$stream, &[$($crate::Argument::from($argument)),*],
-            ),
-            ::core::result::Result::Err(error) => ::core::result::Result::Err(error),
-        }
-    };
-    ($kernel:ident <<<$grid:expr, $block:expr, $shared:expr, $stream:ident>>> ($($argument:expr),* $(,)?)) => {
-        $kernel.launch($grid, $block, $shared, &$stream, &[$($crate::Argument::from($argument)),*])
-    };
 }

@@ -12,7 +12,12 @@ use crate::sys;
 ///
 /// # Safety
 /// Every bit pattern must be a valid value, and the type must have no padding.
-pub unsafe trait Plain: Copy + Send + Sync + 'static {}
+pub unsafe trait Plain: Copy + Send + Sync + 'static {
+    /// A generic struct can be checked for padding only once its parameters are known. So the
+    /// crate evaluates this wherever a type's values become bytes.
+    #[doc(hidden)]
+    const __HAS_NO_PADDING: () = ();
+}
 
 macro_rules! plain {
     ($($name:ty),*) => { $(unsafe impl Plain for $name {})* };
@@ -35,8 +40,12 @@ plain!(
     f64,
     DevicePointer
 );
-unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
-unsafe impl<T: Plain> Plain for std::num::Wrapping<T> {}
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
+    const __HAS_NO_PADDING: () = T::__HAS_NO_PADDING;
+}
+unsafe impl<T: Plain> Plain for std::num::Wrapping<T> {
+    const __HAS_NO_PADDING: () = T::__HAS_NO_PADDING;
+}
 
 /// An address on the device, as a kernel stores it. The host cannot follow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,46 +59,6 @@ impl DevicePointer {
     }
 }
 
-/// Defines a `#[repr(C)]`, `Copy` and [`Plain`] struct, and checks its fields and padding.
-///
-/// ```
-/// gpumem::plain_struct! { pub struct Particle { pub position: [f32; 3], pub id: u32 } }
-/// ```
-/// ```compile_fail,E0080
-/// gpumem::plain_struct! { struct Padded { tag: u8, value: u32 } }
-/// ```
-/// ```compile_fail,E0277
-/// gpumem::plain_struct! { struct Letter { value: char } }
-/// ```
-/// An attribute cannot turn the checks on another type of that name:
-/// ```compile_fail,E0308
-/// #[derive(Clone, Copy)]
-/// struct Flag { value: bool }
-/// gpumem::plain_struct! { #[cfg(any())] struct Flag { value: u8 } }
-/// ```
-#[macro_export]
-macro_rules! plain_struct {
-    ($(#[$attribute:meta])* $visibility:vis struct $name:ident {
-        $($(#[doc = $doc:expr])* $field_visibility:vis $field:ident: $type:ty),* $(,)?
-    }) => {
-        #[repr(C)]
-        #[derive(Clone, Copy)]
-        $(#[$attribute])*
-        $visibility struct $name { $($(#[doc = $doc])* $field_visibility $field: $type),* }
-
-        const _: () = ::core::assert!(
-            ::core::mem::size_of::<$name>() == 0 $(+ ::core::mem::size_of::<$type>())*,
-            "the struct has padding"
-        );
-        // An attribute may have removed or rewritten the struct, so check its real fields.
-        const _: fn($name) = |_value| {
-            let $name { $($field: _),* } = _value;
-            $(let _: *const $type = ::core::ptr::addr_of!(_value.$field);)*
-        };
-        unsafe impl $crate::Plain for $name where $($type: $crate::Plain),* {}
-    };
-}
-
 pub(crate) fn size_in_bytes<T>(count: usize) -> Result<usize> {
     count
         .checked_mul(std::mem::size_of::<T>())
@@ -97,6 +66,7 @@ pub(crate) fn size_in_bytes<T>(count: usize) -> Result<usize> {
 }
 
 pub(crate) fn bytes_of<T: Plain>(value: &T) -> &[u8] {
+    let () = T::__HAS_NO_PADDING;
     // SAFETY: a plain value has no padding.
     unsafe { std::slice::from_raw_parts((value as *const T).cast(), std::mem::size_of::<T>()) }
 }

@@ -5,6 +5,7 @@ mod devices;
 mod examples;
 mod faults;
 mod files;
+mod habits;
 mod host_memory;
 mod keeping;
 mod raw;

@@ -844,7 +844,13 @@ enum {
      * drivers before CUDA 12.5, such memory changes stream only in a trim or a shortage, which then
      * waits for the device. The memory starts at a multiple of 512 bytes and is padded to one,
      * though the statistics count the requested size. */
-    GPUMEM_POINTER_DEVICE_ORDERED = 1
+    GPUMEM_POINTER_DEVICE_ORDERED = 1,
+    /* For a caller that cannot name a stream: `raw_stream` must be NULL. The memory is ready for
+     * work on any stream, and once freed it is reused only after all the work that was queued on
+     * the whole device at its free. Only in a shortage does the allocation wait for such work. On
+     * drivers before CUDA 12.5 the free does. Captures and padding are as in device order, and that
+     * flag adds nothing to this one. A private pool refuses it. Since 1.1. */
+    GPUMEM_POINTER_ANY_STREAM = 2
 };
 
 typedef struct gpumem_pointer_options {

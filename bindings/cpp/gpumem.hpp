@@ -1089,6 +1089,8 @@ struct PointerOptions {
     bool device_ordered = false;
     // It must outlive an Allocator that is given it.
     const char *label = nullptr;
+    // For a caller that cannot name a stream: see GPUMEM_POINTER_ANY_STREAM.
+    bool any_stream = false;
 };
 
 namespace detail {
@@ -1102,6 +1104,9 @@ void *allocate_pointer(Function function, Source source, std::size_t size_bytes,
     auto raw = sized<gpumem_pointer_options_t>();
     if (options.device_ordered) {
         raw.flags |= GPUMEM_POINTER_DEVICE_ORDERED;
+    }
+    if (options.any_stream) {
+        raw.flags |= GPUMEM_POINTER_ANY_STREAM;
     }
     raw.label = options.label;
     return get<void *>(function, source, size_bytes, stream, &raw);
@@ -1205,7 +1210,8 @@ public:
     template <typename Other>
     bool operator==(const Allocator<Other, Pointer> &other) const noexcept {
         return context_ == other.context() && stream_ == other.stream() &&
-               options_.device_ordered == other.options().device_ordered;
+               options_.device_ordered == other.options().device_ordered &&
+               options_.any_stream == other.options().any_stream;
     }
     template <typename Other>
     bool operator!=(const Allocator<Other, Pointer> &other) const noexcept {

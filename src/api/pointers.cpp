@@ -9,7 +9,14 @@ using namespace gpumem::api;
 namespace {
 
 PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_options_t *options) {
-    const auto given = read_options(options, GPUMEM_POINTER_DEVICE_ORDERED);
+    const auto given =
+        read_options(options, GPUMEM_POINTER_DEVICE_ORDERED | GPUMEM_POINTER_ANY_STREAM);
+    if ((given.flags & GPUMEM_POINTER_ANY_STREAM) != 0) [[unlikely]] {
+        if (raw_stream != nullptr) {
+            fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a pointer for any stream cannot name a stream");
+        }
+        return {size, nullptr, PointerOrder::any, given.label};
+    }
     return {size, static_cast<CUstream>(raw_stream),
             (given.flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0 ? PointerOrder::device
                                                                : PointerOrder::stream,

@@ -9,7 +9,8 @@ namespace gpumem {
 /// Which work a freed pointer's memory must outlast before another stream gets it.
 enum class PointerOrder : uint8_t {
     stream, // that of its own stream
-    device  // all that was queued on the device
+    device, // all that was queued on the device
+    any     // the same, and it has no stream of its own that could get it sooner
 };
 
 struct PointerRequest {
@@ -23,7 +24,7 @@ struct PointerRequest {
 
     Request for_pool(const char *lasting_label) const noexcept {
         const uint64_t granule =
-            order == PointerOrder::device ? frameworks_granule : BlockHeap::granule;
+            order == PointerOrder::stream ? BlockHeap::granule : frameworks_granule;
         return {.size = size,
                 .alignment = granule,
                 .label = lasting_label,

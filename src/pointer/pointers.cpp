@@ -116,6 +116,12 @@ uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
         ending = std::make_unique<BlockFree>(*this, Allocation{});
         label = ending->keep_label(request.label);
     }
+    if (request.order == PointerOrder::any) {
+        if (!ending) {
+            ending = std::make_unique<BlockFree>(*this, Allocation{});
+        }
+        ending->follow({device_work(), this});
+    }
     PendingWork inherited;
     const Allocation allocation = pool_.allocate(arena, request.for_pool(label), inherited);
     if (ending) {
@@ -130,11 +136,16 @@ uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
     free_block(allocation, part, work);
 }
 
-/// Later work on the stream starts after the work on that range.
-[[gnu::noinline]] void Pointers::follow(CUstream stream, Range range,
+/// Later work on the pointer's stream starts after the work on that range.
+[[gnu::noinline]] void Pointers::follow(const LivePointer &pointer, Range range,
                                         const PendingWork &work) const {
     MarkSet marks;
     work.collect(range, Access::write, marks);
+    if (pointer.order == PointerOrder::any) {
+        marks.wait(Deadline::interruptible());
+        return;
+    }
+    CUstream stream = pointer.stream;
     const EnqueueScope scope(device());
     if (driver_says_capturing(device(), stream)) {
         marks.wait(Deadline::interruptible()); // A queued wait would become part of the graph.
@@ -147,7 +158,7 @@ uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
 
 uint64_t Pointers::allocate_guarded(Arena &arena, const PointerRequest &request) {
     auto ending = std::make_unique<GuardedFree>(*this);
-    ending->follow({request.order == PointerOrder::device
+    ending->follow({request.order != PointerOrder::stream
                         ? device_work()
                         : streams_.work_on(request.stream, request.order),
                     this});
@@ -159,6 +170,9 @@ uint64_t Pointers::allocate_guarded(Arena &arena, const PointerRequest &request)
 }
 
 uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &request) {
+    if (request.order == PointerOrder::any) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a private pool has no pointers for any stream");
+    }
     device().require_alive();
     if (request.size == 0) {
         return 0;
@@ -290,7 +304,8 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
     std::shared_ptr<void> context; // in case another thread frees the pointer
     live_pointers().visit(address, [&](const LivePointer &pointer) {
         owner = pointer.owner;
-        is_own = RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
+        is_own = pointer.order == PointerOrder::any ||
+                 RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
                  (pointer.part != nullptr &&
                   pointer.part->stream_name() == StreamIdentity::name_of(stream));
         order = pointer.order;
@@ -305,7 +320,7 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
         return;
     }
     const OrderedFree::Note note{user->streams_.work_on(stream, order), user,
-                                 order == PointerOrder::device};
+                                 order != PointerOrder::stream};
     live_pointers().visit(address, [&](LivePointer &pointer) {
         if (pointer.owner != owner) {
             return;

@@ -36,7 +36,7 @@ public:
         try {
             if (is_for_its_stream()) [[likely]] {
                 if (!inherited_work.empty()) [[unlikely]] {
-                    follow(pointer.stream, range, inherited_work);
+                    follow(pointer, range, inherited_work);
                 }
                 pool_.arenas().note_growth(*pointer.allocation.arena);
                 live_pointers().insert(range.begin, std::move(pointer));
@@ -109,7 +109,7 @@ public:
     bool find_last_work(MarkSet &out);
 
 private:
-    void follow(CUstream stream, Range range, const PendingWork &work) const;
+    void follow(const LivePointer &pointer, Range range, const PendingWork &work) const;
     static void take_back(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept;
     uint64_t allocate_guarded(Arena &arena, const PointerRequest &request);
     PrivateBlock take_private(PrivatePool &pool, Request request, StreamIdentity stream);

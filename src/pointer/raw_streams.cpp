@@ -44,7 +44,7 @@ Arena &RawStreams::arena_of(CUstream stream, PointerOrder order) {
 }
 
 std::shared_ptr<UntrackedWork> RawStreams::work_on(CUstream stream, PointerOrder order) {
-    if (stream == CU_STREAM_PER_THREAD && order == PointerOrder::device) {
+    if (stream == CU_STREAM_PER_THREAD && order != PointerOrder::stream) {
         return context_memory_.streams().device_work(); // No other thread can mark that stream.
     }
     const std::lock_guard lock(mutex_);

@@ -18,15 +18,15 @@ public:
     Arena &arena_of(CUstream stream, PointerOrder order);
 
     static uint64_t key_of(uint64_t name, PointerOrder order) noexcept {
-        return 2 * name + static_cast<uint64_t>(order);
+        return keys_per_name * name + static_cast<uint64_t>(order);
     }
     static bool serves(const Arena &arena, uint64_t key) noexcept {
         return arena.stream_key.load(std::memory_order_acquire) == key;
     }
 
-    /// Whether the arena belongs to a stream of that name, in either order.
+    /// Whether the arena belongs to a stream of that name, in any order.
     static bool is_arena_of(const Arena &arena, CUstream stream) noexcept {
-        return arena.stream_key.load(std::memory_order_relaxed) / 2 ==
+        return arena.stream_key.load(std::memory_order_relaxed) / keys_per_name ==
                StreamIdentity::name_of(stream);
     }
 
@@ -41,6 +41,8 @@ public:
     bool has_had_device_order() const noexcept { return has_had_device_order_; }
 
 private:
+    static constexpr uint64_t keys_per_name = 4;
+
     struct Known {
         std::shared_ptr<UntrackedStream> work;
         uint64_t id = 0;

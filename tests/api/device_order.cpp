@@ -61,6 +61,56 @@ TEST_CASE("a plain pointer or a buffer gets device-ordered memory only after all
     });
 }
 
+Pointer make_for_any_stream(gpumem_context_t context, std::size_t size) {
+    return make_pointer(context, size, nullptr, pointer_options(GPUMEM_POINTER_ANY_STREAM));
+}
+
+TEST_CASE("a pointer for any stream is ready on each, whoever had its memory before") {
+    on_old_and_new_drivers([] {
+        for (const std::size_t size : {KiB, Framework::large}) {
+            for (const bool was_for_any_stream : {false, true}) {
+                CAPTURE(size, was_for_any_stream);
+                const Framework framework;
+                Pointer old = was_for_any_stream
+                                  ? make_for_any_stream(framework.pool, size)
+                                  : make_device_ordered(framework.pool, size, nullptr);
+                framework.use_late(framework.second.get(), old);
+                CHECK_OK(old.free());
+
+                const Pointer fresh = make_for_any_stream(framework.pool, size);
+                Framework::set(framework.third.get(), fresh, 3);
+                Framework::finish(framework.third.get());
+                REQUIRE_CUDA(cuda().cuCtxSynchronize());
+                CHECK(Framework::read(framework.third.get(), fresh) == Words{3});
+                CHECK(runs(framework.witness.words()) == Words{1});
+            }
+        }
+    });
+}
+
+TEST_CASE("pointers for any stream make the host wait for nothing while there is room") {
+    NEEDS_PAGES();
+    StreamJobs jobs(1);
+    Gate gate(jobs.work, jobs.streams[0]);
+    for (int round = 0; round < 8; ++round) {
+        CHECK_OK(make_for_any_stream(jobs.work.context, 3 * MiB).free());
+    }
+    CHECK(gate.held());
+    gate.open();
+}
+
+TEST_CASE("a pointer for any stream names no stream and no private pool") {
+    const Framework framework;
+    const auto options = pointer_options(GPUMEM_POINTER_ANY_STREAM);
+    void *address = nullptr;
+    CHECK(gpumem_pointer_alloc_with_options(framework.pool, KiB, framework.first.get(), &options,
+                                            &address) == GPUMEM_ERROR_INVALID_ARGUMENT);
+    CHECK(gpumem_private_pool_alloc_with_options(make_private_pool(framework.pool), KiB, nullptr,
+                                                 &options,
+                                                 &address) == GPUMEM_ERROR_INVALID_ARGUMENT);
+    CHECK(address == nullptr);
+}
+
 TEST_CASE("device-ordered memory is unmapped only after all earlier work") {
     on_old_and_new_drivers([] {
         for (const bool ends_context : {false, true}) {

@@ -189,7 +189,7 @@ TEST_CASE("sizes whose padding would overflow are refused, as are unknown flags"
             CHECK_ERROR(source.allocate(size, options, Pointer().out()),
                         GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, std::to_string(size));
         }
-        CHECK_ERROR(source.allocate(1, pointer_options(2), Pointer().out()),
+        CHECK_ERROR(source.allocate(1, pointer_options(1U << 31), Pointer().out()),
                     GPUMEM_ERROR_INVALID_ARGUMENT, "flags");
         CHECK(source.make(0, options) == nullptr);
         CHECK(stats_of(context).live_blocks == 1);

@@ -97,6 +97,7 @@ struct RawPointer {
     const Lane *lane;
     std::string label;
     bool is_private;
+    bool names_stream;
     bool may_linger = false; // among the live blocks, after its free
 };
 

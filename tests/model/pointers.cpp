@@ -8,7 +8,7 @@ namespace {
 
 void require_description(Actor &actor, const gpumem_pointer_info_t &info,
                          const RawPointer &pointer) {
-    CUstream raw = pointer.lane->raw;
+    CUstream raw = pointer.names_stream ? pointer.lane->raw : nullptr;
     actor.require(info.device == 0 && info.size == pointer.span.size &&
                       info.raw_stream == (raw == CU_STREAM_LEGACY ? nullptr : raw),
                   "a pointer is described as it was asked for");
@@ -65,6 +65,7 @@ void renew_private_pool(Actor &actor) {
 struct PointerChoices {
     explicit PointerChoices(Actor &actor)
         : is_device_ordered(actor.one_in(2)),
+          is_for_any_stream(is_device_ordered && actor.one_in(3)),
           label(actor.one_in(2) ? 0 : actor.size_up_to(400), actor.one_in(2) ? 'a' : 'b') {}
 
     // From the private pool if there is one, or else from the context.
@@ -77,6 +78,10 @@ struct PointerChoices {
         }
         auto options = sized<gpumem_pointer_options_t>();
         options.flags = is_device_ordered ? GPUMEM_POINTER_DEVICE_ORDERED : 0;
+        if (is_for_any_stream && pool == nullptr) {
+            options.flags = GPUMEM_POINTER_ANY_STREAM;
+            raw = nullptr;
+        }
         options.label = label.empty() ? nullptr : label.c_str();
         const auto *given = are_defaults && actor.one_in(2) ? nullptr : &options;
         return pool != nullptr
@@ -85,6 +90,7 @@ struct PointerChoices {
     }
 
     bool is_device_ordered;
+    bool is_for_any_stream;
     std::string label;
 };
 
@@ -122,8 +128,8 @@ void allocate_pointer(Actor &actor) {
     }
     actor.require(device_pointer(address) % (choices.is_device_ordered ? 512 : 256) == 0,
                   "a pointer is aligned to 256 bytes, and in device order to 512");
-    actor.pointers.push_back(
-        {address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane, choices.label, is_private});
+    actor.pointers.push_back({address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane,
+                              choices.label, is_private, is_private || !choices.is_for_any_stream});
 
     const Scope source(actor, piece, GPUMEM_ACCESS_READ, lane);
     actor.apply_copy(actor.pointers.back().span, piece.span);

@@ -151,18 +151,21 @@ void pointers_on_raw_streams() {
     finish();
 }
 
+template <std::uint32_t flag>
 void device_ordered_pointers() {
     start_other_library();
     CUstream first = make_other_stream();
     CUstream second = make_other_stream();
     gpumem_context_t context = make_context();
-    const gpumem_pointer_options_t options{.struct_size = sizeof options,
-                                           .flags = GPUMEM_POINTER_DEVICE_ORDERED};
+    const gpumem_pointer_options_t options{.struct_size = sizeof options, .flags = flag};
+    const auto named = [](CUstream stream) {
+        return flag == GPUMEM_POINTER_ANY_STREAM ? nullptr : stream;
+    };
     void *address = nullptr;
-    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, first, &options, &address));
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, named(first), &options, &address));
     fill_raw(address, 1, first);
     FREE(gpumem_pointer_free_async(address));
-    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, second, &options, &address));
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, named(second), &options, &address));
     fill_raw(address, 2, second);
     other(cuda().cuStreamSynchronize(second));
     other(cuda().cuStreamSynchronize(first));
@@ -245,7 +248,10 @@ Subjects neighbour_subjects() {
         {"neighbours", "register-host-arrays", register_host_arrays},
         {"neighbours", "release-a-tensor-on-another-thread", release_a_tensor_on_another_thread},
         {"neighbours", "pointers-on-raw-streams", pointers_on_raw_streams},
-        {"neighbours", "device-ordered-pointers", device_ordered_pointers},
+        {"neighbours", "device-ordered-pointers",
+         device_ordered_pointers<GPUMEM_POINTER_DEVICE_ORDERED>},
+        {"neighbours", "pointers-for-any-stream",
+         device_ordered_pointers<GPUMEM_POINTER_ANY_STREAM>},
         {"neighbours", "private-pools", private_pools},
         {"neighbours", "pointers-beside-another-allocator", pointers_beside_another_allocator},
     };

@@ -478,15 +478,25 @@ class Context(Resource):
 
     @collecting
     def alloc_pointer(
-        self, size: int | str, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+        self,
+        size: int | str,
+        stream: object = 0,
+        *,
+        device_ordered: bool = False,
+        any_stream: bool = False,
+        label: str = "",
     ) -> int:
         """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
 
         With `device_ordered` the rules are those of PyTorch's allocator: freed memory passes to
         another stream only after all the work that was on the device at its free. Every graph
         capture that another library makes on the device must then be inside `foreign_capture`.
+
+        `any_stream` is for a caller that cannot name a stream. The memory is then ready on all of
+        them, and every reuse follows the device's work in that way.
         """
-        return allocate_pointer(self, self._bytes(size, "the size"), stream, device_ordered, label)
+        room = self._bytes(size, "the size")
+        return allocate_pointer(self, room, stream, device_ordered, label, any_stream)
 
     def note_pointer_use(self, address: int, stream: object) -> None:
         """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""

@@ -41,10 +41,16 @@ class PrivatePool(Resource):
 
 
 def allocate_pointer(
-    source: Resource, size: int, stream: object, device_ordered: bool, label: str
+    source: Resource,
+    size: int,
+    stream: object,
+    device_ordered: bool,
+    label: str,
+    any_stream: bool = False,
 ) -> int:
     """One try, from a context or a private pool."""
     flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
+    flags |= _native.GPUMEM_POINTER_ANY_STREAM if any_stream else 0
     options = _native.gpumem_pointer_options_t(flags=flags, label=given_or_current(label))
     if isinstance(source, PrivatePool):
         allocate = library().gpumem_private_pool_alloc_with_options

@@ -15,6 +15,9 @@ options! {
         /// passes to another stream, or is unmapped, only after all the work that was queued on the
         /// whole device at its free. It starts at a multiple of 512 bytes, and is padded to one.
         device_ordered(bool): bool,
+        /// For a caller that cannot name a stream, and passes NULL. The memory is ready on every
+        /// stream, and is reused only after all the work that was on the device at its free.
+        any_stream(bool): bool,
         /// For messages, snapshots and traces.
         label(&'a str): &'a str,
     }
@@ -27,7 +30,8 @@ impl PointerOptions<'_> {
     ) -> Result<*mut c_void> {
         let label = c_string(self.label)?;
         let options = sized!(gpumem_pointer_options_t,
-            flags: flag(self.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED),
+            flags: flag(self.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED)
+                | flag(self.any_stream, sys::GPUMEM_POINTER_ANY_STREAM),
             label: label_pointer(&label),
         );
         output(null_mut(), |out| call(&options, out))

@@ -766,6 +766,7 @@ extern "C" {
 // Pointers without handles
 
 pub const GPUMEM_POINTER_DEVICE_ORDERED: u32 = 1;
+pub const GPUMEM_POINTER_ANY_STREAM: u32 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -91,6 +91,12 @@ subdir('kernels')
 subdir('src')
 subdir('bindings/cpp')
 subdir('bindings/python')
+subdir('bindings/packages')
+
+# A parent project wants the library alone.
+if meson.is_subproject()
+  subdir_done()
+endif
 if get_option('examples')
   subdir('docs/examples')
 endif

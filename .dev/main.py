@@ -79,6 +79,7 @@ def test(on_gpu: bool, sanitizer: str | None, extra: list[str]) -> int:
     if not sanitizer:
         rust.prepare_tests()
         compatibility.prepare_tests()
+        tools.prepare_client_tests()
     build = Build(sanitizer, test_python=None if sanitizer else tools.find_test_python())
     return run_tests(build, on_gpu=on_gpu, sanitized=bool(sanitizer), extra=extra)
 

@@ -67,6 +67,14 @@ def need_catch() -> None:
         provide_package("catch2")
 
 
+def prepare_client_tests() -> None:
+    """Without these their tests say that they skipped, unless GPUMEM_REQUIRE_CLIENTS is set."""
+    if os.environ.get("GPUMEM_REQUIRE_CLIENTS"):
+        for program in ("cmake", "luajit"):
+            if not shutil.which(program):
+                provide_package(program, program)
+
+
 def venv_works() -> bool:
     """False too if the checkout has moved, since the environment's scripts hold its path."""
     activate = BIN / "activate"

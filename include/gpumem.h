@@ -778,6 +778,20 @@ gpumem_status_t gpumem_buffer_begin_use(gpumem_buffer_t buffer, uint32_t access,
 gpumem_status_t gpumem_buffer_end_use(gpumem_buffer_t buffer, uint32_t access,
                                       gpumem_stream_t stream);
 
+/* An array element, so its layout is fixed. */
+typedef struct gpumem_use {
+    gpumem_buffer_t buffer;
+    uint32_t access;   /* GPUMEM_ACCESS_* */
+    uint32_t reserved; /* must be 0 */
+    void *address;     /* a result of gpumem_use_begin */
+} gpumem_use_t;
+
+/* The two functions above for any number of buffers, which then share one event. A NULL stream is
+ * the default stream of the first buffer's context. Nothing is ordered unless every use is good,
+ * and messages number them from 0. gpumem_use.h makes one statement of both. Since 1.1. */
+gpumem_status_t gpumem_use_begin(gpumem_use_t *uses, size_t count, gpumem_stream_t stream);
+gpumem_status_t gpumem_use_end(const gpumem_use_t *uses, size_t count, gpumem_stream_t stream);
+
 /* Waits as gpumem_buffer_wait does, then trades the handle for a raw pointer. The memory and its
  * context live until gpumem_buffer_attach. Only a whole pool buffer can be detached, not a slice.
  * An empty one gives a unique pointer that must not be followed. On failure the handle stays. */
@@ -857,6 +871,7 @@ typedef struct gpumem_pointer_options {
     uint32_t struct_size;
     uint32_t flags;    /* GPUMEM_POINTER_* */
     const char *label; /* for messages, snapshots and traces; copied */
+    size_t alignment;  /* a power of two up to 1 GiB; it never lowers the usual one */
 } gpumem_pointer_options_t;
 
 /* With no options this is gpumem_pointer_alloc. The other pointer functions apply. Since 1.1. */
@@ -891,6 +906,13 @@ gpumem_status_t gpumem_pointer_get_info(void *address, gpumem_pointer_info_t *ou
 /* The memory is reused after the work now on its stream. This is a `*_free_async`: it never waits,
  * and leaves the last error alone. Errors: NOT_FOUND (not a live pointer; nothing is harmed). */
 gpumem_status_t gpumem_pointer_free_async(void *address);
+
+/* As gpumem_pointer_note_use and then gpumem_pointer_free_async, which is what cudaFreeAsync does.
+ * A device-ordered pointer follows the whole device in place of another stream, which may thus be
+ * destroyed unannounced. So does any pointer in place of a stream that cannot be noted, such as the
+ * per-thread one, and captures must then be announced as for device order. It waits only if host
+ * memory has run out, or to follow the device on drivers before CUDA 12.5. Since 1.1. */
+gpumem_status_t gpumem_pointer_free_on_stream(void *address, void *raw_stream);
 
 /* As gpumem_pointer_free_async, for a caller that mixes allocators. `out` says what was freed, as
  * gpumem_pointer_get_info would have, also when a fault is returned. So a size of 0 with device 0
@@ -959,6 +981,15 @@ gpumem_status_t gpumem_module_get_global(gpumem_module_t module, const char *nam
 gpumem_status_t gpumem_module_get_kernel(gpumem_module_t module, const char *name,
                                          gpumem_kernel_t *out);
 
+typedef struct gpumem_module_info {
+    uint32_t struct_size;
+    uint32_t reserved;
+    void *raw; /* the CUmodule, valid while the handle is; never unload it */
+} gpumem_module_info_t;
+
+/* Since 1.1. */
+gpumem_status_t gpumem_module_get_info(gpumem_module_t module, gpumem_module_info_t *out);
+
 /* Waits for the module's launches. The driver's unload is put off: see gpumem_context_wait. */
 gpumem_status_t gpumem_module_free(gpumem_module_t module);
 gpumem_status_t gpumem_module_free_async(gpumem_module_t module);
@@ -979,18 +1010,29 @@ typedef struct gpumem_argument {
     size_t size;
 } gpumem_argument_t;
 
+enum {
+    /* All the blocks run at once, so the kernel may synchronise its whole grid. A grid that the
+     * device cannot hold at once gives INVALID_ARGUMENT. Since 1.1. */
+    GPUMEM_LAUNCH_COOPERATIVE = 1
+};
+
 typedef struct gpumem_launch_options {
     uint32_t struct_size;
-    uint32_t flags;      /* none yet; must be 0 */
+    uint32_t flags;      /* GPUMEM_LAUNCH_* */
     uint32_t grid[3];    /* in blocks; 0 means 1, so skip a launch that has no work */
     uint32_t block[3];   /* in threads; 0 means 1 */
     size_t shared_bytes; /* dynamic shared memory; the kernel's limit is raised as needed */
     gpumem_stream_t stream;
+    /* The blocks in a cluster, which must divide the grid. With all three 0 the kernel's own choice
+     * holds, and otherwise 0 means 1. Needs compute capability 9.0. Since 1.1. */
+    uint32_t cluster[3];
+    uint32_t reserved; /* must be 0 */
 } gpumem_launch_options_t;
 
 /* Queues a kernel after the conflicting work on its buffers. The count and sizes of the arguments
  * are checked against the kernel (by drivers from CUDA 12.4 on); their types cannot be.
- * Errors: SIZE_MISMATCH, READ_ONLY. Messages number the arguments from 0. */
+ * Errors: SIZE_MISMATCH, READ_ONLY, UNSUPPORTED (a cooperative launch or a cluster). Messages
+ * number the arguments from 0. */
 gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch_options_t *options,
                                      const gpumem_argument_t *arguments, size_t argument_count);
 
@@ -999,6 +1041,15 @@ gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch
  */
 gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t *sizes,
                                                   size_t capacity, size_t *out_count);
+
+typedef struct gpumem_kernel_info {
+    uint32_t struct_size;
+    uint32_t reserved;
+    void *raw; /* the CUfunction, valid while the handle is; launches through it are not tracked */
+} gpumem_kernel_info_t;
+
+/* Since 1.1. */
+gpumem_status_t gpumem_kernel_get_info(gpumem_kernel_t kernel, gpumem_kernel_info_t *out);
 
 /* Waits for the kernel's launches. */
 gpumem_status_t gpumem_kernel_free(gpumem_kernel_t kernel);

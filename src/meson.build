@@ -215,23 +215,8 @@ gpumem_sim = shared_library(
 
 gpumem_dep = declare_dependency(link_with: gpumem_lib, include_directories: public_include)
 gpumem_sim_dep = declare_dependency(link_with: gpumem_sim, include_directories: public_include)
-meson.override_dependency('gpumem', gpumem_dep)
 
 install_data('../include/gpumem.h', '../include/gpumem_sim.h', kwargs: as_headers)
-
-if not for_wheel
-  # The run path lets a program start from any prefix with no further setting.
-  pkgconfig = import('pkgconfig')
-  pkgconfig.generate(
-    name: 'gpumem',
-    description: 'The memory layer for GPU programs',
-    libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lgpumem'],
-  )
-  pkgconfig.generate(
-    name: 'gpumem-sim',
-    description: 'Controls for the gpumem simulator',
-    libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lgpumem_sim'],
-  )
-endif
+install_data('../include/gpumem_use.h', kwargs: as_headers)
 
 subdir('cli')

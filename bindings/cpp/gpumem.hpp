@@ -15,8 +15,10 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <iterator>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -25,7 +27,11 @@
 #include <utility>
 #include <vector>
 
-// What CUstream and cudaStream_t point to.
+// What CUDA's handles point to, such as CUstream and cudaStream_t.
+struct CUctx_st;
+struct CUevent_st;
+struct CUfunc_st;
+struct CUmod_st;
 struct CUstream_st;
 
 namespace gpumem {
@@ -76,15 +82,29 @@ inline void check(gpumem_status_t status) {
     throw Error(status, gpumem_last_error_message(), info.driver_code, info.flags);
 }
 
-// The oldest error that had no caller to go to, such as a destructor's. Faults are not among them.
-inline std::optional<Error> take_deferred_error() {
+namespace detail {
+
+template <typename Function, typename... Arguments>
+std::optional<Error> stored_error(Function function, Arguments... arguments) {
     std::vector<char> message(8192);
-    auto info = detail::sized<gpumem_error_info_t>();
-    check(gpumem_deferred_error_take(message.data(), message.size(), &info));
+    auto info = sized<gpumem_error_info_t>();
+    check(function(arguments..., message.data(), message.size(), &info));
     if (info.status == GPUMEM_SUCCESS) {
         return std::nullopt;
     }
     return Error(info.status, message.data(), info.driver_code, info.flags);
+}
+
+} // namespace detail
+
+// The oldest error that had no caller to go to, such as a destructor's. Faults are not among them.
+inline std::optional<Error> take_deferred_error() {
+    return detail::stored_error(gpumem_deferred_error_take);
+}
+
+// The first fatal error that was seen on a device. It needs no context.
+inline std::optional<Error> first_fault(int device = 0) {
+    return detail::stored_error(gpumem_fault_get, device);
 }
 
 namespace detail {
@@ -128,6 +148,23 @@ bool wait_for(gpumem_status_t (*wait)(Handle, std::uint64_t), Handle handle,
     }
     check(status);
     return true;
+}
+
+template <typename Function>
+void *erase(Function *function) noexcept {
+    static_assert(std::is_object_v<Function>, "pass the address of a lambda or another object");
+    return const_cast<std::remove_const_t<Function> *>(function);
+}
+
+// Gives `accept` a callback that runs `function(status)` once and then destroys it.
+template <typename Function, typename Accept>
+void hand_over_callback(Function function, Accept accept) {
+    auto kept = std::make_unique<Function>(std::move(function));
+    const gpumem_callback_t run = [](void *given, gpumem_status_t status) {
+        (*std::unique_ptr<Function>(static_cast<Function *>(given)))(status);
+    };
+    check(accept(run, kept.get()));
+    static_cast<void>(kept.release());
 }
 
 template <typename Handle, gpumem_status_t (*Free)(Handle), gpumem_status_t (*FreeAsync)(Handle)>
@@ -178,6 +215,28 @@ enum class Access : std::uint32_t {
     read = GPUMEM_ACCESS_READ
 };
 
+inline std::string library_version() {
+    return gpumem_version_string();
+}
+
+inline gpumem_driver_info_t driver_info() {
+    return detail::get_struct<gpumem_driver_info_t>(gpumem_driver_get_info);
+}
+
+// Bytes, a number with a unit, or a percentage of `whole`.
+inline std::uint64_t parse_size(const std::string &text, std::uint64_t whole = 0) {
+    return detail::get<std::uint64_t>(gpumem_size_parse, text.c_str(), whole);
+}
+
+inline void set_copy_threads(std::uint32_t count) {
+    check(gpumem_copy_set_threads(count));
+}
+
+// `attribute` is a CUdevice_attribute.
+inline int device_attribute(int device, int attribute) {
+    return detail::get<std::int32_t>(gpumem_device_get_attribute, device, attribute);
+}
+
 inline int device_count() {
     return detail::get<std::int32_t>(gpumem_device_get_count);
 }
@@ -200,6 +259,52 @@ inline void interrupt_waits_on(std::atomic<bool> *flag) {
     };
     check(gpumem_wait_set_callback(flag != nullptr ? callback : nullptr, flag));
 }
+
+// The callbacks that can run many times are given by address, and nullptr removes one. A run that
+// has begun can outlast the removal, so the function must outlive that too.
+
+// Calls `(*function)(device, error)` for each fault.
+template <typename Function>
+void set_fault_callback(Function *function) {
+    const gpumem_fault_callback_t run = [](void *given, std::int32_t device, gpumem_status_t status,
+                                           const char *message) {
+        (*static_cast<Function *>(given))(device, Error(status, message));
+    };
+    check(gpumem_fault_set_callback(function != nullptr ? run : nullptr, detail::erase(function)));
+}
+inline void set_fault_callback(std::nullptr_t) {
+    check(gpumem_fault_set_callback(nullptr, nullptr));
+}
+
+namespace detail {
+
+template <typename Function>
+void run_under_pressure(void *function, std::uint32_t kind, std::uint64_t size_bytes) {
+    (*static_cast<Function *>(function))(static_cast<Memory>(kind), size_bytes);
+}
+
+} // namespace detail
+
+// Calls `(*function)(kind, size_bytes)` before an allocation of any context fails.
+template <typename Function>
+void add_collector(Function *function) {
+    check(gpumem_collector_add(detail::run_under_pressure<Function>, detail::erase(function)));
+}
+template <typename Function>
+void remove_collector(Function *function) {
+    check(gpumem_collector_remove(detail::run_under_pressure<Function>, detail::erase(function)));
+}
+
+struct BlockInfo {
+    void *address;
+    std::size_t size_bytes;
+    std::string label;
+};
+
+struct DeviceMemory {
+    std::uint64_t free_bytes;
+    std::uint64_t total_bytes;
+};
 
 struct ContextOptions {
     int device = 0;
@@ -251,8 +356,48 @@ public:
     void reset_peaks() const { check(gpumem_context_reset_peaks(handle())); }
     void enable_peer(int device) const { check(gpumem_context_enable_peer(handle(), device)); }
     void make_current() const { check(gpumem_context_make_current(handle())); }
+    int device() const { return info().device; }
+    CUctx_st *raw() const { return static_cast<CUctx_st *>(info().raw); }
+    DeviceMemory device_memory() const {
+        DeviceMemory memory{};
+        check(gpumem_context_get_device_memory(handle(), &memory.free_bytes, &memory.total_bytes));
+        return memory;
+    }
+
+    // The live blocks of one pool, in the order of their addresses.
+    std::vector<BlockInfo> snapshot(Memory kind = Memory::device) const {
+        std::vector<BlockInfo> found;
+        const gpumem_block_callback_t add = [](void *given, const gpumem_block_info_t *block) {
+            static_cast<std::vector<BlockInfo> *>(given)->push_back(
+                {block->address, block->size, block->label});
+        };
+        check(gpumem_context_snapshot(handle(), static_cast<std::uint32_t>(kind), add, &found));
+        return found;
+    }
+
+    // Calls `(*function)(kind, size_bytes)` before an allocation fails. See set_fault_callback.
+    template <typename Function>
+    void set_pressure_callback(Function *function) const {
+        const gpumem_pressure_callback_t run = detail::run_under_pressure<Function>;
+        check(gpumem_context_set_pressure_callback(handle(), function != nullptr ? run : nullptr,
+                                                   detail::erase(function)));
+    }
+    void set_pressure_callback(std::nullptr_t) const {
+        check(gpumem_context_set_pressure_callback(handle(), nullptr, nullptr));
+    }
+
+    // For the streams of raw pointers, and the graph captures that other code makes.
+    void forget_stream(CUstream_st *stream) const {
+        check(gpumem_context_forget_stream(handle(), stream));
+    }
+    void begin_foreign_capture() const { check(gpumem_context_begin_foreign_capture(handle())); }
+    void end_foreign_capture() const { check(gpumem_context_end_foreign_capture(handle())); }
 
 private:
+    gpumem_context_info_t info() const {
+        return detail::get_struct<gpumem_context_info_t>(gpumem_context_get_info, handle());
+    }
+
     static gpumem_context_t create(const ContextOptions &options) {
         auto raw = detail::sized<gpumem_context_options_t>();
         raw.flags =
@@ -288,6 +433,14 @@ public:
     explicit Event(const Context &context, Timing timing = Timing::off)
         : Owner(create(context, timing)) {}
 
+    static Event borrow(const Context &context, CUevent_st *event) {
+        return Event(detail::get<gpumem_event_t>(gpumem_event_borrow, context.handle(), event));
+    }
+
+    CUevent_st *raw() const {
+        return static_cast<CUevent_st *>(
+            detail::get_struct<gpumem_event_info_t>(gpumem_event_get_info, handle()).raw);
+    }
     void record(StreamRef stream = {}) const {
         check(gpumem_event_record(handle(), stream.handle()));
     }
@@ -320,6 +473,61 @@ public:
     }
 };
 
+// A buffer and how outside work will use it, for Stream::use. T is const for a read.
+template <typename T>
+struct Use {
+    static constexpr std::uint32_t access =
+        std::is_const_v<T> ? GPUMEM_ACCESS_READ : GPUMEM_ACCESS_READ_WRITE;
+
+    gpumem_buffer_t buffer;
+};
+
+namespace detail {
+
+// Orders outside work from its construction to its destruction.
+template <std::size_t Count>
+class UseScope {
+public:
+    UseScope(const std::array<gpumem_use_t, Count> &uses, StreamRef stream)
+        : uses_(uses), stream_(stream) {
+        check(gpumem_use_begin(uses_.data(), Count, stream_.handle()));
+    }
+    UseScope(const UseScope &) = delete;
+    UseScope &operator=(const UseScope &) = delete;
+    // Work that was queued before an exception is declared too, and that exception goes on.
+    ~UseScope() noexcept(false) {
+        const gpumem_status_t status = gpumem_use_end(uses_.data(), Count, stream_.handle());
+        if (std::uncaught_exceptions() == exceptions_) {
+            check(status);
+        }
+    }
+
+    void *address(std::size_t index) const noexcept { return uses_[index].address; }
+
+private:
+    std::array<gpumem_use_t, Count> uses_;
+    StreamRef stream_;
+    int exceptions_ = std::uncaught_exceptions();
+};
+
+} // namespace detail
+
+// A buffer's address for the work that one statement queues, as Buffer::reading and writing give
+// it. The work is declared when the statement ends, which can throw, so never keep the pointer.
+template <typename T>
+class [[nodiscard]] AddressInUse {
+public:
+    AddressInUse(Use<T> use, StreamRef stream)
+        : scope_({{{use.buffer, use.access, 0, nullptr}}}, stream) {}
+
+    // For a parameter whose type is deduced, as in CUB and Thrust.
+    T *get() const &&noexcept { return static_cast<T *>(scope_.address(0)); }
+    operator T *() const &&noexcept { return static_cast<T *>(scope_.address(0)); }
+
+private:
+    detail::UseScope<1> scope_;
+};
+
 struct StreamOptions {
     const char *label = nullptr;
     int priority = 0;
@@ -336,6 +544,11 @@ public:
         return Stream(detail::get<gpumem_stream_t>(gpumem_stream_borrow, context.handle(), stream));
     }
 
+    static Stream default_of(const Context &context) {
+        return Stream(
+            detail::get<gpumem_stream_t>(gpumem_context_get_default_stream, context.handle()));
+    }
+
     CUstream_st *raw() const {
         return static_cast<CUstream_st *>(
             detail::get_struct<gpumem_stream_info_t>(gpumem_stream_get_info, handle()).raw);
@@ -346,6 +559,24 @@ public:
     }
     void wait_event(const Event &event) const {
         check(gpumem_stream_wait_event(handle(), event.handle()));
+    }
+
+    // Runs `function(status)` on gpumem's callback thread, once the work now on the stream has
+    // ended.
+    template <typename Function>
+    void add_callback(Function function) const {
+        detail::hand_over_callback(std::move(function), [this](gpumem_callback_t run, void *kept) {
+            return gpumem_stream_add_callback(handle(), run, kept);
+        });
+    }
+
+    // Orders the work that `queue_work(addresses...)` puts on this stream, and gives its result.
+    template <typename Function, typename... T>
+    decltype(auto) use(Function &&queue_work, Use<T>... uses) const {
+        const detail::UseScope<sizeof...(T)> scope({{{uses.buffer, uses.access, 0, nullptr}...}},
+                                                   *this);
+        return call<T...>(std::forward<Function>(queue_work), scope,
+                          std::index_sequence_for<T...>());
     }
 
     // Records the work that `queue_work()` puts on this stream. The capture ends even if it throws.
@@ -364,6 +595,12 @@ public:
     }
 
 private:
+    template <typename... T, typename Function, typename Scope, std::size_t... Index>
+    static decltype(auto) call(Function &&function, const Scope &scope,
+                               std::index_sequence<Index...>) {
+        return std::forward<Function>(function)(static_cast<T *>(scope.address(Index))...);
+    }
+
     static gpumem_stream_t create(const Context &context, const StreamOptions &options) {
         auto raw = detail::sized<gpumem_stream_options_t>();
         if (options.blocking) {
@@ -517,6 +754,35 @@ public:
                                                    detail::bytes<T>(count), &raw));
     }
 
+    // Takes other code's memory over. `on_release(status)` runs once, after the last work on it. If
+    // this throws, it never runs.
+    template <typename Function>
+    static Buffer adopt(const Context &context, T *address, std::size_t count,
+                        Function on_release) {
+        return wrap(gpumem_buffer_adopt, context, address, count, std::move(on_release));
+    }
+    // Pins host memory where it lies. It must stay until close() has returned, or `on_release` has
+    // run.
+    template <typename Function>
+    static Buffer register_host(const Context &context, T *address, std::size_t count,
+                                Function on_release) {
+        return wrap(gpumem_buffer_register, context, address, count, std::move(on_release));
+    }
+    static Buffer register_host(const Context &context, T *address, std::size_t count) {
+        return register_host(context, address, count, [](gpumem_status_t) {});
+    }
+
+    // Waits, then trades the owner for a pointer, which attach takes back once.
+    [[nodiscard]] T *detach() {
+        void *first = detail::get<void *>(gpumem_buffer_detach, handle());
+        static_cast<void>(release());
+        return static_cast<T *>(first);
+    }
+    static Buffer attach(T *address, std::size_t count) {
+        return Buffer(
+            detail::get<gpumem_buffer_t>(gpumem_buffer_attach, address, detail::bytes<T>(count)));
+    }
+
     gpumem_buffer_info_t info() const {
         return detail::get_struct<gpumem_buffer_info_t>(gpumem_buffer_get_info, handle());
     }
@@ -578,6 +844,22 @@ public:
     void copy_from_async(const Buffer &source, StreamRef stream = {}) const {
         check(gpumem_buffer_copy_async(handle(), source.handle(), stream.handle()));
     }
+    // These copy `count` elements, from `source_offset` in the source to `offset` here.
+    void copy_range_from(std::size_t offset, const Buffer &source, std::size_t source_offset,
+                         std::size_t count) const {
+        check(gpumem_buffer_copy_range(handle(), detail::bytes<T>(offset), source.handle(),
+                                       detail::bytes<T>(source_offset), detail::bytes<T>(count)));
+    }
+    void copy_range_from_async(std::size_t offset, const Buffer &source, std::size_t source_offset,
+                               std::size_t count, StreamRef stream = {}) const {
+        check(gpumem_buffer_copy_range_async(handle(), detail::bytes<T>(offset), source.handle(),
+                                             detail::bytes<T>(source_offset),
+                                             detail::bytes<T>(count), stream.handle()));
+    }
+    // One end of a pitched copy or of a copy in a batch.
+    gpumem_place_t place(std::size_t offset = 0) const {
+        return {handle(), nullptr, detail::bytes<T>(offset)};
+    }
     void fill(const T &value) const {
         check(gpumem_buffer_fill(handle(), 0, size_bytes(), &value, pattern_size()));
     }
@@ -609,6 +891,15 @@ public:
         return {static_cast<T *>(first), size()};
     }
     HostView<T> host_view() const && = delete;
+
+    // Addresses for the outside work that this statement queues on the stream, such as a launch
+    // with
+    // <<<>>> or a call of cuBLAS. Writing covers reading too.
+    AddressInUse<const T> reading(StreamRef stream) const { return {reading(), stream}; }
+    AddressInUse<T> writing(StreamRef stream) const { return {writing(), stream}; }
+    // The same as arguments of Stream::use.
+    Use<const T> reading() const noexcept { return {handle()}; }
+    Use<T> writing() const noexcept { return {handle()}; }
 
     // Orders the work that `queue_work(T *)` puts on the stream, even if it throws part-way.
     template <typename Function>
@@ -711,6 +1002,17 @@ public:
     }
 
 private:
+    template <typename Wrap, typename Function>
+    static Buffer wrap(Wrap wrap_memory, const Context &context, T *address, std::size_t count,
+                       Function on_release) {
+        gpumem_buffer_t buffer = nullptr;
+        detail::hand_over_callback(std::move(on_release), [&](gpumem_callback_t run, void *kept) {
+            return wrap_memory(context.handle(), address, detail::bytes<T>(count), nullptr, run,
+                               kept, &buffer);
+        });
+        return Buffer(buffer);
+    }
+
     template <typename Function>
     std::vector<T> download(Function read_bytes) const {
         constexpr bool is_bool = std::is_same_v<T, bool>; // whose vector holds bits
@@ -869,6 +1171,40 @@ inline std::vector<KeptInfo> list_kept() {
     return all;
 }
 
+// ---- Copies and rescues of many parts -----------------------------------------------------------
+// They take the C structs, whose sizes and offsets count bytes. A `struct_size` need not be set.
+
+inline gpumem_place_t host_place(const void *address) noexcept {
+    return {nullptr, const_cast<void *>(address), 0};
+}
+
+inline void copy_pitched(gpumem_pitched_copy_t copy) {
+    copy.struct_size = sizeof copy;
+    check(gpumem_copy_pitched(&copy));
+}
+inline void copy_pitched_async(gpumem_pitched_copy_t copy, StreamRef stream = {}) {
+    copy.struct_size = sizeof copy;
+    check(gpumem_copy_pitched_async(&copy, stream.handle()));
+}
+
+inline void copy_batch(const std::vector<gpumem_copy_t> &copies) {
+    check(gpumem_copy_batch(copies.data(), copies.size()));
+}
+inline void copy_batch_async(const std::vector<gpumem_copy_t> &copies, StreamRef stream = {}) {
+    check(gpumem_copy_batch_async(copies.data(), copies.size(), stream.handle()));
+}
+
+// Throws the first failure, when each item already has its own status.
+inline void rescue_batch(std::vector<gpumem_rescue_item_t> &items,
+                         std::optional<std::chrono::duration<double>> timeout = std::nullopt) {
+    auto raw = detail::sized<gpumem_rescue_options_t>();
+    if (timeout) {
+        const std::uint64_t nanoseconds = detail::nanoseconds(*timeout);
+        raw.timeout_ns = nanoseconds != 0 ? nanoseconds : 1; // 0 would be the default
+    }
+    check(gpumem_rescue_batch(items.data(), items.size(), &raw));
+}
+
 // ---- Heaps --------------------------------------------------------------------------------------
 
 // Block i is the bytes from offsets[i] to offsets[i + 1].
@@ -916,6 +1252,14 @@ public:
     template <typename T>
     Buffer<T> view_block(const T *block) const {
         return Buffer<T>(detail::get<gpumem_buffer_t>(gpumem_heap_view_block, handle(), block));
+    }
+    template <typename T>
+    std::vector<T> read_block(const T *block, std::size_t count) const {
+        static_assert(std::is_trivially_copyable_v<T>, "the elements must be trivially copyable");
+        const std::size_t size_bytes = detail::bytes<T>(count);
+        std::vector<T> values(count);
+        check(gpumem_heap_read_block(handle(), block, values.data(), size_bytes));
+        return values;
     }
     void release_block(const void *block) const {
         check(gpumem_heap_release_block(handle(), block));
@@ -1032,11 +1376,25 @@ struct LaunchOptions {
     Dimensions block = 1;
     StreamRef stream = {};
     std::size_t shared_bytes = 0;
+    bool cooperative = false;
+    std::optional<Dimensions> cluster = std::nullopt; // in blocks
 };
 
 class Kernel : public detail::Owner<gpumem_kernel_t, gpumem_kernel_free, gpumem_kernel_free_async> {
 public:
     using Owner::Owner;
+
+    CUfunc_st *raw() const {
+        return static_cast<CUfunc_st *>(
+            detail::get_struct<gpumem_kernel_info_t>(gpumem_kernel_get_info, handle()).raw);
+    }
+    std::vector<std::size_t> parameter_sizes() const {
+        std::vector<std::size_t> sizes(detail::get<std::size_t>(gpumem_kernel_get_parameter_sizes,
+                                                                handle(), nullptr, std::size_t{0}));
+        detail::get<std::size_t>(gpumem_kernel_get_parameter_sizes, handle(), sizes.data(),
+                                 sizes.size());
+        return sizes;
+    }
 
     // The arguments' count and sizes are checked against the kernel. No thread means no launch.
     template <typename... Arguments>
@@ -1044,16 +1402,23 @@ public:
         if (options.grid.is_empty() || options.block.is_empty()) {
             return;
         }
-        auto raw = detail::sized<gpumem_launch_options_t>();
-        for (std::size_t axis = 0; axis < 3; ++axis) {
-            raw.grid[axis] = options.grid[axis];
-            raw.block[axis] = options.block[axis];
+        if (options.cluster && options.cluster->is_empty()) {
+            throw Error(GPUMEM_ERROR_INVALID_ARGUMENT, "a cluster needs at least one block");
         }
-        raw.shared_bytes = options.shared_bytes;
-        raw.stream = options.stream.handle();
+        auto given = detail::sized<gpumem_launch_options_t>();
+        for (std::size_t axis = 0; axis < 3; ++axis) {
+            given.grid[axis] = options.grid[axis];
+            given.block[axis] = options.block[axis];
+            given.cluster[axis] = options.cluster ? (*options.cluster)[axis] : 0;
+        }
+        if (options.cooperative) {
+            given.flags = GPUMEM_LAUNCH_COOPERATIVE;
+        }
+        given.shared_bytes = options.shared_bytes;
+        given.stream = options.stream.handle();
         const std::array<gpumem_argument_t, sizeof...(Arguments)> list{
             detail::to_argument(arguments)...};
-        check(gpumem_kernel_launch(handle(), &raw, list.data(), list.size()));
+        check(gpumem_kernel_launch(handle(), &given, list.data(), list.size()));
     }
 };
 
@@ -1070,6 +1435,10 @@ public:
             detail::get<gpumem_module_t>(gpumem_module_load_file, context.handle(), path.c_str()));
     }
 
+    CUmod_st *raw() const {
+        return static_cast<CUmod_st *>(
+            detail::get_struct<gpumem_module_info_t>(gpumem_module_get_info, handle()).raw);
+    }
     Kernel kernel(const std::string &name) const {
         return Kernel(
             detail::get<gpumem_kernel_t>(gpumem_module_get_kernel, handle(), name.c_str()));
@@ -1091,6 +1460,7 @@ struct PointerOptions {
     const char *label = nullptr;
     // For a caller that cannot name a stream: see GPUMEM_POINTER_ANY_STREAM.
     bool any_stream = false;
+    std::size_t alignment_bytes = 0;
 };
 
 namespace detail {
@@ -1109,10 +1479,35 @@ void *allocate_pointer(Function function, Source source, std::size_t size_bytes,
         raw.flags |= GPUMEM_POINTER_ANY_STREAM;
     }
     raw.label = options.label;
+    raw.alignment = options.alignment_bytes;
     return get<void *>(function, source, size_bytes, stream, &raw);
 }
 
 } // namespace detail
+
+[[nodiscard]] inline void *allocate_pointer(const Context &context, std::size_t size_bytes,
+                                            CUstream_st *stream = nullptr,
+                                            const PointerOptions &options = {}) {
+    return detail::allocate_pointer(gpumem_pointer_alloc_with_options, context.handle(), size_bytes,
+                                    stream, options);
+}
+
+// As with a destructor, an error is left for take_deferred_error or Context::check_health.
+inline void free_pointer(void *address) noexcept {
+    gpumem_pointer_free_async(address);
+}
+// Its reuse also follows the work now on `stream`.
+inline void free_pointer(void *address, CUstream_st *stream) noexcept {
+    gpumem_pointer_free_on_stream(address, stream);
+}
+
+inline void rescue_pointer(const void *address, void *destination, std::size_t size_bytes) {
+    check(gpumem_pointer_rescue(address, destination, size_bytes));
+}
+
+inline void note_pointer_use(void *address, CUstream_st *stream) {
+    check(gpumem_pointer_note_use(address, stream));
+}
 
 // Empty if the address is not a live pointer.
 inline std::optional<gpumem_pointer_info_t> pointer_info(void *address) {

@@ -1,3 +1,3 @@
 gpumem_cpp_dep = declare_dependency(dependencies: gpumem_dep, include_directories: '.')
 meson.override_dependency('gpumem-cpp', gpumem_cpp_dep)
-install_data('gpumem.hpp', kwargs: as_headers)
+install_data('gpumem.hpp', 'gpumem_resource.hpp', kwargs: as_headers)

@@ -9,14 +9,6 @@ using namespace gpumem::api;
 
 namespace {
 
-uint64_t checked_alignment(uint64_t alignment) {
-    if ((alignment & (alignment - 1)) != 0 || alignment > gibibyte) {
-        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
-             "the alignment must be a power of two up to 1 GiB, not ", alignment);
-    }
-    return std::max(alignment, BlockHeap::granule);
-}
-
 Ref<Buffer> allocate(gpumem_context_t context, size_t size,
                      const gpumem_buffer_options_t *options) {
     const auto given = read_options(options, GPUMEM_BUFFER_ZEROED | GPUMEM_BUFFER_TEMPORARY |

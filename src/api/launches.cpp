@@ -17,6 +17,13 @@ std::array<uint32_t, 3> dimensions(const uint32_t *given) noexcept {
     return {std::max(given[0], 1U), std::max(given[1], 1U), std::max(given[2], 1U)};
 }
 
+LaunchShape shape_of(const gpumem_launch_options_t &given) noexcept {
+    const bool has_cluster = (given.cluster[0] | given.cluster[1] | given.cluster[2]) != 0;
+    return {dimensions(given.grid), dimensions(given.block), given.shared_bytes,
+            has_cluster ? std::optional(dimensions(given.cluster)) : std::nullopt,
+            (given.flags & GPUMEM_LAUNCH_COOPERATIVE) != 0};
+}
+
 } // namespace
 
 gpumem_status_t gpumem_module_load(gpumem_context_t context, const void *image, size_t size,
@@ -49,6 +56,12 @@ gpumem_status_t gpumem_module_get_kernel(gpumem_module_t module, const char *nam
     });
 }
 
+gpumem_status_t gpumem_module_get_info(gpumem_module_t module, gpumem_module_info_t *out) {
+    return produce_struct(out, [&] {
+        return gpumem_module_info_t{sizeof *out, 0, find(module)->code().raw()};
+    });
+}
+
 gpumem_status_t gpumem_module_free(gpumem_module_t module) {
     return free_blocking(module);
 }
@@ -60,10 +73,10 @@ gpumem_status_t gpumem_module_free_async(gpumem_module_t module) {
 gpumem_status_t gpumem_kernel_launch(gpumem_kernel_t kernel, const gpumem_launch_options_t *options,
                                      const gpumem_argument_t *arguments, size_t argument_count) {
     return call([&] {
-        const auto given = read_options(options, 0);
+        const auto given = read_options(options, GPUMEM_LAUNCH_COOPERATIVE);
         const auto object = find(kernel);
         object->launch(*ChosenStream(given.stream, object->context_memory().streams()),
-                       {dimensions(given.grid), dimensions(given.block), given.shared_bytes},
+                       shape_of(given),
                        {require_bytes(arguments, argument_count, "arguments"), argument_count});
     });
 }
@@ -76,6 +89,12 @@ gpumem_status_t gpumem_kernel_get_parameter_sizes(gpumem_kernel_t kernel, size_t
         const auto known = object->parameter_sizes();
         std::copy_n(known.begin(), std::min(capacity, known.size()), sizes);
         return known.size();
+    });
+}
+
+gpumem_status_t gpumem_kernel_get_info(gpumem_kernel_t kernel, gpumem_kernel_info_t *out) {
+    return produce_struct(out, [&] {
+        return gpumem_kernel_info_t{sizeof *out, 0, find(kernel)->raw()};
     });
 }
 

@@ -15,12 +15,12 @@ PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_o
         if (raw_stream != nullptr) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a pointer for any stream cannot name a stream");
         }
-        return {size, nullptr, PointerOrder::any, given.label};
+        return {size, nullptr, PointerOrder::any, given.label, checked_alignment(given.alignment)};
     }
     return {size, static_cast<CUstream>(raw_stream),
             (given.flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0 ? PointerOrder::device
                                                                : PointerOrder::stream,
-            given.label};
+            given.label, checked_alignment(given.alignment)};
 }
 
 void write_info(const Pointers::Info &info, gpumem_pointer_info_t *out) {
@@ -85,6 +85,12 @@ gpumem_status_t gpumem_pointer_get_info(void *address, gpumem_pointer_info_t *ou
 
 gpumem_status_t gpumem_pointer_free_async(void *address) {
     return free_quietly(address, [&] { return Pointers::free(to_address(address)); });
+}
+
+gpumem_status_t gpumem_pointer_free_on_stream(void *address, void *raw_stream) {
+    return free_quietly(address, [&] {
+        return Pointers::free_on(to_address(address), static_cast<CUstream>(raw_stream));
+    });
 }
 
 gpumem_status_t gpumem_pointer_free_if_live(void *address, gpumem_pointer_info_t *out) {

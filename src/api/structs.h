@@ -8,13 +8,13 @@ namespace gpumem::api {
 void read_resized(const void *given, void *known, size_t known_size, size_t narrow_size);
 void write_resized(const void *known, size_t known_size, void *given);
 
-/// Each options struct has its 4-byte fields first. This is where those end.
+/// Each options struct starts with 4-byte fields. This is where those end.
 template <typename Options>
 constexpr size_t narrow_fields_size() noexcept {
-    if constexpr (requires(Options options) { options.reserved; }) {
-        return offsetof(Options, reserved) + sizeof(uint32_t);
-    } else if constexpr (requires(Options options) { options.block; }) {
+    if constexpr (requires(Options options) { options.block; }) {
         return offsetof(Options, block) + sizeof(Options::block);
+    } else if constexpr (requires(Options options) { options.reserved; }) {
+        return offsetof(Options, reserved) + sizeof(uint32_t);
     } else {
         return offsetof(Options, flags) + sizeof(uint32_t);
     }
@@ -41,6 +41,15 @@ Options read_options(const Options *given, uint32_t known_flags) {
         }
     }
     return options;
+}
+
+/// Gives at least the granule.
+inline uint64_t checked_alignment(uint64_t alignment) {
+    if ((alignment & (alignment - 1)) != 0 || alignment > gibibyte) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT,
+             "the alignment must be a power of two up to 1 GiB, not ", alignment);
+    }
+    return std::max(alignment, BlockHeap::granule);
 }
 
 /// Checks `out` before the work is done.

@@ -23,7 +23,7 @@ inline std::atomic<Arena::Shortcut *> &recent_shortcut(Handle context, uint64_t 
 
 inline bool suits_quick_path(const PointerRequest &request, const char *label) noexcept {
     return label != nullptr && request.size != 0 && request.size < Request::size_limit &&
-           request.order != PointerOrder::any;
+           request.order != PointerOrder::any && request.alignment == BlockHeap::granule;
 }
 
 inline uint64_t allocate_pointer_quickly(Handle context, const PointerRequest &request) {

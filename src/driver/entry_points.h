@@ -66,6 +66,7 @@
     X(cuFuncGetParamInfo, 12040, optional)                                                         \
     X(cuFuncSetAttribute, 9000, required)                                                          \
     X(cuLaunchKernel, 4000, required)                                                              \
+    X(cuLaunchKernelEx, 11060, optional)                                                           \
     X(cuDeviceCanAccessPeer, 4000, required)                                                       \
     X(cuCtxEnablePeerAccess, 4000, required)                                                       \
     X(cuMemcpyPeerAsync, 4000, required)                                                           \

@@ -11,6 +11,10 @@ struct LaunchShape {
     std::array<uint32_t, 3> grid;
     std::array<uint32_t, 3> block;
     size_t shared_bytes;
+    std::optional<std::array<uint32_t, 3>> cluster;
+    bool is_cooperative;
+
+    bool needs_attributes() const noexcept { return cluster || is_cooperative; }
 };
 
 class Kernel {
@@ -21,6 +25,7 @@ public:
 
     ContextMemory &context_memory() const noexcept { return module_->context_memory(); }
     Device &device() const noexcept { return module_->device(); }
+    CUfunction raw() const noexcept { return function_; }
 
     /// Throws UNSUPPORTED if the driver cannot tell.
     std::span<const uint32_t> parameter_sizes() const;
@@ -33,6 +38,9 @@ public:
 
 private:
     void read_parameter_sizes();
+    void require_support(const LaunchShape &shape) const;
+    CUresult enqueue_with_attributes(const LaunchShape &shape, CUstream stream,
+                                     void **parameters) const;
     [[noreturn]] void throw_about(const Error &error) const;
     void check_launch(CUresult result, const LaunchShape &shape) const;
 

@@ -19,6 +19,7 @@ public:
     /// Waits for the whole device.
     ~LoadedCode() override;
 
+    CUmodule raw() const noexcept { return raw_; }
     CUfunction find_function(const char *name) const;
 
     /// Raises a function's limit on dynamic shared memory, and never lowers it.

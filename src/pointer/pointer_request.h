@@ -21,12 +21,13 @@ struct PointerRequest {
     CUstream stream;
     PointerOrder order;
     const char *label; // the caller's, or null
+    uint64_t alignment = BlockHeap::granule;
 
     Request for_pool(const char *lasting_label) const noexcept {
         const uint64_t granule =
             order == PointerOrder::stream ? BlockHeap::granule : frameworks_granule;
         return {.size = size,
-                .alignment = granule,
+                .alignment = std::max(alignment, granule),
                 .label = lasting_label,
                 .granule = granule,
                 .exposed_stream = stream == nullptr ? CU_STREAM_LEGACY : stream};

@@ -64,6 +64,13 @@ Pointers::Info describe_pointer(const LivePointer &pointer) noexcept {
             pointer.stream == CU_STREAM_LEGACY ? nullptr : pointer.stream};
 }
 
+bool belongs_to(const LivePointer &pointer, CUstream stream) {
+    return pointer.order == PointerOrder::any ||
+           RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
+           (pointer.part != nullptr &&
+            pointer.part->stream_name() == StreamIdentity::name_of(stream));
+}
+
 void free_block(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept {
     if (part == nullptr) [[likely]] {
         allocation.arena->free(allocation.block, work);
@@ -304,10 +311,7 @@ void Pointers::note_use(uint64_t address, Pointers *user, CUstream stream) {
     std::shared_ptr<void> context; // in case another thread frees the pointer
     live_pointers().visit(address, [&](const LivePointer &pointer) {
         owner = pointer.owner;
-        is_own = pointer.order == PointerOrder::any ||
-                 RawStreams::is_arena_of(*pointer.allocation.arena, stream) ||
-                 (pointer.part != nullptr &&
-                  pointer.part->stream_name() == StreamIdentity::name_of(stream));
+        is_own = belongs_to(pointer, stream);
         order = pointer.order;
         context = pointer.allocation.arena->owner();
     });
@@ -380,6 +384,46 @@ Pointers::Held Pointers::hold(uint64_t address, Holding holding) {
         refuse_pointer(address);
     }
     return status;
+}
+
+gpumem_status_t Pointers::free_on(uint64_t address, CUstream stream) {
+    // In device order the stream may be gone before a free behind a capture could mark it.
+    bool needs_device = false;
+    live_pointers().visit(address, [&](const LivePointer &pointer) {
+        needs_device = pointer.order == PointerOrder::device && !belongs_to(pointer, stream);
+    });
+    if (!needs_device) {
+        try {
+            note_use(address, nullptr, stream);
+        } catch (...) {
+            needs_device = true; // A free cannot be refused.
+        }
+    }
+    if (needs_device) {
+        deferring_errors([&] { follow_without_note(address, stream); });
+    }
+    return free(address);
+}
+
+/// Makes the pointer's free follow the whole device, which takes no driver call yet. With no host
+/// memory for that, it waits for the stream.
+void Pointers::follow_without_note(uint64_t address, CUstream stream) {
+    Pointers *owner = nullptr;
+    std::shared_ptr<void> context; // in case another thread frees the pointer
+    try {
+        live_pointers().visit(address, [&](LivePointer &pointer) {
+            owner = pointer.owner;
+            context = pointer.allocation.arena->owner();
+            if (!pointer.ordered_free) {
+                pointer.ordered_free = make_ordered_free(pointer);
+            }
+            pointer.ordered_free->follow({owner->device_work(), owner});
+        });
+    } catch (const std::bad_alloc &) {
+        Device &device = owner->device();
+        const DeviceScope scope(device);
+        device.check(device.driver().cuStreamSynchronize(stream), "cuStreamSynchronize");
+    }
 }
 
 } // namespace gpumem

@@ -74,6 +74,8 @@ public:
     /// These two return the fatal status that is already known, or success.
     static gpumem_status_t free_if_live(uint64_t address, Info &out);
     static gpumem_status_t free(uint64_t address);
+    /// The same, and its reuse also follows the work that is on `stream`.
+    static gpumem_status_t free_on(uint64_t address, CUstream stream);
 
     static bool is_live(uint64_t address) noexcept { return info_of(address).size != 0; }
 
@@ -110,6 +112,7 @@ public:
 
 private:
     void follow(const LivePointer &pointer, Range range, const PendingWork &work) const;
+    static void follow_without_note(uint64_t address, CUstream stream);
     static void take_back(Allocation allocation, PrivatePart *part, PendingWork &work) noexcept;
     uint64_t allocate_guarded(Arena &arena, const PointerRequest &request);
     PrivateBlock take_private(PrivatePool &pool, Request request, StreamIdentity stream);

@@ -100,6 +100,7 @@
     X(cuModuleGetGlobal, 3020, 0)                                                                  \
     X(cuFuncGetParamInfo, 12040, 0)                                                                \
     X(cuFuncSetAttribute, 9000, 0)                                                                 \
+    X(cuLaunchKernelEx, 11060, 0)                                                                  \
     X(cuLaunchKernel, 4000, 0)
 
 // Each is called with the state lock held, and may throw a Failure in place of returning it.

@@ -16,6 +16,8 @@ constexpr std::array<unsigned, 3> max_block_size{1024, 1024, 64};
 constexpr std::array<unsigned, 3> max_grid_size{0x7FFFFFFF, 65535, 65535};
 constexpr unsigned default_shared_bytes = 48 * kibibyte;
 constexpr unsigned max_shared_bytes = 227 * kibibyte;
+constexpr unsigned max_blocks_per_multiprocessor = 32;
+constexpr unsigned max_blocks_per_cluster = 8;
 constexpr int least_priority = 0;
 constexpr int greatest_priority = -5;
 constexpr std::uint64_t granularity = 2 * mebibyte;

@@ -1,8 +1,9 @@
-// cuLaunchKernel: its limits, and its two ways of passing arguments.
+// Launches: their limits, their attributes, and the two ways of passing arguments.
 #include "sim/api.h"
 #include "sim/kernel_run.h"
 #include "sim/stream.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace gpumem::sim {
@@ -51,22 +52,69 @@ std::vector<std::byte> take_packed(const KernelRecord &kernel, void **extra) {
     return {buffer, buffer + needed};
 }
 
+void require_room_for_all_blocks(const Device &device, const CUlaunchConfig &config) {
+    require(device.attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0,
+            CUDA_ERROR_NOT_SUPPORTED);
+    const std::uint64_t threads = config.blockDimX * config.blockDimY * config.blockDimZ;
+    const auto each = std::min<std::uint64_t>(
+        {max_blocks_per_multiprocessor,
+         device.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / threads,
+         max_shared_bytes / std::max(config.sharedMemBytes, 1U)});
+    require(std::uint64_t{config.gridDimX} * config.gridDimY * config.gridDimZ <=
+                each * device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+}
+
+void require_whole_clusters(const Device &device, const CUlaunchConfig &config, Triple cluster) {
+    require(device.attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0, CUDA_ERROR_NOT_SUPPORTED);
+    constexpr unsigned most = max_blocks_per_cluster;
+    require(fits(cluster, {most, most, most}) && cluster.x * cluster.y * cluster.z <= most &&
+                config.gridDimX % cluster.x == 0 && config.gridDimY % cluster.y == 0 &&
+                config.gridDimZ % cluster.z == 0,
+            CUDA_ERROR_INVALID_CLUSTER_SIZE);
+}
+
+// An attribute changes what is refused, and not how the threads run.
+void check_attributes(const Device &device, const CUlaunchConfig &config) {
+    require(config.attrs != nullptr || config.numAttrs == 0);
+    for (unsigned index = 0; index < config.numAttrs; ++index) {
+        const CUlaunchAttribute &attribute = config.attrs[index];
+        if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+            const auto &size = attribute.value.clusterDim;
+            require_whole_clusters(device, config, {size.x, size.y, size.z});
+        } else if (attribute.id != CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+            require(attribute.id == CU_LAUNCH_ATTRIBUTE_IGNORE, CUDA_ERROR_NOT_SUPPORTED);
+        } else if (attribute.value.cooperative != 0) {
+            require_room_for_all_blocks(device, config);
+        }
+    }
+}
+
 } // namespace
 
 CUresult api::cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z,
                              unsigned shared_bytes, CUstream stream_handle, void **pointers,
                              void **extra) {
-    Stream &stream = stream_for_work(stream_handle);
+    const CUlaunchConfig config{grid_x,  grid_y,       grid_z,        block_x, block_y,
+                                block_z, shared_bytes, stream_handle, nullptr, 0};
+    return api::cuLaunchKernelEx(&config, handle, pointers, extra);
+}
+
+CUresult api::cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **pointers,
+                               void **extra) {
+    require(config != nullptr);
+    Stream &stream = stream_for_work(config->hStream);
     const Function &function = function_for(handle);
     require(function.context.id == stream.context().id, CUDA_ERROR_INVALID_HANDLE);
 
-    const Triple grid{grid_x, grid_y, grid_z};
-    const Triple block{block_x, block_y, block_z};
+    const Triple grid{config->gridDimX, config->gridDimY, config->gridDimZ};
+    const Triple block{config->blockDimX, config->blockDimY, config->blockDimZ};
     require(fits(grid, max_grid_size) && fits(block, max_block_size));
-    require(block_x * block_y * block_z <= max_threads_per_block);
-    require(shared_bytes <= function.shared_bytes_limit);
+    require(block.x * block.y * block.z <= max_threads_per_block);
+    require(config->sharedMemBytes <= function.shared_bytes_limit);
     require(pointers == nullptr || extra == nullptr);
+    check_attributes(*function.context.device, *config);
 
     std::vector<std::byte> arguments = extra != nullptr ? take_packed(*function.kernel, extra)
                                                         : gather(*function.kernel, pointers);

@@ -157,8 +157,8 @@ TEST_CASE("a kernel's first launch with much shared memory can be a captured one
     const Buffer sum = work.filled(0, GPUMEM_MEMORY_DEVICE, 4);
     const std::uint32_t count = 16 * KiB;
     const Arguments arguments{writes(sum), value(count)};
-    const gpumem_launch_options_t options{sizeof options,       0,     {}, {256},
-                                          count * sizeof count, stream};
+    const gpumem_launch_options_t options{sizeof options,       0,      {}, {256},
+                                          count * sizeof count, stream, {}, 0};
     const Graph graph = capture(stream, [&] {
         REQUIRE_OK(gpumem_kernel_launch(kernel, &options, arguments.data(), arguments.size()));
     });

@@ -65,6 +65,8 @@ struct Objects : Workspace {
         STRUCT_CALL(gpumem_context_info_t, gpumem_context_get_info(context, it)),
         STRUCT_CALL(gpumem_stream_info_t, gpumem_stream_get_info(stream, it)),
         STRUCT_CALL(gpumem_pointer_info_t, gpumem_pointer_get_info(address, it)),
+        STRUCT_CALL(gpumem_module_info_t, gpumem_module_get_info(module, it)),
+        STRUCT_CALL(gpumem_kernel_info_t, gpumem_kernel_get_info(kernel("nothing"), it)),
         STRUCT_CALL(gpumem_event_info_t, gpumem_event_get_info(event, it)),
         STRUCT_CALL(gpumem_buffer_info_t, gpumem_buffer_get_info(buffer, it))};
 };

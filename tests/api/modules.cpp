@@ -205,7 +205,7 @@ TEST_CASE("a launch has the grid and block asked for, where zero means one") {
     REQUIRE_OK(gpumem_kernel_launch(kernel, nullptr, &argument, 1));
     CHECK(words_of(out) == Words{1, 1, 1, 1, 1, 1});
 
-    gpumem_launch_options_t options{sizeof options, 0, {2, 0, 3}, {4, 5, 0}, 0, nullptr};
+    gpumem_launch_options_t options{sizeof options, 0, {2, 0, 3}, {4, 5, 0}, 0, nullptr, {}, 0};
     REQUIRE_OK(gpumem_kernel_launch(kernel, &options, &argument, 1));
     CHECK(words_of(out) == Words{2, 1, 3, 4, 5, 1});
 
@@ -222,8 +222,8 @@ TEST_CASE("the limit on dynamic shared memory is raised as needed") {
     for (const std::uint32_t count : {16 * KiB, KiB, 16 * KiB}) {
         const Buffer sum = work.filled(0, GPUMEM_MEMORY_DEVICE, 4);
         const Arguments arguments{writes(sum), value(count)};
-        gpumem_launch_options_t options{sizeof options,       0,      {}, {256},
-                                        count * sizeof count, nullptr};
+        gpumem_launch_options_t options{sizeof options,       0,       {}, {256},
+                                        count * sizeof count, nullptr, {}, 0};
         REQUIRE_OK(gpumem_kernel_launch(kernel, &options, arguments.data(), arguments.size()));
         CHECK(runs(sum) == Words{count});
     }

@@ -116,8 +116,8 @@ private:
 
     template <typename... Given>
     void launch(const Kernel &kernel, const Given &...given) const {
-        const gpumem_launch_options_t options{sizeof options, 0, {heap_threads / 256},
-                                              {256},          0, stream_.get()};
+        const gpumem_launch_options_t options{
+            sizeof options, 0, {heap_threads / 256}, {256}, 0, stream_.get(), {}, 0};
         const std::array arguments{argument_for(given)...};
         check(gpumem_kernel_launch(kernel.get(), &options, arguments.data(), arguments.size()));
     }

@@ -76,8 +76,14 @@ public:
           download_(make_stream(context)) {}
 
     void run(const KernelValues &values) const {
-        const gpumem_launch_options_t options{sizeof options,        0, {sweep_blocks, 1, 1},
-                                              {sweep_threads, 1, 1}, 0, compute_.get()};
+        const gpumem_launch_options_t options{sizeof options,
+                                              0,
+                                              {sweep_blocks, 1, 1},
+                                              {sweep_threads, 1, 1},
+                                              0,
+                                              compute_.get(),
+                                              {},
+                                              0};
         for (size_t chunk = 0; chunk < chunk_count; ++chunk) {
             const Lane &lane = lanes_[chunk % lanes_.size()];
             const std::array arguments{buffer_argument(lane.input.get(), GPUMEM_ACCESS_READ),

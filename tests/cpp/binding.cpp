@@ -245,6 +245,8 @@ TEST_CASE("a heap is a launch's argument, and its blocks come back typed") {
     CHECK_FAILS(NOT_FOUND, heap.gather(null));
     CHECK(heap.gather(null, {Memory::pinned, true}).offsets.kind() == Memory::pinned);
     CHECK(heap.view_block(blocks.to_vector()[1]).size() == 3);
+    CHECK(heap.read_block(blocks.to_vector()[1], 3) ==
+          heap.view_block(blocks.to_vector()[1]).to_vector());
     heap.release_block(blocks.to_vector()[0]);
     CHECK(heap.stats().live_bytes == 12);
     heap.reset();

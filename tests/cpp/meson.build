@@ -2,6 +2,7 @@
 cpp_tests = executable(
   'cpp_tests',
   'binding.cpp',
+  'interop.cpp',
   dependencies: [gpumem_cpp_dep, test_support_dep],
 )
 

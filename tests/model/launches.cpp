@@ -91,6 +91,11 @@ void load_counter(Actor &actor) {
     MUST(gpumem_module_get_kernel, module, "advance_counter", advance.out());
     MUST(gpumem_module_get_global, module, "step", GPUMEM_ACCESS_READ, step.out());
     MUST(gpumem_module_get_global, module, "counter", GPUMEM_ACCESS_READ_WRITE, count.out());
+    auto module_info = sized<gpumem_module_info_t>();
+    auto kernel_info = sized<gpumem_kernel_info_t>();
+    MUST_ALWAYS(gpumem_module_get_info, module, &module_info);
+    MUST_ALWAYS(gpumem_kernel_get_info, advance, &kernel_info);
+    actor.require(module_info.raw != nullptr && kernel_info.raw != nullptr, "code has raw handles");
     FREE(module, module.release());
 
     const auto new_global = [] {
@@ -247,6 +252,11 @@ void launch_kernel(Actor &actor, gpumem_kernel_t kernel, gpumem_stream_t stream,
                    const Arguments &arguments, std::uint32_t threads) {
     auto options = sized<gpumem_launch_options_t>();
     options.block[0] = threads;
+    // A GPU may lack clusters, and may hold a cooperative launch back behind other streams.
+    if (actor.one_in(4) && on_simulator()) {
+        options.flags = actor.one_in(2) ? GPUMEM_LAUNCH_COOPERATIVE : 0;
+        options.cluster[0] = actor.below(2);
+    }
     options.stream = stream;
     MUST(gpumem_kernel_launch, kernel, &options, arguments.data(), arguments.size());
 }

@@ -38,12 +38,29 @@ void fill_in_scope(Actor &actor) {
     scope.end(actor, other);
 }
 
+void copy_in_one_scope(Actor &actor, const Piece &to, const Piece &from, const Lane &lane) {
+    BriefBuffer destination;
+    BriefBuffer source;
+    MUST(gpumem_buffer_slice, to.handle, to.offset, to.span.size, destination.out());
+    MUST(gpumem_buffer_slice, from.handle, from.offset, from.span.size, source.out());
+    std::array<gpumem_use_t, 2> uses{{{destination, GPUMEM_ACCESS_READ_WRITE, 0, nullptr},
+                                      {source, GPUMEM_ACCESS_READ, 0, nullptr}}};
+    MUST(gpumem_use_begin, uses.data(), uses.size(), lane.handle);
+    actor.apply_copy(to.span, from.span);
+    copy_by_driver(actor, uses[0].address, uses[1].address, to.span.size, lane);
+    MUST(gpumem_use_end, uses.data(), uses.size(), lane.handle);
+}
+
 void copy_in_scope(Actor &actor) {
     const auto [to, from] = actor.pick_pair();
     const Lane lane = actor.pick_raw_lane();
     // The driver does not queue a copy from host to host.
     if (to.span.size == 0 || (to.span.storage->kind != GPUMEM_MEMORY_DEVICE &&
                               from.span.storage->kind != GPUMEM_MEMORY_DEVICE)) {
+        return;
+    }
+    if (actor.one_in(2)) {
+        copy_in_one_scope(actor, to, from, lane);
         return;
     }
     const Scope destination(actor, to, GPUMEM_ACCESS_READ_WRITE, lane);

@@ -66,12 +66,13 @@ struct PointerChoices {
     explicit PointerChoices(Actor &actor)
         : is_device_ordered(actor.one_in(2)),
           is_for_any_stream(is_device_ordered && actor.one_in(3)),
+          alignment(actor.one_in(4) ? std::size_t{1} << actor.below(17) : 0),
           label(actor.one_in(2) ? 0 : actor.size_up_to(400), actor.one_in(2) ? 'a' : 'b') {}
 
     // From the private pool if there is one, or else from the context.
     gpumem_status_t allocate(Actor &actor, gpumem_context_t context, gpumem_private_pool_t pool,
                              std::size_t size, CUstream raw, void **out) const {
-        const bool are_defaults = !is_device_ordered && label.empty();
+        const bool are_defaults = !is_device_ordered && alignment == 0 && label.empty();
         if (are_defaults && actor.one_in(2)) {
             return pool != nullptr ? ATTEMPT(gpumem_private_pool_alloc, pool, size, raw, out)
                                    : ATTEMPT(gpumem_pointer_alloc, context, size, raw, out);
@@ -82,6 +83,7 @@ struct PointerChoices {
             options.flags = GPUMEM_POINTER_ANY_STREAM;
             raw = nullptr;
         }
+        options.alignment = alignment;
         options.label = label.empty() ? nullptr : label.c_str();
         const auto *given = are_defaults && actor.one_in(2) ? nullptr : &options;
         return pool != nullptr
@@ -91,8 +93,16 @@ struct PointerChoices {
 
     bool is_device_ordered;
     bool is_for_any_stream;
+    std::size_t alignment;
     std::string label;
 };
+
+// Once freed, such a block stays live until gpumem sees that the other stream is done.
+void allow_lingering(RawPointer &pointer) {
+    if (!std::exchange(pointer.may_linger, true)) {
+        pointer.span.storage->account->most_live_bytes[GPUMEM_MEMORY_DEVICE] += pointer.span.size;
+    }
+}
 
 void note_other_lane(Actor &actor, RawPointer &pointer, const Lane &lane) {
     Account &owner = *pointer.span.storage->account;
@@ -102,9 +112,8 @@ void note_other_lane(Actor &actor, RawPointer &pointer, const Lane &lane) {
     } else {
         MUST(gpumem_pointer_note_use_in, pointer.address, user.context, lane.raw);
     }
-    // Once freed, such a block stays live until gpumem sees that the other stream is done.
-    if ((pointer.is_private || &user != &owner) && !std::exchange(pointer.may_linger, true)) {
-        owner.most_live_bytes[GPUMEM_MEMORY_DEVICE] += pointer.span.size;
+    if (pointer.is_private || &user != &owner) {
+        allow_lingering(pointer);
     }
 }
 
@@ -128,6 +137,8 @@ void allocate_pointer(Actor &actor) {
     }
     actor.require(device_pointer(address) % (choices.is_device_ordered ? 512 : 256) == 0,
                   "a pointer is aligned to 256 bytes, and in device order to 512");
+    actor.require(choices.alignment == 0 || device_pointer(address) % choices.alignment == 0,
+                  "a pointer is aligned as asked");
     actor.pointers.push_back({address, new_span(account, GPUMEM_MEMORY_DEVICE, size), &lane,
                               choices.label, is_private, is_private || !choices.is_for_any_stream});
 
@@ -149,18 +160,26 @@ void copy_from_pointer(Actor &actor) {
         return;
     }
     const Lane &lane = actor.one_of(actor.stage.raw_lanes);
+    const bool frees_on_lane = actor.one_in(5);
     if (&lane != pointer.lane) {
         BriefEvent written;
         MUST(gpumem_event_create, lane.account->context, nullptr, written.out());
         MUST(gpumem_event_record, written, pointer.lane->handle);
         MUST(gpumem_stream_wait_event, lane.handle, written);
-        note_other_lane(actor, pointer, lane);
+        if (frees_on_lane) {
+            allow_lingering(pointer);
+        } else {
+            note_other_lane(actor, pointer, lane);
+        }
     }
     const Scope destination(actor, piece, GPUMEM_ACCESS_READ_WRITE, lane);
     actor.apply_copy(piece.span, pointer.span.part(0, piece.span.size));
     copy_by_driver(actor, destination.address, pointer.address, piece.span.size, lane);
     destination.end(actor, lane);
-    if (actor.one_in(2)) {
+    if (frees_on_lane) {
+        const RawPointer freed = take_out(actor.pointers, place);
+        actor.judge_free(CALL(gpumem_pointer_free_on_stream, freed.address, lane.raw));
+    } else if (actor.one_in(2)) {
         free_pointer(actor, place);
     }
 }

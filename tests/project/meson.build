@@ -22,6 +22,7 @@ foreach name : [
   'exports',
   'install',
   'scenario_table',
+  'subproject',
 ]
   test(
     name.replace('_', ' '),
@@ -30,7 +31,7 @@ foreach name : [
     env: project_environment,
     depends: [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library],
     suite: 'project',
-    timeout: 120,
+    timeout: 600,
   )
 endforeach
 
@@ -64,6 +65,17 @@ foreach name : ['rust_sys', 'rust_dependent']
     timeout: 600,
   )
 endforeach
+
+test(
+  'install (gpu)',
+  env_program,
+  args: [no_user_settings, api_settings['gpu'], python.full_path(), '-B', files('test_install_gpu.py')],
+  env: project_environment,
+  depends: [gpumem_lib, gpumem_sim, gpumem_tool, dlpack_library],
+  suite: 'gpu',
+  is_parallel: false,
+  timeout: 600,
+)
 
 # Meson's own Python may be in a private environment, which has no CuPy.
 cupy_test = files('test_cupy_heap.py')

@@ -17,6 +17,11 @@ void use(const gpumem::Kernel &kernel, const gpumem::Heap &heap, gpumem::Buffer<
     kernel.launch({buffer.size(), {8, 8}}, heap, buffer, read_only(buffer), 1.5F);
     buffer.write(buffer.host_view());
 }
+float *use(const gpumem::Stream &stream, const gpumem::Buffer<float> &buffer) {
+    stream.add_callback([](gpumem_status_t) {});
+    return stream.use([](const float *, float *out) { return out; },
+                      buffer.reading(), buffer.writing());
+}
 """
 MISUSES = {
     "kernel.launch({}, buffer.address());": "gpumem::untracked",

@@ -21,7 +21,7 @@ from project import ROOT, ProjectTest
 
 PYTHON = os.environ["GPUMEM_TEST_PYTHON"]
 RUNS = re.compile(
-    r"(export|cd|cc|c\+\+|gpumem|cargo run|python docs/examples/\w+\.py"
+    r"(export|cd|cc|c\+\+|gpumem|cargo run|python (docs/examples|bindings/ctypes)/\w+\.py"
     r"|\./(?!dev\b)[\w.]+|build/(docs/examples|tests/cli)/\w+)( |$)"
 )
 # The manual's names for a reader's own files.

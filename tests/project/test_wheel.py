@@ -19,7 +19,15 @@ from project import ROOT, ProjectTest
 
 PACKAGE = ROOT / "bindings" / "python" / "gpumem"
 PROGRAMS = ["gpumem", "libgpumem.so.1", "libgpumem_dlpack.so", "libgpumem_sim.so"]
-HEADERS = ["gpumem.h", "gpumem.hpp", "gpumem_heap.cuh", "gpumem_sim.h", "gpumem_sim_kernel.h"]
+HEADERS = [
+    "gpumem.h",
+    "gpumem.hpp",
+    "gpumem_heap.cuh",
+    "gpumem_resource.hpp",
+    "gpumem_sim.h",
+    "gpumem_sim_kernel.h",
+    "gpumem_use.h",
+]
 # What could lead a build to the machine's toolkit, or the installed package to the checkout.
 LEAKS = r"GPUMEM_|CUDA_|NVCC_|PYTHON(PATH|HOME)|CPATH|C(PLUS)?_INCLUDE_PATH"
 

@@ -89,3 +89,31 @@ def test_a_borrowed_event_orders_work_and_is_not_destroyed(context, kernel):
         second.wait_event(borrowed)
         assert words.copy(stream=second).to_numpy().tolist() == [7] * 4
     assert event.done()
+
+
+def test_cooperative_and_cluster_launches_reach_the_driver(context, kernel):
+    words, increment = context.zeros(8, "uint32"), kernel("increment_words")
+    increment(words, 8, grid=2, cooperative=True)
+    assert words.to_numpy().tolist() == [1] * 8
+    with pytest.raises(gpumem.InvalidArgument, match="all running at once"):
+        increment(words, 8, grid=2**20, cooperative=True)
+    with pytest.raises((gpumem.InvalidArgument, gpumem.Unsupported), match="clusters"):
+        increment(words, 8, grid=3, cluster=2)
+    with pytest.raises(gpumem.InvalidArgument, match="at least one block"):
+        increment(words, 8, cluster=0)
+
+
+def test_outside_work_on_several_buffers_is_ordered(context, kernel):
+    source, copy = context.zeros(4, "uint32"), context.zeros(4, "uint32")
+    first, second, copy_words = context.stream(), context.stream(), kernel("copy_words")
+    kernel("increment_words")(source, 4, stream=first)
+    with gpumem.use(copy, gpumem.reads(source), stream=second) as addresses:
+        copy_words(*addresses, 4, stream=second)
+    assert copy.to_numpy().tolist() == [1] * 4
+    with pytest.raises(TypeError, match="expected a buffer"), gpumem.use(5):
+        pass
+
+
+def test_a_module_and_its_kernels_give_their_raw_handles(context):
+    module = context.load_module(kernels_path("test_kernels"))
+    assert len({0, module.raw, module.kernel("add").raw, module.kernel("scale").raw}) == 4

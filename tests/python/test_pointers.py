@@ -67,3 +67,13 @@ def test_outside_memory_is_reserved_but_in_no_range(context: gpumem.Context) -> 
         context.count_outside_memory(2**63)
     context.count_outside_memory(-500)
     gpumem.free_pointer(pointer)
+
+
+def test_a_pointer_takes_an_alignment_and_is_freed_on_a_named_stream(context):
+    first, second = context.stream(), context.stream()
+    addresses = [context.alloc_pointer(1, first, alignment="64KiB") for _ in range(2)]
+    for address in addresses:
+        assert address % 65536 == 0
+        gpumem.free_pointer(address, second)
+        with pytest.raises(gpumem.NotFound):
+            gpumem.free_pointer(address, second)

@@ -52,6 +52,8 @@ namespace gpumem::testing {
     X(cuMemHostRegister, 6050)                                                                     \
     X(cuMemHostUnregister, 4000)                                                                   \
     X(cuMemRangeGetAttribute, 8000)                                                                \
+    X(cuModuleGetFunction, 2000)                                                                   \
+    X(cuLaunchKernel, 4000)                                                                        \
     X(cuMemcpyAsync, 4000)                                                                         \
     X(cuMemsetD32Async, 3020)
 

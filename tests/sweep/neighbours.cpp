@@ -53,6 +53,13 @@ void borrow_streams() {
     other(cuda().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(address), 2, few_words, raw));
     MUST(gpumem_buffer_end_use(buffer, GPUMEM_ACCESS_READ_WRITE, stream));
     check_words(buffer, 2);
+
+    std::array<gpumem_use_t, 2> uses{{{make_buffer(context)}, {buffer, GPUMEM_ACCESS_READ}}};
+    MUST(gpumem_use_begin(uses.data(), uses.size(), stream));
+    other(
+        cuda().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(uses[0].address), 3, few_words, raw));
+    MUST(gpumem_use_end(uses.data(), uses.size(), stream));
+    check_words(uses[0].buffer, 3);
     finish();
 }
 
@@ -148,6 +155,24 @@ void pointers_on_raw_streams() {
     MUST(gpumem_context_forget_stream(context, own));
     FREE(gpumem_pointer_free_async(address));
     MUST(gpumem_context_trim(context, 0));
+    finish();
+}
+
+void free_on_another_stream() {
+    start_other_library();
+    CUstream first = make_other_stream();
+    CUstream second = make_other_stream();
+    gpumem_context_t context = make_context();
+    const gpumem_pointer_options_t options{.struct_size = sizeof options, .alignment = 4096};
+    void *address = nullptr;
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, first, &options, &address));
+    fill_raw(address, 1, second);
+    FREE(gpumem_pointer_free_on_stream(address, second));
+    MUST(gpumem_pointer_alloc_with_options(context, few_bytes, first, &options, &address));
+    fill_raw(address, 2, first);
+    other(cuda().cuStreamSynchronize(first));
+    other(cuda().cuStreamSynchronize(second));
+    check_other_words(reinterpret_cast<CUdeviceptr>(address), 2);
     finish();
 }
 
@@ -252,6 +277,7 @@ Subjects neighbour_subjects() {
          device_ordered_pointers<GPUMEM_POINTER_DEVICE_ORDERED>},
         {"neighbours", "pointers-for-any-stream",
          device_ordered_pointers<GPUMEM_POINTER_ANY_STREAM>},
+        {"neighbours", "free-on-another-stream", free_on_another_stream},
         {"neighbours", "private-pools", private_pools},
         {"neighbours", "pointers-beside-another-allocator", pointers_beside_another_allocator},
     };

@@ -59,8 +59,8 @@ void check_failure(FunctionIndex function, gpumem_status_t status) {
     GPUMEM_REAL(gpumem_last_error_get)(&detail);
     const char *message = GPUMEM_REAL(gpumem_last_error_message)();
     const bool has_message = detail.status == status && *message != '\0';
-    if (status == GPUMEM_ERROR_INTERNAL ||
-        !(has_message || name.ends_with("_free_async") || name.ends_with("_free_if_live"))) {
+    if (status == GPUMEM_ERROR_INTERNAL || !(has_message || name.ends_with("_free_async") ||
+                                             name.starts_with("gpumem_pointer_free"))) {
         complain("%s gave %s, and the last error is \"%s\"", watched_names[function],
                  GPUMEM_REAL(gpumem_status_name)(status), message);
     }
@@ -73,7 +73,7 @@ struct Call {
     bool is_free() const {
         const std::string_view name = watched_names[function];
         return name.ends_with("_free") || name.ends_with("_free_async") ||
-               name.ends_with("_free_if_live");
+               name.starts_with("gpumem_pointer_free");
     }
 
     void note_output(void *value, FunctionIndex free) const {

@@ -49,6 +49,27 @@ void use_globals_and_shared_memory() {
     finish();
 }
 
+void launch_cooperatively_and_in_clusters() {
+    gpumem_context_t context = make_context();
+    gpumem_module_t module = load_module(context);
+    gpumem_kernel_t increment = get_kernel(module, "increment_words");
+    gpumem_module_info_t module_info{.struct_size = sizeof module_info};
+    gpumem_kernel_info_t kernel_info{.struct_size = sizeof kernel_info};
+    MUST(gpumem_module_get_info(module, &module_info));
+    MUST(gpumem_kernel_get_info(increment, &kernel_info));
+    CHECK(module_info.raw != nullptr && kernel_info.raw != nullptr);
+
+    gpumem_buffer_t buffer = make_words(context, 1);
+    const std::array arguments{writes(buffer), by_value(few_words)};
+    const gpumem_launch_options_t options{.struct_size = sizeof options,
+                                          .flags = GPUMEM_LAUNCH_COOPERATIVE,
+                                          .grid = {4},
+                                          .cluster = {2}};
+    MUST(gpumem_kernel_launch(increment, &options, arguments.data(), arguments.size()));
+    check_words(buffer, 2);
+    finish();
+}
+
 void capture_and_replay() {
     gpumem_context_t context = make_context();
     gpumem_stream_t stream = make_stream(context);
@@ -96,6 +117,7 @@ Subjects work_subjects() {
     return {
         {"launches", "refuse-wrong-arguments", refuse_wrong_arguments},
         {"launches", "use-globals-and-shared-memory", use_globals_and_shared_memory},
+        {"launches", "launch-cooperatively-and-in-clusters", launch_cooperatively_and_in_clusters},
         {"launches", "capture-and-replay", capture_and_replay},
         {"launches", "end-and-drop-captures", end_and_drop_captures},
     };

@@ -44,7 +44,7 @@ from ._errors import (
 from ._files import copy_batch_from_file
 from ._heaps import Heap, HeapStats
 from ._keeping import KeptInfo, State, discard, list_kept
-from ._kernels import Kernel, Module, indirect, reads
+from ._kernels import Kernel, Module, indirect, reads, use
 from ._labels import label
 from ._native import include_folder
 from ._pointers import (
@@ -154,6 +154,7 @@ __all__ = [
     "set_fault_callback",
     "sim",
     "take_deferred_errors",
+    "use",
 ]
 
 # Tracebacks and pickles then hold the public names, which stay when a private file moves.

@@ -485,6 +485,7 @@ class Context(Resource):
         device_ordered: bool = False,
         any_stream: bool = False,
         label: str = "",
+        alignment: int | str = 0,
     ) -> int:
         """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
 
@@ -496,7 +497,7 @@ class Context(Resource):
         them, and every reuse follows the device's work in that way.
         """
         room = self._bytes(size, "the size")
-        return allocate_pointer(self, room, stream, device_ordered, label, any_stream)
+        return allocate_pointer(self, room, stream, device_ordered, label, any_stream, alignment)
 
     def note_pointer_use(self, address: int, stream: object) -> None:
         """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""

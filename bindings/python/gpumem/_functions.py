@@ -32,7 +32,9 @@ from ._structs import (
     gpumem_heap_options_t,
     gpumem_heap_stats_t,
     gpumem_keep_options_t,
+    gpumem_kernel_info_t,
     gpumem_launch_options_t,
+    gpumem_module_info_t,
     gpumem_pitched_copy_t,
     gpumem_pointer_info_t,
     gpumem_pointer_options_t,
@@ -51,6 +53,7 @@ from ._structs import (
     gpumem_stream_info_t,
     gpumem_stream_options_t,
     gpumem_update_options_t,
+    gpumem_use_t,
 )
 
 Status = c_int32
@@ -177,6 +180,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_buffer_get_host_address": (Status, Handle, POINTER(c_void_p)),
     "gpumem_buffer_begin_use": (Status, Handle, c_uint32, Handle, POINTER(c_void_p)),
     "gpumem_buffer_end_use": (Status, Handle, c_uint32, Handle),
+    "gpumem_use_begin": (Status, POINTER(gpumem_use_t), c_size_t, Handle),
+    "gpumem_use_end": (Status, POINTER(gpumem_use_t), c_size_t, Handle),
     "gpumem_buffer_detach": (Status, Handle, POINTER(c_void_p)),
     "gpumem_buffer_attach": (Status, c_void_p, c_size_t, POINTER(Handle)),
     "gpumem_buffer_borrow": (
@@ -220,6 +225,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_pointer_note_use_in": (Status, c_void_p, Handle, c_void_p),
     "gpumem_pointer_get_info": (Status, c_void_p, POINTER(gpumem_pointer_info_t)),
     "gpumem_pointer_free_async": (Status, c_void_p),
+    "gpumem_pointer_free_on_stream": (Status, c_void_p, c_void_p),
     "gpumem_pointer_free_if_live": (Status, c_void_p, POINTER(gpumem_pointer_info_t)),
     "gpumem_context_forget_stream": (Status, Handle, c_void_p),
     "gpumem_context_begin_foreign_capture": (Status, Handle),
@@ -240,6 +246,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_module_load_file": (Status, Handle, c_char_p, POINTER(Handle)),
     "gpumem_module_get_global": (Status, Handle, c_char_p, c_uint32, POINTER(Handle)),
     "gpumem_module_get_kernel": (Status, Handle, c_char_p, POINTER(Handle)),
+    "gpumem_module_get_info": (Status, Handle, POINTER(gpumem_module_info_t)),
     "gpumem_module_free": (Status, Handle),
     "gpumem_module_free_async": (Status, Handle),
     "gpumem_kernel_launch": (
@@ -256,6 +263,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         c_size_t,
         POINTER(c_size_t),
     ),
+    "gpumem_kernel_get_info": (Status, Handle, POINTER(gpumem_kernel_info_t)),
     "gpumem_kernel_free": (Status, Handle),
     "gpumem_kernel_free_async": (Status, Handle),
     "gpumem_stream_begin_capture": (Status, Handle),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ from . import _host, _native
 from ._buffers import Buffer, access
 from ._convert import integer, size_in_bytes, text, uint32
 from ._dtypes import DTypeLike, ShapeLike, as_dtype, extents
-from ._errors import InvalidArgument, OutOfRange, SizeMismatch, Unsupported
+from ._errors import Error, InvalidArgument, OutOfRange, SizeMismatch, Unsupported
 from ._heaps import Heap
 from ._native import check, library
 from ._resource import Owner, Resource
@@ -44,6 +46,26 @@ def indirect(memory: Buffer | Heap, *, write: bool = True) -> Use:
     return Use(memory, write=write, fills_parameter=False)
 
 
+@contextlib.contextmanager
+def use(*buffers: Buffer | Heap | Use, stream: Stream | None = None) -> Iterator[tuple[int, ...]]:
+    """As `Buffer.use` for any number of buffers, with `reads` for those that are only read."""
+    uses = (_native.gpumem_use_t * len(buffers))()
+    kept = []
+    for entry, given in zip(uses, buffers, strict=True):
+        marked = given if isinstance(given, Use) else _plain_use(given)
+        kept.append(_buffer_of(marked))
+        entry.buffer, entry.access = kept[-1].handle, access(marked.write)
+    handle = stream_handle(stream)
+    check(library().gpumem_use_begin(uses, len(uses), handle))
+    try:
+        yield tuple(entry.address or 0 for entry in uses)
+    except BaseException:
+        with contextlib.suppress(Error):
+            check(library().gpumem_use_end(uses, len(uses), handle))
+        raise
+    check(library().gpumem_use_end(uses, len(uses), handle))
+
+
 class Module(Resource):
     """Loaded code. Make one with `Context.load_module`."""
 
@@ -52,6 +74,13 @@ class Module(Resource):
     def __init__(self, context: Context, owner: Owner) -> None:
         super().__init__(owner)
         self.context = context
+
+    @property
+    def raw(self) -> int:
+        """The CUmodule. Never unload it."""
+        info = _native.gpumem_module_info_t()
+        check(library().gpumem_module_get_info(self.handle, info))
+        return info.raw or 0
 
     def kernel(self, name: str) -> Kernel:
         """A kernel by its symbol name. It keeps the module alive."""
@@ -74,6 +103,13 @@ class Kernel(Resource):
         super().__init__(owner)
         self.name = name
 
+    @property
+    def raw(self) -> int:
+        """The CUfunction. Launches through it are not tracked."""
+        info = _native.gpumem_kernel_info_t()
+        check(library().gpumem_kernel_get_info(self.handle, info))
+        return info.raw or 0
+
     @functools.cached_property
     def parameter_sizes(self) -> tuple[int, ...] | None:
         """In bytes. None if the driver, being older than CUDA 12.4, cannot tell."""
@@ -93,16 +129,24 @@ class Kernel(Resource):
         block: ShapeLike = 1,
         shared_bytes: int | str = 0,
         stream: Stream | None = None,
+        cooperative: bool = False,
+        cluster: ShapeLike | None = None,
     ) -> None:
         """Queues the kernel after the conflicting work on its buffers. An empty grid does nothing.
 
         An argument is a buffer, a heap, None for a null pointer, a number, or a struct's bytes.
         A Python int or float takes its parameter's size. Only sizes can be checked, not types.
+        A `cooperative` kernel may synchronise its whole grid, and `cluster` is in blocks.
         """
         handle, blocks, threads = self.handle, _three(grid, "grid"), _three(block, "block")
         if 0 in threads:
             raise InvalidArgument("a block needs at least one thread")
+        clustered = (0, 0, 0) if cluster is None else _three(cluster, "cluster")
+        if cluster is not None and 0 in clustered:
+            raise InvalidArgument("a cluster needs at least one block")
         options = _native.gpumem_launch_options_t(
+            flags=_native.GPUMEM_LAUNCH_COOPERATIVE if cooperative else 0,
+            cluster=clustered,
             grid=blocks,
             block=threads,
             shared_bytes=size_in_bytes(shared_bytes, "shared_bytes"),
@@ -118,7 +162,7 @@ class Kernel(Resource):
         kept: list[object] = []
         for index, given in enumerate(arguments):
             if isinstance(given, (Buffer, Heap)):
-                given = Use(given, isinstance(given, Heap) or not given.read_only, True)
+                given = _plain_use(given)
             if isinstance(given, Use):
                 if given.fills_parameter:
                     next(remaining, None)
@@ -139,10 +183,19 @@ def _three(given: ShapeLike, what: str) -> tuple[int, ...]:
     return (*sizes, 1, 1)[:3]
 
 
-def _pack_memory(argument: _native.gpumem_argument_t, use: Use) -> object:
+def _plain_use(memory: Buffer | Heap) -> Use:
+    return Use(memory, not (isinstance(memory, Buffer) and memory.read_only), True)
+
+
+def _buffer_of(use: Use) -> Buffer:
     buffer = use.memory.buffer() if isinstance(use.memory, Heap) else use.memory
     if not isinstance(buffer, Buffer):
         raise TypeError(f"expected a buffer or a heap, not {type(buffer).__name__}")
+    return buffer
+
+
+def _pack_memory(argument: _native.gpumem_argument_t, use: Use) -> object:
+    buffer = _buffer_of(use)
     argument.kind = (
         _native.GPUMEM_ARGUMENT_BUFFER if use.fills_parameter else _native.GPUMEM_ARGUMENT_INDIRECT
     )

@@ -33,11 +33,17 @@ class PrivatePool(Resource):
 
     @collecting
     def alloc_pointer(
-        self, size: int | str, stream: object = 0, *, device_ordered: bool = False, label: str = ""
+        self,
+        size: int | str,
+        stream: object = 0,
+        *,
+        device_ordered: bool = False,
+        label: str = "",
+        alignment: int | str = 0,
     ) -> int:
         """As `Context.alloc_pointer`. Once freed, the memory serves only this pool and stream."""
         room = size_in_bytes(size, "the size", self._device)
-        return allocate_pointer(self, room, stream, device_ordered, label)
+        return allocate_pointer(self, room, stream, device_ordered, label, alignment=alignment)
 
 
 def allocate_pointer(
@@ -47,11 +53,16 @@ def allocate_pointer(
     device_ordered: bool,
     label: str,
     any_stream: bool = False,
+    alignment: int | str = 0,
 ) -> int:
     """One try, from a context or a private pool."""
     flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
     flags |= _native.GPUMEM_POINTER_ANY_STREAM if any_stream else 0
-    options = _native.gpumem_pointer_options_t(flags=flags, label=given_or_current(label))
+    options = _native.gpumem_pointer_options_t(
+        flags=flags,
+        label=given_or_current(label),
+        alignment=size_in_bytes(alignment, "the alignment"),
+    )
     if isinstance(source, PrivatePool):
         allocate = library().gpumem_private_pool_alloc_with_options
     else:
@@ -77,9 +88,13 @@ def note_pointer_use(address: int, stream: object) -> None:
     check(library().gpumem_pointer_note_use(integer(address, "the address"), raw_stream(stream)))
 
 
-def free_pointer(address: int) -> None:
-    """The memory is reused after the work now on its stream. Never waits."""
-    status = library().gpumem_pointer_free_async(integer(address, "the address"))
+def free_pointer(address: int, stream: object = None) -> None:
+    """The memory is reused after the work now on its own stream, and on `stream`. Never waits."""
+    number = integer(address, "the address")
+    if stream is None:
+        status = library().gpumem_pointer_free_async(number)
+    else:
+        status = library().gpumem_pointer_free_on_stream(number, raw_stream(stream))
     if status == NotFound.status:
         raise NotFound(f"{address:#x} is not a live pointer")
     check_quiet(status)

@@ -217,11 +217,21 @@ class gpumem_foreign_options_t(Sized):
     )
 
 
+class gpumem_use_t(ctypes.Structure):
+    _fields_ = (
+        ("buffer", Handle),
+        ("access", c_uint32),
+        ("reserved", c_uint32),
+        ("address", c_void_p),
+    )
+
+
 class gpumem_pointer_options_t(Sized):
     _fields_ = (
         ("struct_size", c_uint32),
         ("flags", c_uint32),
         ("label", c_char_p),
+        ("alignment", c_size_t),
     )
 
 
@@ -231,6 +241,22 @@ class gpumem_pointer_info_t(Sized):
         ("device", c_int32),
         ("size", c_size_t),
         ("raw_stream", c_void_p),
+    )
+
+
+class gpumem_module_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("reserved", c_uint32),
+        ("raw", c_void_p),
+    )
+
+
+class gpumem_kernel_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("reserved", c_uint32),
+        ("raw", c_void_p),
     )
 
 
@@ -252,6 +278,8 @@ class gpumem_launch_options_t(Sized):
         ("block", c_uint32 * 3),
         ("shared_bytes", c_size_t),
         ("stream", Handle),
+        ("cluster", c_uint32 * 3),
+        ("reserved", c_uint32),
     )
 
 

@@ -60,7 +60,7 @@ pub use host::{Advice, HostKind, HostSlice, Location};
 pub use keep::{discard, list_kept, KeptInfo, State, StateBuilder, UpdateOptions};
 pub use launch::{Dimensions, Extent};
 pub use memory::{BufferInfo, Memory, Slice, SliceMut, Storage, StorageMut, View, ViewMut};
-pub use module::{Access, Argument, Kernel, Module};
+pub use module::{Access, Argument, Kernel, LaunchOptions, Module};
 pub use plain::{DevicePointer, Plain};
 pub use rescue::{RescueBatch, RescueState};
 pub use share::{FetchOptions, SendOptions};

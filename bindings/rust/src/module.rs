@@ -1,12 +1,14 @@
 //! Modules, their globals, and launches.
 
 use crate::error::{check, Error, Result};
-use crate::handle::{c_string, sized, zeros, Handle};
+use crate::handle::{c_string, flag, output, sized, zeros, Handle};
 use crate::memory::{size_of_buffer, View};
+use crate::options::options;
 use crate::plain::bytes_of;
 use crate::{
     sys, Context, DeviceBox, DeviceBuffer, Dimensions, Memory, Plain, Storage, StorageMut, Stream,
 };
+use std::ffi::c_void;
 use std::mem::size_of;
 use std::path::Path;
 
@@ -67,6 +69,14 @@ impl Module {
             return Err(Error::new(sys::GPUMEM_ERROR_SIZE_MISMATCH, message));
         }
         Ok(DeviceBuffer::own(handle, size / size_of::<T>()))
+    }
+
+    /// The `CUmodule`, valid while this is. Never unload it.
+    pub fn raw(&self) -> Result<*mut c_void> {
+        output(sized!(gpumem_module_info_t), |out| unsafe {
+            sys::gpumem_module_get_info(self.0 .0, out)
+        })
+        .map(|info| info.raw)
     }
 
     /// Waits for the module's launches, and reports any fault.
@@ -164,6 +174,57 @@ impl<'a, T: Plain> From<&'a mut DeviceBox<T>> for Argument<'a> {
     }
 }
 
+impl Stream {
+    /// Orders what `work` queues here, such as a cuBLAS call, as a kernel with these arguments
+    /// would be. `work` gets their addresses. An argument that is a value gives `InvalidArgument`.
+    pub fn use_all<R, const N: usize>(
+        &self,
+        memory: [Argument<'_>; N],
+        work: impl FnOnce([*mut c_void; N]) -> R,
+    ) -> Result<R> {
+        let (mut slices, mut gates) = (Vec::new(), Vec::new());
+        let mut uses: [sys::gpumem_use_t; N] = [zeros(); N];
+        for (entry, argument) in uses.iter_mut().zip(&memory) {
+            let Content::Memory {
+                view, size, access, ..
+            } = argument.0
+            else {
+                return Err(Error::new(
+                    sys::GPUMEM_ERROR_INVALID_ARGUMENT,
+                    "only memory can be used, and not a value",
+                ));
+            };
+            let (buffer, owner) = view.exact(size)?;
+            slices.extend(owner);
+            gates.push(view.gate());
+            (entry.buffer, entry.access) = (buffer, access as u32);
+        }
+        self.queue(gates.clone(), |stream| unsafe {
+            sys::gpumem_use_begin(uses.as_mut_ptr(), N, stream)
+        })?;
+        // Work that was queued before a panic is declared too.
+        let addresses = uses.map(|entry| entry.address);
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(addresses)));
+        let declared = self.queue(gates, |stream| unsafe {
+            sys::gpumem_use_end(uses.as_ptr(), N, stream)
+        });
+        let result = result.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
+        declared.map(|()| result)
+    }
+}
+
+options! {
+    /// The rarer settings of a launch.
+    LaunchOptions {
+        /// Dynamic shared memory.
+        shared_bytes(usize): usize,
+        /// All the blocks run at once, so the kernel may synchronise its whole grid.
+        cooperative(bool): bool,
+        /// The blocks in a cluster, which must divide the grid.
+        cluster([u32; 3]): Option<[u32; 3]>,
+    }
+}
+
 /// A kernel of a module.
 #[derive(Debug)]
 pub struct Kernel(Handle<sys::gpumem_kernel>);
@@ -183,9 +244,28 @@ impl Kernel {
         stream: &Stream,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
+        let options = LaunchOptions::default().shared_bytes(shared_bytes);
+        self.launch_with(grid, block, &options, stream, arguments)
+    }
+
+    /// The same, with other settings.
+    ///
+    /// # Safety
+    /// As for [`Kernel::launch`].
+    pub unsafe fn launch_with(
+        &self,
+        grid: impl Into<Dimensions>,
+        block: impl Into<Dimensions>,
+        options: &LaunchOptions,
+        stream: &Stream,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
         let (grid, block) = (grid.into().0, block.into().0);
         // The library would take 0 for 1, and run a block that nobody asked for.
-        if grid.contains(&0) || block.contains(&0) {
+        if grid.contains(&0)
+            || block.contains(&0)
+            || options.cluster.is_some_and(|c| c.contains(&0))
+        {
             return Err(Error::new(
                 sys::GPUMEM_ERROR_INVALID_ARGUMENT,
                 "a dimension of the launch is 0, negative, or too large for 32 bits",
@@ -226,7 +306,9 @@ impl Kernel {
             let options = sized!(gpumem_launch_options_t,
                 grid: grid,
                 block: block,
-                shared_bytes: shared_bytes,
+                shared_bytes: options.shared_bytes,
+                flags: flag(options.cooperative, sys::GPUMEM_LAUNCH_COOPERATIVE),
+                cluster: options.cluster.unwrap_or_default(),
                 stream: stream,
             );
             sys::gpumem_kernel_launch(self.0 .0, &options, entries.as_ptr(), entries.len())
@@ -249,6 +331,14 @@ impl Kernel {
             )
         })?;
         Ok(sizes)
+    }
+
+    /// The `CUfunction`, valid while this is. Launches through it are not tracked.
+    pub fn raw(&self) -> Result<*mut c_void> {
+        output(sized!(gpumem_kernel_info_t), |out| unsafe {
+            sys::gpumem_kernel_get_info(self.0 .0, out)
+        })
+        .map(|info| info.raw)
     }
 
     /// Waits for the kernel's launches, and reports any fault.

@@ -20,6 +20,8 @@ options! {
         any_stream(bool): bool,
         /// For messages, snapshots and traces.
         label(&'a str): &'a str,
+        /// In bytes: a power of two up to 1 GiB. It never lowers the usual one.
+        alignment(usize): usize,
     }
 }
 
@@ -33,6 +35,7 @@ impl PointerOptions<'_> {
             flags: flag(self.device_ordered, sys::GPUMEM_POINTER_DEVICE_ORDERED)
                 | flag(self.any_stream, sys::GPUMEM_POINTER_ANY_STREAM),
             label: label_pointer(&label),
+            alignment: self.alignment,
         );
         output(null_mut(), |out| call(&options, out))
     }
@@ -143,6 +146,17 @@ pub fn info(address: *mut c_void) -> Result<Option<PointerInfo>> {
 /// The pointer must be the caller's, and no more work may be queued on it.
 pub unsafe fn free_async(address: *mut c_void) -> Result<()> {
     check_bare(sys::gpumem_pointer_free_async(address), "freeing a pointer")
+}
+
+/// As [`free_async`], and the memory's reuse also follows the work now on `stream`.
+///
+/// # Safety
+/// As for [`free_async`] and [`note_use`].
+pub unsafe fn free_on_stream(address: *mut c_void, stream: *mut c_void) -> Result<()> {
+    check_bare(
+        sys::gpumem_pointer_free_on_stream(address, stream),
+        "freeing a pointer",
+    )
 }
 
 /// As [`free_async`], and says what it freed. `None`, and no error, for any other address.

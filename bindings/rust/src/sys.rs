@@ -701,6 +701,15 @@ pub const GPUMEM_ACCESS_READ: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct gpumem_use_t {
+    pub buffer: gpumem_buffer_t,
+    pub access: u32,
+    pub reserved: u32,
+    pub address: *mut c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct gpumem_foreign_options_t {
     pub struct_size: u32,
@@ -728,6 +737,16 @@ extern "C" {
     pub fn gpumem_buffer_end_use(
         buffer: gpumem_buffer_t,
         access: u32,
+        stream: gpumem_stream_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_use_begin(
+        uses: *mut gpumem_use_t,
+        count: usize,
+        stream: gpumem_stream_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_use_end(
+        uses: *const gpumem_use_t,
+        count: usize,
         stream: gpumem_stream_t,
     ) -> gpumem_status_t;
     pub fn gpumem_buffer_detach(buffer: gpumem_buffer_t, out: *mut *mut c_void) -> gpumem_status_t;
@@ -775,6 +794,7 @@ pub struct gpumem_pointer_options_t {
     pub struct_size: u32,
     pub flags: u32,
     pub label: *const c_char,
+    pub alignment: usize,
 }
 
 #[repr(C)]
@@ -815,6 +835,10 @@ extern "C" {
         out: *mut gpumem_pointer_info_t,
     ) -> gpumem_status_t;
     pub fn gpumem_pointer_free_async(address: *mut c_void) -> gpumem_status_t;
+    pub fn gpumem_pointer_free_on_stream(
+        address: *mut c_void,
+        raw_stream: *mut c_void,
+    ) -> gpumem_status_t;
     pub fn gpumem_pointer_free_if_live(
         address: *mut c_void,
         out: *mut gpumem_pointer_info_t,
@@ -852,6 +876,8 @@ pub const GPUMEM_ARGUMENT_VALUE: u32 = 1;
 pub const GPUMEM_ARGUMENT_BUFFER: u32 = 2;
 pub const GPUMEM_ARGUMENT_INDIRECT: u32 = 3;
 
+pub const GPUMEM_LAUNCH_COOPERATIVE: u32 = 1;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct gpumem_argument_t {
@@ -872,6 +898,26 @@ pub struct gpumem_launch_options_t {
     pub block: [u32; 3],
     pub shared_bytes: usize,
     pub stream: gpumem_stream_t,
+    pub cluster: [u32; 3],
+    pub reserved: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_module_info_t {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub raw: *mut c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_kernel_info_t {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub raw: *mut c_void,
 }
 
 extern "C" {
@@ -897,6 +943,10 @@ extern "C" {
         name: *const c_char,
         out: *mut gpumem_kernel_t,
     ) -> gpumem_status_t;
+    pub fn gpumem_module_get_info(
+        module: gpumem_module_t,
+        out: *mut gpumem_module_info_t,
+    ) -> gpumem_status_t;
     pub fn gpumem_module_free(module: gpumem_module_t) -> gpumem_status_t;
     pub fn gpumem_module_free_async(module: gpumem_module_t) -> gpumem_status_t;
     pub fn gpumem_kernel_launch(
@@ -910,6 +960,10 @@ extern "C" {
         sizes: *mut usize,
         capacity: usize,
         out_count: *mut usize,
+    ) -> gpumem_status_t;
+    pub fn gpumem_kernel_get_info(
+        kernel: gpumem_kernel_t,
+        out: *mut gpumem_kernel_info_t,
     ) -> gpumem_status_t;
     pub fn gpumem_kernel_free(kernel: gpumem_kernel_t) -> gpumem_status_t;
     pub fn gpumem_kernel_free_async(kernel: gpumem_kernel_t) -> gpumem_status_t;

@@ -45,7 +45,7 @@ struct Objects {
         const gpumem_argument_t arguments[] = {
             {GPUMEM_ARGUMENT_VALUE, 0, nullptr, &nanoseconds, sizeof nanoseconds},
             {GPUMEM_ARGUMENT_INDIRECT, 0, buffer, nullptr, 0}};
-        const gpumem_launch_options_t options{sizeof options, 0, {}, {}, 0, stream};
+        const gpumem_launch_options_t options{sizeof options, 0, {}, {}, 0, stream, {}, 0};
         EXPECT_OK(gpumem_kernel_launch(kernel, &options, arguments, 2));
         EXPECT_OK(gpumem_event_record(event, stream));
     }

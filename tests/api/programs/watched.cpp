@@ -65,7 +65,7 @@ gpumem_argument_t by_value(const Type &object) {
 gpumem_status_t set(gpumem_argument_t words, std::uint32_t count) {
     const std::uint32_t word = 7;
     const std::array arguments{words, by_value(count), by_value(word)};
-    const gpumem_launch_options_t options{sizeof options, 0, {}, {}, 0, stream};
+    const gpumem_launch_options_t options{sizeof options, 0, {}, {}, 0, stream, {}, 0};
     return gpumem_kernel_launch(set_words, &options, arguments.data(), arguments.size());
 }
 

@@ -125,3 +125,58 @@ fn a_foreign_capture_ends_once() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_pointer_takes_an_alignment_and_is_freed_on_a_named_stream() -> Result<()> {
+    let context = Context::new()?;
+    let (stream, other) = (Stream::new(&context)?, Stream::new(&context)?);
+    let options = pointer::PointerOptions::default().alignment(1 << 16);
+    unsafe {
+        let allocate = || pointer::allocate_with(&context, 1, stream.raw()?, &options);
+        for address in [allocate()?, allocate()?] {
+            assert_eq!(address as usize % (1 << 16), 0);
+            pointer::free_on_stream(address, other.raw()?)?;
+            assert_eq!(pointer::info(address)?, None);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn outside_work_on_several_buffers_is_ordered_and_gives_its_result() -> Result<()> {
+    let rig = Rig::new()?;
+    let (copy_words, other) = (rig.module.kernel("copy_words")?, Stream::new(&rig.context)?);
+    let mut source = DeviceBuffer::<u32>::zeroed(&rig.context, 4)?;
+    let mut copy = DeviceBuffer::<u32>::zeroed(&rig.context, 4)?;
+    let set_words = rig.module.kernel("set_words")?;
+    rig.delay()?;
+    let stream = &rig.stream;
+    unsafe { launch!(set_words<<<1, 4, 0, stream>>>(&mut source, 4u32, 7u32)) }?;
+    other.use_all(
+        [(&mut copy).into(), (&source).into()],
+        |[to, from]| unsafe { launch!(copy_words<<<1, 4, 0, other>>>(to, from, 4u32)) },
+    )??;
+    assert_eq!(copy.to_vec()?, [7; 4]);
+    assert_eq!(
+        kind_of(other.use_all([1u32.into()], |_| ())),
+        ErrorKind::InvalidArgument
+    );
+    Ok(())
+}
+
+#[test]
+fn launch_options_and_raw_handles_reach_the_driver() -> Result<()> {
+    let rig = Rig::new()?;
+    let nothing = rig.module.kernel("nothing")?;
+    assert!(!nothing.raw()?.is_null() && !rig.module.raw()?.is_null());
+    let launch =
+        |grid: u32, options| unsafe { nothing.launch_with(grid, 1u32, &options, &rig.stream, &[]) };
+    let plain = LaunchOptions::default();
+    launch(2, plain.cooperative(true))?;
+    assert_eq!(
+        kind_of(launch(1 << 20, plain.cooperative(true))),
+        ErrorKind::InvalidArgument
+    );
+    assert!(launch(3, plain.cluster([2, 1, 1])).is_err());
+    Ok(())
+}

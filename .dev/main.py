@@ -90,12 +90,16 @@ def bench(extra: list[str]) -> int:
     build.compile("bench")
     folder = build.folder / "tests" / "bench"
     command: list[str | Path] = [folder / "gpumem_bench", "--json", build.folder / "bench.json"]
-    if "--peers" in extra:
+    has_peers = "--peers" in extra
+    if has_peers:
         for plugin in peers.prepare(build.nvcc, folder / "peers"):
             command += ["--peer", plugin]
     plain = [word for word in extra if word != "--peers"]
+    status = run([*command, *plain])
+    if has_peers and status == 0:  # A peer that fails costs only its own figures.
+        run(["python3", "-B", peers.SOURCES / "memory_saver.py", build.folder / "bench.json"])
     return (
-        run([*command, *plain])
+        status
         or bench_python("torch_bench.py", build.folder, plain)
         or bench_python("model_bench.py", build.folder, extra)
     )

@@ -63,7 +63,8 @@ typedef struct gpumem_kernel *gpumem_kernel_t;
 typedef struct gpumem_graph *gpumem_graph_t;
 typedef struct gpumem_heap *gpumem_heap_t;
 typedef struct gpumem_private_pool *gpumem_private_pool_t;
-typedef struct gpumem_state *gpumem_state_t; /* since 1.1 */
+typedef struct gpumem_state *gpumem_state_t;   /* since 1.1 */
+typedef struct gpumem_region *gpumem_region_t; /* since 1.1 */
 
 /* Timeouts are in nanoseconds. 0 polls, and this value (all bits set) never times out. */
 #define GPUMEM_WAIT_FOREVER UINT64_C(0xFFFFFFFFFFFFFFFF)
@@ -528,6 +529,8 @@ typedef struct gpumem_buffer_options {
     /* Device memory only. If set, gpumem_buffer_resize goes up to this size at the same address.
      * Only addresses are set aside, except in a pool of slabs, which takes it all at once. */
     size_t max_size;
+    /* Device memory only: one of the context's regions, to take the memory from. Since 1.1. */
+    gpumem_region_t region;
 } gpumem_buffer_options_t;
 
 /* The contents are undefined unless zeroed. From a warm pool, a plain device buffer needs no driver
@@ -872,6 +875,8 @@ typedef struct gpumem_pointer_options {
     uint32_t flags;    /* GPUMEM_POINTER_* */
     const char *label; /* for messages, snapshots and traces; copied */
     size_t alignment;  /* a power of two up to 1 GiB; it never lowers the usual one */
+    /* One of the context's regions, to take the memory from. NULL for a private pool. */
+    gpumem_region_t region;
 } gpumem_pointer_options_t;
 
 /* With no options this is gpumem_pointer_alloc. The other pointer functions apply. Since 1.1. */
@@ -958,6 +963,87 @@ gpumem_status_t gpumem_private_pool_alloc_with_options(gpumem_private_pool_t poo
  * open, or else in a later trim, gpumem_context_wait or shortage of memory. */
 gpumem_status_t gpumem_private_pool_free(gpumem_private_pool_t pool);
 gpumem_status_t gpumem_private_pool_free_async(gpumem_private_pool_t pool);
+
+/* ---- Regions -------------------------------------------------------------------------------- */
+/* A region is a named part of a context's device pool that can be paused: its memory goes back to
+ * the driver, and later returns at the same addresses. Buffers and pointers name it in their
+ * options. It counts in the pool's limit, and unless paused in its statistics and snapshots.
+ * In a region, a `max_size` is all taken at once, GPUMEM_BUFFER_TEMPORARY does nothing, and
+ * GPUMEM_DEBUG adds no guards.
+ * From the start of a pause to the end of the resume, an allocation in the region gives
+ * INVALID_STATE, and so does tracked work on its buffers, a resize and a send. Frees, slices and
+ * addresses still work, and a rescue reads the saved bytes. Untracked work that touches paused
+ * memory faults the device. All of this is since 1.1. */
+
+/* A new handle to the context's region of that name, which is made if there is none. A region lasts
+ * as long as its context. The name has 1 to 255 bytes, and a context has at most 1,024 regions.
+ * Errors: UNSUPPORTED (slabs), OUT_OF_RANGE. */
+gpumem_status_t gpumem_context_get_region(gpumem_context_t context, const char *name,
+                                          gpumem_region_t *out);
+
+/* As gpumem_private_pool_create, for a pool whose memory is the region's. */
+gpumem_status_t gpumem_private_pool_create_in(gpumem_region_t region, gpumem_private_pool_t *out);
+
+enum {
+    GPUMEM_PAUSE_DISCARD = 1 /* save nothing: after the resume the contents are undefined */
+};
+
+typedef struct gpumem_pause_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_PAUSE_* */
+} gpumem_pause_options_t;
+
+/* Waits for the whole device and for the context's peers, saves the region's live bytes in pinned
+ * host memory, and gives all its pages back to the driver. Pausing a paused region does nothing.
+ * After an error that is not fatal, the region is still running.
+ * Errors: INVALID_STATE (a graph is being captured; some of the memory is kept, or another process
+ * holds it), OUT_OF_HOST_MEMORY, UNSUPPORTED (the driver cannot pin host memory). */
+gpumem_status_t gpumem_region_pause(gpumem_region_t region, const gpumem_pause_options_t *options);
+
+enum {
+    GPUMEM_RESUME_KEEP_HOST_MEMORY = 1 /* for the next pause, which is then several times as fast */
+};
+
+typedef struct gpumem_resume_options {
+    uint32_t struct_size;
+    uint32_t flags; /* GPUMEM_RESUME_* */
+} gpumem_resume_options_t;
+
+/* Maps new pages at the region's addresses, and waits until the saved bytes are on them. It looks
+ * for room as an allocation does, and if there is none the region stays paused with its bytes.
+ * Unless asked to keep it, it then frees the region's host memory, and the driver waits for the
+ * whole device in that. On a running region it takes only this last step.
+ * Errors: OUT_OF_DEVICE_MEMORY, INVALID_STATE (a graph is being captured). */
+gpumem_status_t gpumem_region_resume(gpumem_region_t region,
+                                     const gpumem_resume_options_t *options);
+
+enum {
+    GPUMEM_REGION_PAUSED = 1,
+    GPUMEM_REGION_DISCARDED = 2 /* it is paused, and nothing was saved */
+};
+
+typedef struct gpumem_region_info {
+    uint32_t struct_size;
+    uint32_t flags;   /* GPUMEM_REGION_* */
+    const char *name; /* valid while the handle is */
+    uint64_t live_blocks;
+    uint64_t live_bytes;     /* as requested, paused or not */
+    uint64_t reserved_bytes; /* the device memory that it holds */
+    uint64_t host_bytes;     /* the pinned memory that it holds, saved bytes or kept room */
+    /* How the calling thread of the latest pause or resume spent its time. Copies run meanwhile. */
+    uint64_t prepare_ns; /* waiting for work, and making room */
+    uint64_t host_ns;    /* getting or freeing host memory */
+    uint64_t pages_ns;   /* releasing or mapping pages */
+    uint64_t copy_ns;    /* queueing copies and waiting for them */
+} gpumem_region_info_t;
+
+/* Works after a fault. */
+gpumem_status_t gpumem_region_get_info(gpumem_region_t region, gpumem_region_info_t *out);
+
+/* These free only the handle. The region stays as it is, paused or not, and has no work to wait
+ * for. */
+gpumem_status_t gpumem_region_free(gpumem_region_t region);
+gpumem_status_t gpumem_region_free_async(gpumem_region_t region);
 
 /* ---- Modules and launches ------------------------------------------------------------------- */
 

@@ -411,6 +411,54 @@ private:
     }
 };
 
+enum class Contents { save, discard };
+enum class HostMemory { release, keep };
+
+// A named part of a context's device pool. It lasts as long as the context, paused or not.
+class Region : public detail::Owner<gpumem_region_t, gpumem_region_free, gpumem_region_free_async> {
+public:
+    using Owner::Owner;
+    Region(const Context &context, const char *name)
+        : Owner(detail::get<gpumem_region_t>(gpumem_context_get_region, context.handle(), name)) {}
+
+    // Waits for the whole device, and gives the region's memory back to the driver.
+    void pause(Contents contents = Contents::save) const {
+        auto raw = detail::sized<gpumem_pause_options_t>();
+        if (contents == Contents::discard) {
+            raw.flags = GPUMEM_PAUSE_DISCARD;
+        }
+        check(gpumem_region_pause(handle(), &raw));
+    }
+    // Brings it back at the same addresses. Kept host memory makes the next pause faster.
+    void resume(HostMemory host_memory = HostMemory::release) const {
+        auto raw = detail::sized<gpumem_resume_options_t>();
+        if (host_memory == HostMemory::keep) {
+            raw.flags = GPUMEM_RESUME_KEEP_HOST_MEMORY;
+        }
+        check(gpumem_region_resume(handle(), &raw));
+    }
+    gpumem_region_info_t info() const {
+        return detail::get_struct<gpumem_region_info_t>(gpumem_region_get_info, handle());
+    }
+    bool is_paused() const { return (info().flags & GPUMEM_REGION_PAUSED) != 0; }
+};
+
+// Names a region in options. `{}` is none.
+class RegionRef {
+public:
+    RegionRef() noexcept = default;
+    RegionRef(const Region &region) : handle_(region.handle()) {
+        if (!region) {
+            throw Error(GPUMEM_ERROR_INVALID_HANDLE, "the region is empty");
+        }
+    }
+
+    gpumem_region_t handle() const noexcept { return handle_; }
+
+private:
+    gpumem_region_t handle_ = nullptr;
+};
+
 class Stream;
 
 // Names a stream for one call. `{}` is the context's default stream.
@@ -630,6 +678,7 @@ struct BufferOptions {
     std::size_t max_size = 0;
     std::size_t alignment_bytes = 0;
     bool own_pages = false;
+    RegionRef region = {};
 };
 
 struct SendOptions {
@@ -1054,6 +1103,7 @@ private:
         raw.alignment = options.alignment_bytes > alignof(T) ? options.alignment_bytes : alignof(T);
         raw.label = options.label;
         raw.max_size = detail::bytes<T>(options.max_size);
+        raw.region = options.region.handle();
         return raw;
     }
 
@@ -1461,6 +1511,8 @@ struct PointerOptions {
     // For a caller that cannot name a stream: see GPUMEM_POINTER_ANY_STREAM.
     bool any_stream = false;
     std::size_t alignment_bytes = 0;
+    // It must outlive an Allocator that is given it.
+    RegionRef region = {};
 };
 
 namespace detail {
@@ -1480,6 +1532,7 @@ void *allocate_pointer(Function function, Source source, std::size_t size_bytes,
     }
     raw.label = options.label;
     raw.alignment = options.alignment_bytes;
+    raw.region = options.region.handle();
     return get<void *>(function, source, size_bytes, stream, &raw);
 }
 
@@ -1549,6 +1602,9 @@ public:
     using Owner::Owner;
     explicit PrivatePool(const Context &context)
         : Owner(detail::get<gpumem_private_pool_t>(gpumem_private_pool_create, context.handle())) {}
+    explicit PrivatePool(const Region &region)
+        : Owner(
+              detail::get<gpumem_private_pool_t>(gpumem_private_pool_create_in, region.handle())) {}
 
     [[nodiscard]] void *allocate(std::size_t size_bytes, CUstream_st *stream = nullptr,
                                  const PointerOptions &options = {}) const {
@@ -1606,7 +1662,8 @@ public:
     bool operator==(const Allocator<Other, Pointer> &other) const noexcept {
         return context_ == other.context() && stream_ == other.stream() &&
                options_.device_ordered == other.options().device_ordered &&
-               options_.any_stream == other.options().any_stream;
+               options_.any_stream == other.options().any_stream &&
+               options_.region.handle() == other.options().region.handle();
     }
     template <typename Other>
     bool operator!=(const Allocator<Other, Pointer> &other) const noexcept {

@@ -6,6 +6,7 @@
 #include "gpumem.h"
 
 #include <stdint.h>
+#include <string.h>
 
 #pragma GCC visibility push(default)
 
@@ -22,6 +23,12 @@ typedef struct {
     intptr_t (*current_stream)(int device);
 } CupyInterpreter;
 
+/* The bytes that stand for a region's scope. Its name follows. */
+typedef struct {
+    gpumem_region_t region;
+    int64_t device; /* whose region that is */
+} RegionScope;
+
 typedef struct {
     gpumem_context_t context; /* NULL until Python has started the device */
     int (*stream_is_capturing)(void *stream, int *status);
@@ -36,6 +43,7 @@ enum { MOST_DEVICES = 256, LEGACY_STREAM = 1 };
 static CupyInterpreter interpreter;
 static Account accounts[MOST_DEVICES];
 static FreeWithHooks free_with_hooks; /* set while any thread has a memory hook */
+static void *current_region;          /* a callable, from the first region's scope on */
 
 void gpumem_python_cupy_set_interpreter(const CupyInterpreter *functions) {
     interpreter = *functions;
@@ -43,6 +51,10 @@ void gpumem_python_cupy_set_interpreter(const CupyInterpreter *functions) {
 
 void gpumem_python_cupy_set_hooks(FreeWithHooks function) {
     __atomic_store_n(&free_with_hooks, function, __ATOMIC_RELEASE);
+}
+
+void gpumem_python_cupy_set_regions(void *callable) {
+    current_region = callable;
 }
 
 Account *gpumem_python_cupy_account(int device) {
@@ -79,7 +91,8 @@ static int is_capturing(const Account *account, intptr_t stream) {
            account->stream_is_capturing((void *)stream, &status) == 0 && status != 0;
 }
 
-static void *allocate(Account *account, size_t size, intptr_t stream, const char *label) {
+static void *allocate(Account *account, size_t size, intptr_t stream, const char *label,
+                      gpumem_region_t region) {
     gpumem_pointer_options_t options = {0};
     void *address = NULL;
     if (is_capturing(account, stream) || !gpumem_python_cupy_charge(account, size)) {
@@ -88,6 +101,7 @@ static void *allocate(Account *account, size_t size, intptr_t stream, const char
     options.struct_size = sizeof options;
     options.flags = GPUMEM_POINTER_DEVICE_ORDERED;
     options.label = label;
+    options.region = region;
     if (gpumem_pointer_alloc_with_options(account->context, size, (void *)stream, &options,
                                           &address) != GPUMEM_SUCCESS) {
         gpumem_python_cupy_refund(account, size);
@@ -96,14 +110,33 @@ static void *allocate(Account *account, size_t size, intptr_t stream, const char
     return address;
 }
 
+/* Returns 0 if Python must find the region, as the scope began on another device. */
+static int find_region(int device, gpumem_region_t *out) {
+    RegionScope scope = {NULL, device};
+    if (current_region != NULL) {
+        void *bytes = interpreter.call(current_region);
+        if (bytes == NULL) {
+            return 0;
+        }
+        if (bytes != interpreter.none) {
+            memcpy(&scope, interpreter.bytes_as_string(bytes), sizeof scope);
+        }
+        interpreter.drop_reference(bytes);
+    }
+    *out = scope.region;
+    return scope.device == device;
+}
+
 /* ---- The two functions of a CFunctionAllocator. The parameter is the block's size ----------- */
 
 /* Gives NULL to decline. */
 void *gpumem_python_cupy_malloc(void *parameter, size_t size, int device) {
     Account *account = gpumem_python_cupy_account(device);
+    gpumem_region_t region = NULL;
     (void)parameter;
     if (account == NULL || __atomic_load_n(&account->context, __ATOMIC_ACQUIRE) == NULL ||
-        __atomic_load_n(&free_with_hooks, __ATOMIC_RELAXED) != NULL) {
+        __atomic_load_n(&free_with_hooks, __ATOMIC_RELAXED) != NULL ||
+        !find_region(device, &region)) {
         return NULL;
     }
     const intptr_t stream = interpreter.current_stream(device);
@@ -114,7 +147,7 @@ void *gpumem_python_cupy_malloc(void *parameter, size_t size, int device) {
     const char *text = label == interpreter.none ? NULL : interpreter.bytes_as_string(label);
     /* A shortage can wait for a stream, which may be waiting to run a Python function. */
     void *thread = interpreter.release_gil();
-    void *address = allocate(account, size, stream, text);
+    void *address = allocate(account, size, stream, text, region);
     interpreter.take_gil(thread);
     interpreter.drop_reference(label);
     return address;

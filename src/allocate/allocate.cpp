@@ -27,8 +27,9 @@ Ref<Buffer> view_at_fixed_address(const Ref<Buffer> &root, Arena &arena, uint64_
 
 Ref<Buffer> allocate_from(ContextMemory &context_memory, Pool &pool, Arena &arena,
                           const Request &request) {
-    const bool is_guarded =
-        diagnostics.guards() && request.size != 0 && request.size < Request::size_limit;
+    // A pause would have to unmap a guard's own addresses too, and could discard its margins.
+    const bool is_guarded = diagnostics.guards() && pool.region() == nullptr && request.size != 0 &&
+                            request.size < Request::size_limit;
     if (!is_guarded) {
         return Buffer::allocate(context_memory, pool, arena, request);
     }
@@ -42,8 +43,13 @@ Ref<Buffer> allocate_growable(ContextMemory &context_memory, Arena &arena, Reque
     check_max_size(size, max_size);
     context_memory.device().require_alive();
     const auto capture = context_memory.streams().captures().notice_on(request.exposed_stream);
-    Ref<Buffer> root = GrowableMapping::reserve(
-        context_memory, {.label = request.label, .alignment = request.alignment}, max_size);
+    // A region's pages are never mapped a second time, since a pause could then not release them.
+    Ref<Buffer> root =
+        arena.region() != nullptr
+            ? Ref<Buffer>()
+            : GrowableMapping::reserve(context_memory,
+                                       {.label = request.label, .alignment = request.alignment},
+                                       max_size);
     if (root) {
         const uint64_t begin = root->range().begin;
         root->set_view({begin, begin + max_size});
@@ -52,8 +58,7 @@ Ref<Buffer> allocate_growable(ContextMemory &context_memory, Arena &arena, Reque
     } else {
         request.size = max_size;
         request.hidden = true;
-        root =
-            allocate_from(context_memory, context_memory.pool(MemoryKind::device), arena, request);
+        root = allocate_from(context_memory, arena.pool(), arena, request);
     }
     return view_at_fixed_address(root, arena, size);
 }
@@ -62,7 +67,7 @@ Ref<Buffer> allocate_on_own_pages(ContextMemory &context_memory, Arena &arena, R
                                   uint64_t max_size, Stream *stream) {
     const uint64_t size = request.size;
     check_max_size(size, max_size);
-    Pool &pool = context_memory.pool(MemoryKind::device);
+    Pool &pool = arena.pool();
     const size_t page_index = max_size >= GrowableMapping::least_for_large_pages ? 1 : 0;
     const uint64_t page_size = pool.with_pages(
         [&](Pages *pages) { return pages != nullptr ? pages->page_size(page_index) : 0; });

@@ -102,8 +102,7 @@ Ref<Buffer> copied_root(const Buffer &buffer, uint64_t size, Arena &arena, Strea
     ContextMemory &context_memory = buffer.context_memory();
     Request request{size, buffer.alignment(), buffer.label()};
     request.is_optional = is_optional;
-    Ref<Buffer> root =
-        allocate_from(context_memory, context_memory.pool(MemoryKind::device), arena, request);
+    Ref<Buffer> root = allocate_from(context_memory, arena.pool(), arena, request);
     const uint64_t kept = std::min(size, buffer.size());
     copy({*root, 0, kept}, {buffer, 0, kept}, &stream);
     return root;
@@ -132,6 +131,8 @@ void resize(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
     buffer.device().require_alive();
     buffer.require_reachable_from(stream.device());
     stream.refuse_if_recording("a resize");
+    const std::array uses{buffer.use(buffer.range(), Access::write)};
+    const RegionCalls regions(uses, buffer.device(), nullptr);
     if (size < buffer.size()) {
         buffer.remember_work();
     }
@@ -159,8 +160,8 @@ void resize(Buffer &buffer, uint64_t size, Arena &arena, Stream &stream) {
     } else if (size != 0 && root.resize_block(size)) {
         buffer.set_view(start_of(root, size));
     } else {
-        const bool may_remap =
-            !diagnostics.guards() && size > buffer.size() && size <= buffer.device().total_bytes();
+        const bool may_remap = !diagnostics.guards() && arena.region() == nullptr &&
+                               size > buffer.size() && size <= buffer.device().total_bytes();
         Ref<Buffer> moved = may_remap ? remapped_root(buffer, size, arena, stream) : Ref<Buffer>();
         moved = moved ? moved : copied_root(buffer, size, arena, stream);
         buffer.view_instead(moved, start_of(*moved, size));

@@ -1,6 +1,7 @@
 // Allocating, slicing and freeing buffers.
 #include "api/structs.h"
 #include "context/allocation.h"
+#include "context/region_allocation.h"
 #include "memory/labels.h"
 #include "transfer/host_transfer.h"
 
@@ -16,17 +17,26 @@ Ref<Buffer> allocate(gpumem_context_t context, size_t size,
     const MemoryKind kind = memory_kind_from(given.kind);
     const Request request{size, checked_alignment(given.alignment), given.label};
     const auto stream = given.stream == nullptr ? Ref<StreamHandle>() : find(given.stream);
+    const auto region = given.region == nullptr ? Ref<RegionHandle>() : find(given.region);
     return allocate_buffer(find(context), stream,
                            {kind, request, (given.flags & GPUMEM_BUFFER_ZEROED) != 0,
                             (given.flags & GPUMEM_BUFFER_TEMPORARY) != 0, given.max_size,
-                            (given.flags & GPUMEM_BUFFER_OWN_PAGES) != 0});
+                            (given.flags & GPUMEM_BUFFER_OWN_PAGES) != 0,
+                            region ? &*region : nullptr});
+}
+
+/// 0 if the fields that 1.0 had name nothing but a stream and a label.
+uint64_t unusual_in(const gpumem_buffer_options_t &options) noexcept {
+    return (options.flags | options.kind | options.reserved) | options.alignment | options.max_size;
 }
 
 /// Whether the options name nothing but a stream and a label.
 bool is_plain(const gpumem_buffer_options_t &options) noexcept {
-    return options.struct_size == sizeof options &&
-           ((options.flags | options.kind | options.reserved) | options.alignment |
-            options.max_size) == 0;
+    if (options.struct_size == sizeof options) [[likely]] {
+        return (unusual_in(options) | to_address(options.region)) == 0;
+    }
+    return options.struct_size == offsetof(gpumem_buffer_options_t, region) &&
+           unusual_in(options) == 0;
 }
 
 bool try_allocating_quickly(gpumem_context_t context, size_t size, gpumem_stream_t stream,
@@ -57,6 +67,21 @@ allocate_labelled(gpumem_context_t context, size_t size, const gpumem_buffer_opt
                : allocate_in_general(context, size, options, out);
 }
 
+[[gnu::noinline, gnu::flatten]] gpumem_status_t
+allocate_in_region(gpumem_context_t context, size_t size, const gpumem_buffer_options_t *options,
+                   gpumem_buffer_t *out) noexcept {
+    const char *label = intern_label(options->label);
+    if (label != nullptr && out != nullptr && process::is_running()) [[likely]] {
+        if (Ref<Buffer> buffer =
+                allocate_region_buffer_quickly({to_address(context)}, {to_address(options->region)},
+                                               {to_address(options->stream)}, size, label)) {
+            *out = open<gpumem_buffer_t>(std::move(buffer));
+            return GPUMEM_SUCCESS;
+        }
+    }
+    return allocate_in_general(context, size, options, out);
+}
+
 } // namespace
 
 [[gnu::flatten]] gpumem_status_t gpumem_buffer_alloc(gpumem_context_t context, size_t size,
@@ -70,6 +95,8 @@ allocate_labelled(gpumem_context_t context, size_t size, const gpumem_buffer_opt
                                    "", out)) [[likely]] {
             return GPUMEM_SUCCESS;
         }
+    } else if (options->struct_size == sizeof *options && unusual_in(*options) == 0) {
+        return allocate_in_region(context, size, options, out);
     }
     return allocate_in_general(context, size, options, out);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "context/private_pool_handle.h"
+#include "context/region_handle.h"
 #include "context/stream_handle.h"
 #include "heap/heap.h"
 #include "keep/state.h"
@@ -19,6 +20,7 @@ Module *object_of(gpumem_module_t);
 Kernel *object_of(gpumem_kernel_t);
 Graph *object_of(gpumem_graph_t);
 Heap *object_of(gpumem_heap_t);
+RegionHandle *object_of(gpumem_region_t);
 PrivatePoolHandle *object_of(gpumem_private_pool_t);
 keep::State *object_of(gpumem_state_t);
 

@@ -1,16 +1,18 @@
 // Pointers without handles.
 #include "api/call.h"
 #include "api/structs.h"
-#include "context/pointer_allocation.h"
+#include "context/region_allocation.h"
 
 using namespace gpumem;
 using namespace gpumem::api;
 
 namespace {
 
-PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_options_t *options) {
-    const auto given =
-        read_options(options, GPUMEM_POINTER_DEVICE_ORDERED | GPUMEM_POINTER_ANY_STREAM);
+gpumem_pointer_options_t read_pointer_options(const gpumem_pointer_options_t *options) {
+    return read_options(options, GPUMEM_POINTER_DEVICE_ORDERED | GPUMEM_POINTER_ANY_STREAM);
+}
+
+PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_options_t &given) {
     if ((given.flags & GPUMEM_POINTER_ANY_STREAM) != 0) [[unlikely]] {
         if (raw_stream != nullptr) {
             fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a pointer for any stream cannot name a stream");
@@ -21,6 +23,15 @@ PointerRequest request_for(size_t size, void *raw_stream, const gpumem_pointer_o
             (given.flags & GPUMEM_POINTER_DEVICE_ORDERED) != 0 ? PointerOrder::device
                                                                : PointerOrder::stream,
             given.label, checked_alignment(given.alignment)};
+}
+
+/// A function of its own, so that other pointers pay nothing for it.
+[[gnu::noinline, gnu::flatten]] uint64_t
+allocate_pointer_in_region(gpumem_context_t context, size_t size, void *raw_stream,
+                           const gpumem_pointer_options_t *options) {
+    const auto given = read_pointer_options(options);
+    return allocate_region_pointer({to_address(context)}, {to_address(given.region)},
+                                   request_for(size, raw_stream, given));
 }
 
 void write_info(const Pointers::Info &info, gpumem_pointer_info_t *out) {
@@ -44,7 +55,7 @@ void require_info(const gpumem_pointer_info_t *out) {
                                                       void *raw_stream, void **out) {
     return produce(out, [&] {
         return to_pointer(
-            allocate_pointer({to_address(context)}, request_for(size, raw_stream, nullptr)));
+            allocate_pointer({to_address(context)}, request_for(size, raw_stream, {})));
     });
 }
 
@@ -52,8 +63,12 @@ void require_info(const gpumem_pointer_info_t *out) {
 gpumem_pointer_alloc_with_options(gpumem_context_t context, size_t size, void *raw_stream,
                                   const gpumem_pointer_options_t *options, void **out) {
     return produce(out, [&] {
+        const auto given = read_pointer_options(options);
+        if (given.region != nullptr) [[unlikely]] {
+            return to_pointer(allocate_pointer_in_region(context, size, raw_stream, options));
+        }
         return to_pointer(
-            allocate_pointer({to_address(context)}, request_for(size, raw_stream, options)));
+            allocate_pointer({to_address(context)}, request_for(size, raw_stream, given)));
     });
 }
 
@@ -126,15 +141,24 @@ gpumem_status_t gpumem_context_end_foreign_capture(gpumem_context_t context) {
 
 gpumem_status_t gpumem_private_pool_create(gpumem_context_t context, gpumem_private_pool_t *out) {
     return produce(out, [&] {
-        return open<gpumem_private_pool_t>(make_ref<PrivatePoolHandle>(find(context)->context()));
+        const auto handle = find(context);
+        return open<gpumem_private_pool_t>(make_ref<PrivatePoolHandle>(
+            handle->context(), handle->context_memory().pool(MemoryKind::device)));
+    });
+}
+
+gpumem_status_t gpumem_private_pool_create_in(gpumem_region_t region, gpumem_private_pool_t *out) {
+    return produce(out, [&] {
+        const auto handle = find(region);
+        return open<gpumem_private_pool_t>(
+            make_ref<PrivatePoolHandle>(handle->context()->context(), handle->region().part()));
     });
 }
 
 [[gnu::flatten]] gpumem_status_t gpumem_private_pool_alloc(gpumem_private_pool_t pool, size_t size,
                                                            void *raw_stream, void **out) {
     return produce(out, [&] {
-        return to_pointer(
-            allocate_private({to_address(pool)}, request_for(size, raw_stream, nullptr)));
+        return to_pointer(allocate_private({to_address(pool)}, request_for(size, raw_stream, {})));
     });
 }
 
@@ -142,8 +166,13 @@ gpumem_status_t gpumem_private_pool_create(gpumem_context_t context, gpumem_priv
 gpumem_private_pool_alloc_with_options(gpumem_private_pool_t pool, size_t size, void *raw_stream,
                                        const gpumem_pointer_options_t *options, void **out) {
     return produce(out, [&] {
+        const auto given = read_pointer_options(options);
+        if (given.region != nullptr) [[unlikely]] {
+            fail(GPUMEM_ERROR_INVALID_ARGUMENT, "a private pool's pointer cannot name a region: ",
+                 "make the pool with gpumem_private_pool_create_in");
+        }
         return to_pointer(
-            allocate_private({to_address(pool)}, request_for(size, raw_stream, options)));
+            allocate_private({to_address(pool)}, request_for(size, raw_stream, given)));
     });
 }
 

@@ -31,7 +31,7 @@ gpumem_status_t gpumem_context_snapshot(gpumem_context_t context, uint32_t kind,
         require(visit, "visit");
         const auto handle = find(context);
         for (const LiveBlock &block :
-             snapshot(handle->context_memory().pool(memory_kind_from(kind)).arenas())) {
+             snapshot(handle->context_memory().pool(memory_kind_from(kind)))) {
             const gpumem_block_info_t info{sizeof info, kind, to_pointer(block.address), block.size,
                                            block.label.c_str()};
             visit(user_data, &info);

@@ -9,8 +9,8 @@
 namespace gpumem {
 namespace {
 
-constexpr std::array type_names{"context", "stream", "event", "buffer",       "module",
-                                "kernel",  "graph",  "heap",  "private_pool", "state"};
+constexpr std::array type_names{"context", "stream", "event",        "buffer", "module", "kernel",
+                                "graph",   "heap",   "private_pool", "state",  "region"};
 
 const char *name_of(HandleType type) {
     return type_names.at(static_cast<size_t>(type) - 1);

@@ -27,7 +27,8 @@ enum class HandleType : uint8_t {
     graph,
     heap,
     private_pool,
-    state
+    state,
+    region
 };
 
 /// From the top: a set bit, 5 bits of type, 26 of index and 32 of generation.

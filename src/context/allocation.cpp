@@ -2,6 +2,7 @@
 
 #include "allocate/allocate.h"
 #include "allocate/resize.h"
+#include "context/region_allocation.h"
 #include "share/leases.h"
 #include "transfer/fill.h"
 #include "transfer/managed.h"
@@ -9,12 +10,25 @@
 namespace gpumem {
 namespace {
 
+Arena &arena_for(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
+                 const BufferRequest &wanted) {
+    if (wanted.region == nullptr) {
+        return stream && wanted.kind == MemoryKind::device
+                   ? stream->arena()
+                   : context->context_memory().pool(wanted.kind).arenas().common();
+    }
+    if (wanted.kind != MemoryKind::device) {
+        fail(GPUMEM_ERROR_INVALID_ARGUMENT, "only device memory can be in a region");
+    }
+    Arena &arena = arena_in_region(wanted.region->part_for(*context), stream);
+    wanted.region->open_shortcut(arena, arena.stream_key);
+    return arena;
+}
+
 Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &stream,
                   const BufferRequest &wanted) {
     ContextMemory &context_memory = context->context_memory();
-    Pool &pool = context_memory.pool(wanted.kind);
-    const bool has_own_arena = stream && wanted.kind == MemoryKind::device;
-    Arena &arena = has_own_arena ? stream->arena() : pool.arenas().common();
+    Arena &arena = arena_for(context, stream, wanted);
     Request request = wanted.request;
     if (stream && stream->stream().is_exposed()) {
         request.exposed_stream = stream->stream().raw();
@@ -36,11 +50,13 @@ Ref<Buffer> place(const Ref<ContextHandle> &context, const Ref<StreamHandle> &st
     }
 
     const std::shared_ptr<Capture> capture =
-        wanted.temporary && has_own_arena && request.size != 0 ? stream->capture() : nullptr;
+        wanted.temporary && stream && &arena == &stream->arena() && request.size != 0
+            ? stream->capture()
+            : nullptr;
     if (Ref<Buffer> reused = capture ? capture->reuse_temporary(request) : Ref<Buffer>()) {
         return reused;
     }
-    Ref<Buffer> buffer = allocate_from(context_memory, pool, arena, request);
+    Ref<Buffer> buffer = allocate_from(context_memory, arena.pool(), arena, request);
     // Only an object that no other thread can see may be given a handle, so a capture gives a view.
     return capture ? capture->add_temporary(buffer) : buffer;
 }
@@ -86,10 +102,13 @@ void resize_buffer(Handle handle, uint64_t size, const Ref<StreamHandle> &stream
     const HandleTable<Buffer>::Exclusive buffer(handle);
     ContextMemory &context_memory = buffer->context_memory();
     const bool has_own_arena = stream && &stream->context_memory() == &context_memory;
-    resize(*buffer, size,
-           has_own_arena ? stream->arena()
-                         : context_memory.pool(MemoryKind::device).arenas().common(),
-           stream ? stream->stream() : context_memory.streams().default_stream());
+    resize(
+        *buffer, size,
+        buffer->region() != nullptr
+            ? arena_in_region(buffer->region_part(), has_own_arena ? stream : Ref<StreamHandle>())
+        : has_own_arena ? stream->arena()
+                        : context_memory.pool(MemoryKind::device).arenas().common(),
+        stream ? stream->stream() : context_memory.streams().default_stream());
 }
 
 } // namespace gpumem

@@ -1,6 +1,7 @@
 // Allocates a buffer for a context and a stream.
 #pragma once
 
+#include "context/region_handle.h"
 #include "context/stream_handle.h"
 #include "heap/heap.h"
 
@@ -13,6 +14,7 @@ struct BufferRequest {
     bool temporary;
     uint64_t max_size;
     bool has_own_pages = false;
+    RegionHandle *region = nullptr;
 };
 
 // In these three, `stream` may be empty.

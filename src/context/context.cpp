@@ -172,6 +172,7 @@ void Context::rescue(std::span<rescue::Item> items, uint64_t timeout_ns) {
         if (const std::shared_ptr<Context> context = known.lock()) {
             contexts.push_back(context);
             reachable.memories.push_back(&context->context_memory_);
+            reachable.regions.push_back(&context->regions_);
         }
     }
     reachable.make_room = [&](const Device &device) {
@@ -281,6 +282,11 @@ void Context::trim(uint64_t keep_bytes) {
     context_memory_.wait_for_unmapping(Deadline::interruptible());
     retired_code_.run_ready(*device_);
     device_->require_alive();
+}
+
+void Context::pause(Region &region, bool discards) {
+    release_let_go(); // Memory that other processes have let go of is no obstacle.
+    region.pause(discards);
 }
 
 /// Its memory and modules may also be in use on other contexts' streams.

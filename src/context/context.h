@@ -6,6 +6,7 @@
 #include "memory/context_memory.h"
 #include "order/deferred_release.h"
 #include "pointer/pointers.h"
+#include "region/regions.h"
 #include "rescue/headroom.h"
 #include "rescue/rescue.h"
 
@@ -33,6 +34,7 @@ public:
 
     ContextMemory &context_memory() noexcept { return context_memory_; }
     Pointers &pointers() noexcept { return pointers_; }
+    Regions &regions() noexcept { return regions_; }
     ReleaseQueue &retired_code() noexcept { return retired_code_; }
     LibraryKernels &library_kernels() noexcept { return library_kernels_; }
 
@@ -47,6 +49,8 @@ public:
     void release_put_off();
 
     void trim(uint64_t keep_bytes);
+
+    void pause(Region &region, bool discards);
 
     /// For one of its streams that is about to be destroyed, and whose raw handle any context on
     /// the device may have been given.
@@ -80,6 +84,7 @@ private:
     std::shared_ptr<Ending> ending_on_device_;
     std::unique_ptr<Ending, CountEnded> counted_as_ending_; // goes after the memory has
     ContextMemory context_memory_;
+    Regions regions_{context_memory_};
     Pointers pointers_;
     ReleaseQueue retired_code_;
     LibraryKernels library_kernels_{*device_};

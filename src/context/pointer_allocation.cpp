@@ -5,7 +5,7 @@ namespace gpumem {
 uint64_t allocate_pointer_in_general(Handle context, PointerRequest request) {
     const Ref<ContextHandle> handle = HandleTable<ContextHandle>::find(context);
     Pointers &pointers = handle->context().pointers();
-    Arena *arena = pointers.arena_for(request);
+    Arena *arena = pointers.arena_for(request, pointers.pool());
     if (arena == nullptr) {
         return 0;
     }

@@ -26,6 +26,16 @@ inline bool suits_quick_path(const PointerRequest &request, const char *label) n
            request.order != PointerOrder::any && request.alignment == BlockHeap::granule;
 }
 
+/// `arenas_id` is the id that the arena's stream had when the block was taken.
+inline uint64_t hand_out_quickly(Pointers &pointers, const PointerRequest &request,
+                                 Allocation allocation, PendingWork &inherited,
+                                 uint64_t arenas_id) {
+    return pointers.hand_out({pointers, request, allocation, nullptr, nullptr}, inherited, [&] {
+        return request.order == PointerOrder::stream ||
+               !StreamIdentity::of(pointers.device(), request.stream).is_other_than(arenas_id);
+    });
+}
+
 inline uint64_t allocate_pointer_quickly(Handle context, const PointerRequest &request) {
     const char *label = intern_label(request.label);
     const uint64_t key = RawStreams::key_of(StreamIdentity::name_of(request.stream), request.order);
@@ -53,10 +63,7 @@ inline uint64_t allocate_pointer_quickly(Handle context, const PointerRequest &r
     if (!allocation) [[unlikely]] {
         return 0;
     }
-    return pointers.hand_out({pointers, request, allocation, nullptr, nullptr}, inherited, [&] {
-        return request.order == PointerOrder::stream ||
-               !StreamIdentity::of(pointers.device(), request.stream).is_other_than(arenas_id);
-    });
+    return hand_out_quickly(pointers, request, allocation, inherited, arenas_id);
 }
 
 inline uint64_t allocate_private_quickly(Handle pool, const PointerRequest &request) {
@@ -64,12 +71,14 @@ inline uint64_t allocate_private_quickly(Handle pool, const PointerRequest &requ
     const uint64_t name = StreamIdentity::name_of(request.stream);
     Pointers *pointers = nullptr;
     PrivatePool::Recent recent;
+    Arena *arena = nullptr;
     Block *block = nullptr;
     const auto take = [&](PrivatePoolHandle &handle) {
         pointers = &handle.pointers();
         recent = handle.pool().recent();
+        arena = &handle.pool().arena();
         if (recent.part != nullptr && recent.part->stream_name() == name &&
-            pointers->allows_quick_path()) [[likely]] {
+            pointers->allows_quick_path() && !arena->is_in_closed_region()) [[likely]] {
             block = recent.part->allocate_quickly(request.for_pool(label));
         }
         return block != nullptr;
@@ -78,7 +87,7 @@ inline uint64_t allocate_private_quickly(Handle pool, const PointerRequest &requ
         !HandleTable<PrivatePoolHandle>::visit_unpinned(pool, take)) [[unlikely]] {
         return 0;
     }
-    const Allocation allocation{&pointers->pool().arenas().common(), block};
+    const Allocation allocation{arena, block};
     PendingWork none;
     return pointers->hand_out({*pointers, request, allocation, recent.part, nullptr}, none, [&] {
         return recent.user.is_same_as(StreamIdentity::of(pointers->device(), request.stream).id);

@@ -9,8 +9,9 @@ class PrivatePoolHandle {
 public:
     static constexpr HandleType handle_type = HandleType::private_pool;
 
-    explicit PrivatePoolHandle(Context &context) noexcept
-        : pointers_(context.pointers()), pool_(pointers_.make_private_pool()) {}
+    /// `part` is the context's device pool, or a region's part of it.
+    PrivatePoolHandle(Context &context, Pool &part) noexcept
+        : pointers_(context.pointers()), pool_(pointers_.make_private_pool(part)) {}
 
     Device &device() const noexcept { return pointers_.device(); }
     Pointers &pointers() const noexcept { return pointers_; }

@@ -43,7 +43,41 @@ std::shared_ptr<Capture> StreamHandle::capture() const {
     return std::static_pointer_cast<Capture>(stream_.shared_recorder());
 }
 
+Arena *StreamHandle::arena_in(Pool &part) {
+    const auto find = [&]() -> Arena * {
+        const auto known = std::ranges::find_if(
+            arenas_in_regions_, [&](const Arena *arena) { return &arena->pool() == &part; });
+        return known != arenas_in_regions_.end() ? *known : nullptr;
+    };
+    if (const std::lock_guard lock(regions_lock_); is_closed_ || find() != nullptr) {
+        return find();
+    }
+    std::list<Arena *> made(1);
+    Arena &arena = *(made.front() = &part.open_arena(stream_.tail().timeline));
+    arena.name_stream(stream_.name());
+    std::unique_lock lock(regions_lock_);
+    if (!is_closed_ && find() == nullptr) {
+        arena.stream_key = HandleTable<StreamHandle>::handle_of(*this).bits;
+        arenas_in_regions_.splice(arenas_in_regions_.end(), made);
+        return &arena;
+    }
+    Arena *earlier = find();
+    lock.unlock();
+    arena.close();
+    return earlier;
+}
+
 void StreamHandle::on_close() const noexcept {
+    std::list<Arena *> in_regions;
+    {
+        const std::lock_guard lock(regions_lock_);
+        is_closed_ = true;
+        in_regions.swap(arenas_in_regions_);
+    }
+    for (Arena *arena : in_regions) {
+        arena->stream_key = 0;
+        arena->close();
+    }
     arena_.remove_handle();
     if (owned_) {
         arena_.close();

@@ -41,6 +41,9 @@ public:
     Arena &arena() const noexcept { return arena_; }
     ArenaLock &guard() const noexcept { return arena_.lock(); }
 
+    /// Its share of a region, which is opened at first need. Null once the handle is closed.
+    Arena *arena_in(Pool &part);
+
     /// Waits for its work, and then for its callbacks.
     void wait(const Deadline &deadline) const;
     /// For its blocking free: drops any capture, and then waits.
@@ -60,6 +63,10 @@ private:
     std::unique_ptr<Stream> owned_;
     Stream &stream_;
     Arena &arena_;
+
+    mutable SpinLock<LockRank::leaf> regions_lock_;
+    mutable std::list<Arena *> arenas_in_regions_;
+    mutable bool is_closed_ = false;
 };
 
 } // namespace gpumem

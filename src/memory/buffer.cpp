@@ -10,6 +10,8 @@ struct Buffer::Extras {
     std::unique_ptr<Backing> backing;
     std::optional<Arena::StatisticsEntry> entry;
     std::shared_ptr<void> token;
+    Pool *region_part = nullptr; // for a buffer that has no block to tell it
+    bool has_fixed_address = false;
 };
 
 Buffer::Buffer(ContextMemory &context_memory, const Description &description, AnyRef parent)
@@ -36,6 +38,7 @@ Ref<Buffer> Buffer::allocate(ContextMemory &context_memory, Pool &pool, Arena &a
         buffer->allocation_ = pool.allocate(arena, request, buffer->own_work_);
         buffer->place(request.size);
     }
+    buffer->note_region(pool);
     return buffer;
 }
 
@@ -43,7 +46,8 @@ Buffer::Buffer(AnyRef parent, const Buffer &viewed, Range part, bool is_slice) n
     : parent_(std::move(parent)), context_memory_(viewed.context_memory_), range_(part),
       work_(viewed.work_), kind_(viewed.kind_), ownership_(viewed.ownership_),
       read_only_(viewed.read_only_), is_slice_(is_slice), is_view_(true),
-      alignment_bits_(viewed.alignment_bits_), label_(viewed.label_) {}
+      is_in_region_(viewed.is_in_region_), alignment_bits_(viewed.alignment_bits_),
+      label_(viewed.label_) {}
 
 Ref<Buffer> Buffer::view(const Ref<Buffer> &parent, Range part, bool is_slice) {
     // A view of a view holds the owner directly, so that chains of slices stay one link long.
@@ -138,6 +142,7 @@ void Buffer::become_view() {
     const Ref<Buffer> root = make_ref<Buffer>(
         *context_memory_, Description{.range = range_, .kind = kind_, .alignment = alignment()});
     root->label_ = label_;
+    root->is_in_region_ = is_in_region_;
     root->extras_ = std::move(extras_);
     root->allocation_ = std::exchange(allocation_, {});
     root->own_work_ = std::move(own_work_);
@@ -163,6 +168,32 @@ void Buffer::view_instead(const Ref<Buffer> &root, Range part) noexcept {
 
 GrowableMapping *Buffer::growable_mapping() const noexcept {
     return extras_ && extras_->backing ? extras_->backing->growable_mapping() : nullptr;
+}
+
+bool Buffer::has_fixed_address() const noexcept {
+    return extras_ && extras_->has_fixed_address;
+}
+
+void Buffer::fix_address() {
+    extras().has_fixed_address = true;
+}
+
+void Buffer::note_region(Pool &part) {
+    if (part.region() != nullptr) {
+        if (!allocation_) {
+            extras().region_part = &part;
+        }
+        is_in_region_ = true;
+    }
+}
+
+Pool &Buffer::region_part() const noexcept {
+    const Buffer &owner = root();
+    return owner.allocation_ ? owner.allocation_.arena->pool() : *owner.extras_->region_part;
+}
+
+RegionState *Buffer::find_region() const noexcept {
+    return region_part().region();
 }
 
 void Buffer::prepare_statistics_entry(Arena &arena) {

@@ -82,6 +82,15 @@ public:
     const char *label() const noexcept { return label_; }
     uint64_t alignment() const noexcept { return uint64_t{1} << alignment_bits_; }
 
+    /// Null unless its memory is a region's.
+    RegionState *region() const noexcept { return is_in_region_ ? find_region() : nullptr; }
+    /// The part of the device pool that is its region's. The buffer must be in one.
+    Pool &region_part() const noexcept;
+    /// For a root before it has a handle. Does nothing unless `part` is a region's.
+    void note_region(Pool &part);
+    /// The same, for one that has a block of a region.
+    void note_block_of_region() noexcept { is_in_region_ = true; }
+
     /// Before it has a handle. Null is no label.
     void set_label(const char *label);
 
@@ -97,8 +106,8 @@ public:
         if (read_only_ && access == Access::write) [[unlikely]] {
             refuse_write();
         }
-        return {&device(), work_, part, access, is_view_ ? parent_.slot() : slot_holding(*this),
-                label_};
+        return {&device(), work_,   part, access, is_view_ ? parent_.slot() : slot_holding(*this),
+                label_,    region()};
     }
 
     /// Conflicts with all the work on its bytes, even if it is read-only.
@@ -157,8 +166,8 @@ public:
 
     /// Null unless this is a root that can grow where it is.
     GrowableMapping *growable_mapping() const noexcept;
-    bool has_fixed_address() const noexcept { return has_fixed_address_; }
-    void fix_address() noexcept { has_fixed_address_ = true; }
+    bool has_fixed_address() const noexcept;
+    void fix_address();
     /// A root whose memory is hidden stands in the statistics as the range that its view has.
     void prepare_statistics_entry(Arena &arena);
     void count_as(Range range) noexcept;
@@ -180,6 +189,7 @@ private:
         range_ = {allocation_.block->address, allocation_.block->address + size};
     }
     void note_without_bytes(const MarkSet &work) const;
+    RegionState *find_region() const noexcept;
     Extras &extras();
     void release_memory() noexcept;
 
@@ -195,7 +205,7 @@ private:
     bool read_only_ = false;
     bool is_slice_ = false;
     bool is_view_ = false;
-    bool has_fixed_address_ = false;
+    bool is_in_region_ = false;
     std::atomic<bool> is_exposed_{false};
     uint8_t alignment_bits_ = std::countr_zero(BlockHeap::granule);
     const char *label_ = "";

@@ -141,10 +141,12 @@ void ContextMemory::enable_peer(int ordinal) {
                     "cuCtxEnablePeerAccess");
     }
     for (Pool &pool : pools_) {
-        pool.with_pages([raw_peer](Pages *pages) {
-            if (pages != nullptr) {
-                pages->add_peer(raw_peer);
-            }
+        pool.for_each_part([raw_peer](Pool &part) {
+            part.with_pages([raw_peer](Pages *pages) {
+                if (pages != nullptr) {
+                    pages->add_peer(raw_peer);
+                }
+            });
         });
     }
     const std::lock_guard mappings_lock(mappings_mutex_);
@@ -153,6 +155,11 @@ void ContextMemory::enable_peer(int ordinal) {
     }
     const std::lock_guard lock(mutex_);
     peers_.push_back(std::move(peer));
+}
+
+std::vector<std::shared_ptr<Device>> ContextMemory::peers() {
+    const std::lock_guard lock(mutex_);
+    return peers_;
 }
 
 bool ContextMemory::has_peer(const Device &other) {

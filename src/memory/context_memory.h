@@ -45,6 +45,7 @@ public:
 
     void enable_peer(int ordinal);
     bool has_peer(const Device &other);
+    std::vector<std::shared_ptr<Device>> peers();
 
     /// Where the addresses of freed mappings go in debug mode. Otherwise null.
     const std::shared_ptr<Quarantine> &quarantine() const noexcept { return quarantine_; }

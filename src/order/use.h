@@ -3,6 +3,7 @@
 
 #include "base/ref.h"
 #include "order/device_order.h"
+#include "order/region_state.h"
 
 #include <span>
 
@@ -16,6 +17,7 @@ struct Use {
     Access access;
     const SlotHeader *owner = nullptr; // of the memory, for a graph to hold
     const char *label = nullptr;       // of the buffer, for a fault's message
+    RegionState *region = nullptr;
 
     /// Adds what must end before this use.
     void collect_conflicts(MarkSet &out) const {
@@ -44,6 +46,33 @@ struct Use {
 };
 
 using UseList = SmallVector<Use, 12>;
+
+/// Refuses an operation on a paused region, and makes a pause wait for as long as this lives.
+class RegionCalls {
+public:
+    /// `timeline` is null for an operation that will have ended when this does.
+    RegionCalls(std::span<const Use> uses, const Device &runner, Timeline *timeline) {
+        for (const Use &use : uses) {
+            if (use.region != nullptr) [[unlikely]] {
+                begin(uses, runner, timeline);
+                break;
+            }
+        }
+    }
+    RegionCalls(const RegionCalls &) = delete;
+    RegionCalls &operator=(const RegionCalls &) = delete;
+    ~RegionCalls() {
+        if (!begun_.empty()) [[unlikely]] {
+            end();
+        }
+    }
+
+private:
+    void begin(std::span<const Use> uses, const Device &runner, Timeline *timeline);
+    void end() noexcept;
+
+    SmallVector<RegionState *, 4> begun_;
+};
 
 /// Holds the ordering locks of all of an operation's uses at once. Racing operations then fall into
 /// one order on every buffer that they share, so they can never wait for each other in a circle.

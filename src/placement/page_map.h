@@ -58,6 +58,11 @@ public:
         return contains(address) && page_at(address) < barrier;
     }
 
+    /// A page must be mapped there.
+    bool is_home(uint64_t address) const noexcept {
+        return homes_[page_at(address)] == slot_at(address);
+    }
+
     /// Empty if no addresses are left.
     std::optional<Plan> plan(std::span<const Hole> holes, const Need &need);
 

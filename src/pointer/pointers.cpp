@@ -108,9 +108,9 @@ OrderedFree::Holders::~Holders() {
     }
 }
 
-Arena *Pointers::arena_for(const PointerRequest &request) {
+Arena *Pointers::arena_for(const PointerRequest &request, Pool &part) {
     device().require_alive();
-    return request.size == 0 ? nullptr : &streams_.arena_of(request.stream, request.order);
+    return request.size == 0 ? nullptr : &streams_.arena_of(request.stream, request.order, part);
 }
 
 uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
@@ -130,7 +130,7 @@ uint64_t Pointers::allocate(Arena &arena, const PointerRequest &request) {
         ending->follow({device_work(), this});
     }
     PendingWork inherited;
-    const Allocation allocation = pool_.allocate(arena, request.for_pool(label), inherited);
+    const Allocation allocation = arena.pool().allocate(arena, request.for_pool(label), inherited);
     if (ending) {
         ending->allocation = allocation;
     }
@@ -169,7 +169,8 @@ uint64_t Pointers::allocate_guarded(Arena &arena, const PointerRequest &request)
                         ? device_work()
                         : streams_.work_on(request.stream, request.order),
                     this});
-    ending->buffer = allocate_from(context_memory_, pool_, arena, request.for_pool(request.label));
+    ending->buffer =
+        allocate_from(context_memory_, arena.pool(), arena, request.for_pool(request.label));
     const uint64_t address = ending->buffer->address();
     live_pointers().insert(
         address, LivePointer(*this, request, {&arena, nullptr}, nullptr, std::move(ending)));
@@ -184,6 +185,9 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
     if (request.size == 0) {
         return 0;
     }
+    if (const RegionState *region = pool.arena().region()) {
+        region->require_open(request.label);
+    }
     const StreamIdentity identity = StreamIdentity::of(device(), request.stream);
     const char *label = intern_label(request.label);
     std::unique_ptr<PrivateFree> ending;
@@ -195,7 +199,7 @@ uint64_t Pointers::allocate_private(PrivatePool &pool, const PointerRequest &req
     if (ending) {
         ending->taken = taken;
     }
-    const Allocation allocation{&pool_.arenas().common(), taken.block};
+    const Allocation allocation{&pool.arena(), taken.block};
     PendingWork none;
     return hand_out({*this, request, allocation, taken.part, std::move(ending)}, none,
                     [] { return true; });
@@ -345,7 +349,8 @@ Pointers::Held Pointers::hold(uint64_t address, Holding holding) {
         }
         held = {&pointer.owner->context_memory_,
                 {address, address + pointer.size},
-                pointer.ordered_free->holders.lock()};
+                pointer.ordered_free->holders.lock(),
+                pointer.allocation.arena->region()};
         if (!held.hold) {
             pointer.ordered_free->holders = first_holders;
             held.hold = first_holders;

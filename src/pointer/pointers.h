@@ -23,8 +23,8 @@ public:
         return !device_.is_dead() && pool_.allows_quick_path();
     }
 
-    /// Null for a size of 0.
-    Arena *arena_for(const PointerRequest &request);
+    /// Null for a size of 0. `part` is the device pool, or a region's part of it.
+    Arena *arena_for(const PointerRequest &request, Pool &part);
     /// `arena` is the one that `arena_for` gives.
     uint64_t allocate(Arena &arena, const PointerRequest &request);
     /// Makes a pointer of a block that has been taken for it, if `is_for_its_stream()`. Otherwise
@@ -58,6 +58,7 @@ public:
         Range range;
         /// A free of the pointer takes effect only when the last of these has gone.
         std::shared_ptr<void> hold;
+        RegionState *region = nullptr;
     };
     /// With the second, the pointer has a hold on itself until it is freed. So a weak reference to
     /// the hold expires just when the memory can be reused.
@@ -79,7 +80,7 @@ public:
 
     static bool is_live(uint64_t address) noexcept { return info_of(address).size != 0; }
 
-    PrivatePool make_private_pool() noexcept { return {pool_, retired_}; }
+    PrivatePool make_private_pool(Pool &part) noexcept { return {part, retired_}; }
     uint64_t allocate_private(PrivatePool &pool, const PointerRequest &request);
     /// Gives the pool the chunks that private pools have finished with, after waiting for the
     /// device. Does nothing if there are none, or during a capture, which the wait would ruin.

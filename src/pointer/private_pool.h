@@ -38,7 +38,9 @@ public:
     };
     /// It and the part's blocks are guarded by `quick_lock`.
     const Recent &recent() const noexcept { return recent_; }
-    ArenaLock &quick_lock() const noexcept { return pool_.arenas().common().lock(); }
+    ArenaLock &quick_lock() const noexcept { return arena_.lock(); }
+    /// Where its chunks come from, and its blocks count.
+    Arena &arena() const noexcept { return arena_; }
 
     /// From now on, each chunk retires once it has no live block.
     void close() noexcept;
@@ -57,6 +59,7 @@ private:
 
     std::shared_ptr<void> context_;
     Pool &pool_;
+    Arena &arena_ = pool_.arenas().common();
     ReleaseQueue &retired_;
     Recent recent_;
 

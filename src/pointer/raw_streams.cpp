@@ -2,7 +2,7 @@
 
 namespace gpumem {
 
-Arena &RawStreams::arena_of(CUstream stream, PointerOrder order) {
+Arena &RawStreams::arena_of(CUstream stream, PointerOrder order, Pool &part) {
     const StreamIdentity identity = order == PointerOrder::device
                                         ? StreamIdentity::of(context_memory_.device(), stream)
                                         : StreamIdentity{StreamIdentity::name_of(stream), 0};
@@ -11,17 +11,20 @@ Arena &RawStreams::arena_of(CUstream stream, PointerOrder order) {
         return arena != nullptr && serves(*arena, key) &&
                !identity.is_other_than(arena->stream_id.load(std::memory_order_relaxed));
     };
-    Arena *arena = find(key);
+    const bool is_region = part.region() != nullptr;
+    Arena *arena = is_region ? nullptr : find(key);
     if (is_right(arena)) {
         return *arena;
     }
 
     const std::lock_guard lock(mutex_);
-    if (arena = find(key); is_right(arena)) {
+    const auto known = in_regions_.find({key, &part});
+    arena = !is_region ? find(key) : known != in_regions_.end() ? known->second : nullptr;
+    if (is_right(arena)) {
         return *arena;
     }
     // An arena opened during a capture has no id, so it may be an earlier stream's just as well.
-    close(key);
+    close(key, part);
     std::shared_ptr<UntrackedWork> work = context_memory_.streams().device_work();
     if (order == PointerOrder::stream) {
         work = known_stream(stream);
@@ -29,12 +32,16 @@ Arena &RawStreams::arena_of(CUstream stream, PointerOrder order) {
         has_had_device_order_ = true;
     }
     const std::string name = text(Hex{identity.name});
-    arena = &context_memory_.pool(MemoryKind::device).open_arena(nullptr, std::move(work));
+    arena = &part.open_arena(nullptr, std::move(work));
     arena->name_stream(name);
     arena->stream_id.store(identity.id, std::memory_order_relaxed);
     arena->stream_key.store(key, std::memory_order_release);
     try {
-        arenas_.insert(key, arena);
+        if (is_region) {
+            in_regions_[{key, &part}] = arena;
+        } else {
+            arenas_.insert(key, arena);
+        }
     } catch (...) {
         arena->stream_key = 0;
         arena->close();
@@ -83,7 +90,7 @@ bool RawStreams::forget_all() {
     const std::lock_guard lock(mutex_);
     for (auto known = known_.begin(); known != known_.end();) {
         // With no pointer live, a stream that was only noted has no work on the pool's memory.
-        if (find(key_of(known->first, PointerOrder::stream)) != nullptr) {
+        if (has_arena(key_of(known->first, PointerOrder::stream))) {
             if (known->second.work->is_captured()) {
                 ++known;
                 continue;
@@ -101,11 +108,27 @@ Arena *RawStreams::find(uint64_t key) {
     return arena;
 }
 
-void RawStreams::close(uint64_t key) noexcept {
-    if (Arena *arena = nullptr; arenas_.take(key, arena)) {
+/// In any part of the pool. The mutex must be held, as for the next two.
+bool RawStreams::has_arena(uint64_t key) {
+    const auto next = in_regions_.lower_bound({key, nullptr});
+    return find(key) != nullptr || (next != in_regions_.end() && next->first.first == key);
+}
+
+void RawStreams::close(uint64_t key, Pool &part) noexcept {
+    Arena *arena = nullptr;
+    if (part.region() == nullptr) {
+        arenas_.take(key, arena);
+    } else if (const auto known = in_regions_.extract({key, &part})) {
+        arena = known.mapped();
+    }
+    if (arena != nullptr) {
         arena->stream_key = 0;
         arena->close();
     }
+}
+
+void RawStreams::close(uint64_t key) noexcept {
+    context_memory_.pool(MemoryKind::device).for_each_part([&](Pool &part) { close(key, part); });
 }
 
 } // namespace gpumem

@@ -15,7 +15,8 @@ class RawStreams {
 public:
     explicit RawStreams(ContextMemory &context_memory) noexcept : context_memory_(context_memory) {}
 
-    Arena &arena_of(CUstream stream, PointerOrder order);
+    /// `part` is the device pool, or a region's part of it.
+    Arena &arena_of(CUstream stream, PointerOrder order, Pool &part);
 
     static uint64_t key_of(uint64_t name, PointerOrder order) noexcept {
         return keys_per_name * name + static_cast<uint64_t>(order);
@@ -50,6 +51,8 @@ private:
 
     std::shared_ptr<UntrackedStream> known_stream(CUstream stream);
     Arena *find(uint64_t key);
+    bool has_arena(uint64_t key);
+    void close(uint64_t key, Pool &part) noexcept;
     void close(uint64_t key) noexcept;
 
     ContextMemory &context_memory_;
@@ -58,6 +61,7 @@ private:
 
     Mutex<LockRank::registry> mutex_;
     std::map<uint64_t, Known> known_; // by name: the streams that may be marked
+    std::map<std::pair<uint64_t, Pool *>, Arena *> in_regions_; // by key and part
 };
 
 } // namespace gpumem

@@ -4,6 +4,7 @@
 #include "base/posted_list.h"
 #include "base/recycled.h"
 #include "order/pending_work.h"
+#include "order/region_state.h"
 #include "pool/lending.h"
 #include "pool/request.h"
 #include "stream/untracked_work.h"
@@ -14,6 +15,7 @@
 namespace gpumem {
 
 class Arena;
+class Pool;
 
 struct Allocation {
     Arena *arena = nullptr;
@@ -77,7 +79,12 @@ public:
         /// The arenas that have held a block back or have closed.
         PostedList<Arena> with_news;
         /// The arenas whose live bytes may differ from their allowance.
-        PostedList<Arena> with_changed_totals;
+        PostedList<Arena> &with_changed_totals;
+        Pool &pool;
+        /// Null unless the pool is a region's.
+        RegionState *region;
+        /// While it is, the arenas' live blocks are left out of the totals.
+        std::atomic<bool> is_paused{false};
     };
 
     Arena(Reuse reuse, Shared &shared) : reuse_(reuse), shared_(shared) {}
@@ -90,12 +97,23 @@ public:
     /// For holding the context without a block.
     std::shared_ptr<void> owner() const noexcept { return shared_.owner.lock(); }
 
+    Pool &pool() const noexcept { return shared_.pool; }
+    RegionState *region() const noexcept { return region_; }
+    /// Whether its region must give out no memory now.
+    bool is_in_closed_region() const noexcept { return region_ != nullptr && region_->is_closed(); }
+    bool is_paused() const noexcept { return shared_.is_paused; }
+    /// Makes the totals count it again.
+    void note_pause_or_resume() noexcept {
+        const std::lock_guard guard(lock());
+        change_live(0, 0);
+    }
+
     ArenaLock &lock() const noexcept { return shortcut_->lock; }
 
     /// A way to the arena for a thread that keeps nothing alive. It outlasts the arena.
     struct Shortcut {
         ArenaLock lock;
-        /// 0, or a handle of the arena's context whose free has yet to take the lock.
+        /// 0, or a handle of the arena's context or region whose free has yet to take the lock.
         uint64_t context_handle = 0;
         Arena *arena = nullptr; // valid while there is such a handle
     };
@@ -277,7 +295,7 @@ public:
     std::atomic<bool> has_freed{false}; // since the pool last looked
     PostedList<Arena>::Link totals_link{*this};
 
-    // These are for finding the arena of a raw stream.
+    // These are for finding the arena of a raw stream, and any stream's in a region.
     std::atomic<uint64_t> stream_key{0};
     std::atomic<uint64_t> stream_id{0};
 
@@ -342,6 +360,7 @@ private:
     uint64_t owned_bytes_ = 0;
     std::array<BlockHeap, size_classes.size()> heaps_;
     uint64_t frees_until_check_ = 0;
+    RegionState *region_ = shared_.region;
 };
 
 } // namespace gpumem

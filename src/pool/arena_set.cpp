@@ -10,10 +10,33 @@ constexpr uint64_t least_piled = 2 * mebibyte;
 
 } // namespace
 
-ArenaSet::ArenaSet(Arena::Reuse reuse, bool is_traced)
-    : shared_{{}, is_traced, {}, {}}, common_(reuse, shared_), spare_(reuse, shared_) {
+ArenaSet::ArenaSet(Pool &pool, Arena::Reuse reuse, bool is_traced)
+    : shared_{{}, is_traced, {}, own_changed_totals_, pool, nullptr}, totals_(own_totals_),
+      common_(reuse, shared_), spare_(reuse, shared_) {
+    list_first_arenas();
+}
+
+ArenaSet::ArenaSet(Pool &pool, ArenaSet &whole, RegionState &region)
+    : shared_{whole.shared_.owner,
+              whole.shared_.is_traced,
+              {},
+              whole.own_changed_totals_,
+              pool,
+              &region},
+      totals_(whole.totals_), common_(Arena::Reuse::inheriting, shared_),
+      spare_(Arena::Reuse::inheriting, shared_) {
+    list_first_arenas();
+}
+
+void ArenaSet::list_first_arenas() {
     common_.next = &spare_;
     common().standing.place = empty_.insert(empty_.end(), &common());
+}
+
+void ArenaSet::set_paused(bool is_paused) noexcept {
+    shared_.is_paused = is_paused;
+    for_each([](Arena &arena) { arena.note_pause_or_resume(); });
+    totals_.read();
 }
 
 Arena &ArenaSet::open(Timeline *timeline, std::shared_ptr<UntrackedWork> untracked_work) {

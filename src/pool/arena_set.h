@@ -16,7 +16,9 @@ class ArenaSet {
     };
 
 public:
-    ArenaSet(Arena::Reuse reuse, bool is_traced);
+    ArenaSet(Pool &pool, Arena::Reuse reuse, bool is_traced);
+    /// For a region's pool. It counts in the totals of `whole`, and has the same owner.
+    ArenaSet(Pool &pool, ArenaSet &whole, RegionState &region);
 
     /// What live blocks keep alive. Set it before the first allocation.
     void set_owner(std::weak_ptr<void> owner) noexcept { shared_.owner = std::move(owner); }
@@ -28,6 +30,10 @@ public:
 
     LiveTotals &totals() noexcept { return totals_; }
     void note_growth(Arena &arena) noexcept { totals_.note_growth(arena); }
+
+    bool is_paused() const noexcept { return shared_.is_paused; }
+    /// Takes its live blocks out of the totals, or puts them back.
+    void set_paused(bool is_paused) noexcept;
 
     /// Visits every arena, and needs no lock.
     template <typename Visitor>
@@ -64,12 +70,17 @@ public:
     uint64_t asking_count() const noexcept { return asking_count_; }
 
 private:
+    void list_first_arenas();
     std::list<Arena *> &list_of(const Arena &arena) noexcept;
     void refile(Arena &arena, ArenaStanding::State state, bool is_holder) noexcept;
     Arena &add();
 
+    // A region leaves these two unused.
+    PostedList<Arena> own_changed_totals_;
+    LiveTotals own_totals_{own_changed_totals_};
+
     Arena::Shared shared_;
-    LiveTotals totals_{shared_.with_changed_totals};
+    LiveTotals &totals_;
     Node common_;
     Node spare_;
     std::vector<std::unique_ptr<Node>> others_;

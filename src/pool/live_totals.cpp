@@ -43,10 +43,11 @@ void LiveTotals::raise_allowance(Arena &arena) noexcept {
 
 /// Makes the arena's allowance what it has live.
 void LiveTotals::count(Arena &arena) noexcept {
-    const uint64_t bytes = arena.live_bytes();
+    const bool is_paused = arena.is_paused();
+    const uint64_t bytes = is_paused ? 0 : arena.live_bytes();
     allowed_ += bytes - arena.allowance.load(std::memory_order_relaxed);
     arena.allowance.store(bytes, std::memory_order_relaxed);
-    const uint64_t blocks = arena.live_blocks();
+    const uint64_t blocks = is_paused ? 0 : arena.live_blocks();
     blocks_ += blocks - std::exchange(arena.counted_blocks, blocks);
 }
 

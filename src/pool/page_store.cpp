@@ -4,7 +4,11 @@ namespace gpumem {
 
 PageStore::~PageStore() {
     // Each page goes when its last mapping does.
-    map_.for_each_page([this](PageMap::PageId page) { memory_.release(handles_[page]); });
+    map_.for_each_page([this](PageMap::PageId page) {
+        if (handles_[page] != absent) {
+            memory_.release(handles_[page]);
+        }
+    });
     map_.for_each_mapping([this](uint64_t address, PageMap::PageId) { unmap(address); });
     for (const Range reservation : reservations_) {
         memory_.unreserve(reservation);
@@ -167,15 +171,81 @@ void PageStore::release_loose(uint64_t bytes) {
         }
     });
     for (const PageMap::PageId page : pages) {
+        release(page);
+    }
+}
+
+/// It is loose, and mapped nowhere.
+void PageStore::release(PageMap::PageId page) noexcept {
+    if (handles_[page] == absent) {
+        --absent_count_;
+    } else {
         memory_.release(handles_[page]);
-        map_.remove_page(page);
         reserved_bytes_.note_released(map_.page_size());
     }
+    map_.remove_page(page);
+}
+
+void PageStore::keep_only_homes() {
+    const std::vector<PageMap::PageId> loose = map_.loose_pages();
+    map_.for_each_mapping([this](uint64_t address, PageMap::PageId) {
+        if (!map_.is_home(address)) {
+            unmap(address);
+        }
+    });
+    for (const PageMap::PageId page : loose) {
+        release(page);
+    }
+}
+
+void PageStore::list_present_runs(std::vector<Range> &out) const {
+    if (absent_count_ == 0) {
+        map_.list_runs(out);
+        return;
+    }
+    map_.for_each_mapping([&](uint64_t address, PageMap::PageId) {
+        if (is_present(address)) {
+            out.push_back({address, address + map_.page_size()});
+        }
+    });
+}
+
+void PageStore::remove_from_driver(Range run) noexcept {
+    for (uint64_t address = run.begin; address < run.end; address += map_.page_size()) {
+        if (is_present(address)) {
+            memory_.unmap({address, address + map_.page_size()});
+            memory_.release(std::exchange(handles_[map_.page_at(address)], absent));
+            ++absent_count_;
+        }
+    }
+}
+
+bool PageStore::restore_in_driver(Range run) {
+    for (uint64_t address = run.begin; address < run.end; address += map_.page_size()) {
+        const std::optional<VirtualMemory::Page> handle = memory_.create(map_.page_size());
+        if (!handle) {
+            return false;
+        }
+        bool is_mapped = false;
+        try {
+            is_mapped = memory_.map({address, address + map_.page_size()}, *handle);
+        } catch (...) {
+            memory_.release(*handle);
+            throw;
+        }
+        if (!is_mapped) {
+            memory_.release(*handle);
+            return false;
+        }
+        handles_[map_.page_at(address)] = *handle;
+        --absent_count_;
+    }
+    return memory_.grant_access(run);
 }
 
 void PageStore::grant_again() {
     map_.for_each_mapping([this](uint64_t address, PageMap::PageId) {
-        if (!memory_.grant_access({address, address + map_.page_size()})) {
+        if (is_present(address) && !memory_.grant_access({address, address + map_.page_size()})) {
             fail(GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY, "the peer has no memory for its page tables");
         }
     });
@@ -183,7 +253,9 @@ void PageStore::grant_again() {
 
 void PageStore::unmap(uint64_t address) noexcept {
     if (map_.page_at(address) != PageMap::no_page) {
-        memory_.unmap({address, address + map_.page_size()});
+        if (is_present(address)) {
+            memory_.unmap({address, address + map_.page_size()});
+        }
         map_.set_page_at(address, PageMap::no_page);
     }
 }

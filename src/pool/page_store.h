@@ -70,7 +70,26 @@ public:
     /// After the set of devices that may access the memory has grown.
     void grant_again();
 
+    // These are for a region. While it is paused, the map keeps its pages and the driver has none.
+
+    /// Gives back the loose pages and unmaps the aliases. No work may be pending.
+    void keep_only_homes();
+    bool is_present(uint64_t address) const noexcept { return page_at(address) != absent; }
+    uint64_t present_bytes() const noexcept {
+        return (map_.page_count() - absent_count_) * map_.page_size();
+    }
+    /// As PageMap::list_runs.
+    void list_present_runs(std::vector<Range> &out) const;
+    /// Gives back the present pages of a run of homes. The caller keeps the count of reserved
+    /// bytes.
+    void remove_from_driver(Range run) noexcept;
+    /// Makes absent pages present. If the driver has no more, this gives false, and some may be.
+    bool restore_in_driver(Range run);
+
 private:
+    static constexpr VirtualMemory::Page absent = 0;
+
+    void release(PageMap::PageId page) noexcept;
     bool map_run(const PageMap::Plan &plan, Range run);
     void unmap(uint64_t address) noexcept;
 
@@ -79,6 +98,7 @@ private:
     PageMap map_;
     std::vector<Range> reservations_;
     std::vector<VirtualMemory::Page> handles_; // by PageId
+    uint64_t absent_count_ = 0;
 
     MarkSet loose_work_;
     uint64_t last_epoch_ = 0;

@@ -368,7 +368,7 @@ void Pages::collect_loose_work(MarkSet &out) const {
 std::vector<Range> Pages::list_runs() {
     std::vector<Range> parts;
     for (PageStore &store : stores_) {
-        store.map().list_runs(parts);
+        store.list_present_runs(parts);
     }
     std::ranges::sort(parts, {}, &Range::begin);
     std::vector<Range> runs;
@@ -404,7 +404,7 @@ void Pages::add_peer(CUdevice peer) {
 std::optional<MappedPage> Pages::page_at(uint64_t address) {
     for (PageStore &store : stores_) {
         const uint64_t begin = align_down(address, store.map().page_size());
-        if (store.map().is_mapped(begin)) {
+        if (store.map().is_mapped(begin) && store.is_present(begin)) {
             return MappedPage{{begin, begin + store.map().page_size()}, store.page_at(begin)};
         }
     }

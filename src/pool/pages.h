@@ -47,6 +47,10 @@ public:
     std::vector<MappedPage> pages_under(Range range);
     std::optional<MappedPage> page_at(uint64_t address);
 
+    bool knows_free_bytes() const noexcept { return knows_free_bytes_; }
+    /// For pausing, which works on each size by itself.
+    std::span<PageStore> stores() noexcept { return stores_; }
+
 private:
     struct Site {
         Arena *arena;

@@ -25,18 +25,39 @@ protected:
     ~PressureRelief() = default;
 };
 
+/// A region's memory is a pool too, and a part of the device pool. The parts have arenas and pages
+/// of their own. They share the mutex, the limit and the figures, so the functions that set or read
+/// those mean the same on each.
 class Pool {
 public:
     Pool(Device &device, MemoryKind kind, PoolSettings settings, PressureRelief &relief);
+    /// A region's part of `whole`, which lists it for good. Throws UNSUPPORTED if that has no
+    /// pages.
+    Pool(Pool &whole, RegionState &region);
+
+    /// Visits the pool itself and the parts of its regions. Needs no lock.
+    template <typename Visitor>
+    void for_each_part(Visitor &&visit) {
+        for (Pool *part = &whole_; part != nullptr; part = part->next_part_) {
+            visit(*part);
+        }
+    }
+    /// Null unless this is a region's part.
+    RegionState *region() noexcept { return arenas_.common().region(); }
+    /// The region's part whose addresses include that one, or null.
+    Pool *region_part_at(uint64_t address);
 
     ArenaSet &arenas() noexcept { return arenas_; }
     MemoryKind kind() const noexcept { return kind_; }
     /// On its own memory: what outside memory leaves of the user's limit.
-    uint64_t limit() const noexcept { return limit_; }
-    uint64_t users_limit() const noexcept { return users_limit_; }
+    uint64_t limit() const noexcept { return account_.limit; }
+    uint64_t users_limit() const noexcept { return account_.users_limit; }
     bool is_slabs_only() const noexcept { return slabs_only_; }
     /// Not while it is over a limit that was lowered, nor when the diagnostics must see each block.
-    bool allows_quick_path() const noexcept { return reserved_bytes_.reserved() <= quick_limit_; }
+    /// Not for a region's part to answer.
+    bool allows_quick_path() const noexcept {
+        return own_account_.reserved_bytes.reserved() <= own_account_.quick_limit;
+    }
     uint64_t reserved_bytes() const noexcept { return reserved_bytes_.reserved(); }
     void set_limit(uint64_t limit);
 
@@ -54,7 +75,8 @@ public:
     /// `inherited_work` receives the work pending on the block. Free it with Arena::free.
     Allocation allocate(Arena &arena, const Request &request, PendingWork &inherited_work);
 
-    /// Waits for the work on freed memory, and releases it down to `keep_bytes`.
+    /// Waits for the work on freed memory, and releases it down to `keep_bytes`: this part's
+    /// first, and then the others'.
     void trim(uint64_t keep_bytes);
 
     /// Returns once no other thread is in the middle of taking idle memory from an arena.
@@ -85,6 +107,21 @@ public:
     void reset_peaks();
 
 private:
+    friend class PausedPages;
+
+    /// What the parts share.
+    struct Account {
+        Account(uint64_t first_limit, bool is_traced) noexcept;
+
+        std::atomic<uint64_t> users_limit;
+        std::atomic<uint64_t> limit;
+        std::atomic<uint64_t> quick_limit;
+        ReservedBytes reserved_bytes;
+        std::atomic<uint64_t> failures{0};
+        PoolMutex mutex;
+    };
+
+    void trim_part(uint64_t keep_bytes);
     void start();
     void update_limit() noexcept;
     void set_outside(uint64_t bytes) noexcept;
@@ -101,17 +138,19 @@ private:
 
     Device &device_;
     MemoryKind kind_;
-    std::atomic<uint64_t> users_limit_;
-    std::atomic<uint64_t> limit_;
-    std::atomic<uint64_t> quick_limit_;
+    Pool &whole_;
+    std::atomic<Pool *> next_part_{nullptr};
+    Account own_account_; // unused in a region's part
+    Account &account_ = whole_.own_account_;
     bool slabs_only_;
     PressureRelief &relief_;
     ArenaSet arenas_;
-    ReservedBytes reserved_bytes_;
-    std::atomic<uint64_t> failures_{0};
+    ReservedBytes &reserved_bytes_ = account_.reserved_bytes;
     std::atomic<uint32_t> flags_{0};
 
-    PoolMutex mutex_;
+    PoolMutex &mutex_ = account_.mutex;
+    /// While a pause or a resume is copying, even pages that have become idle must stay.
+    bool keeps_idle_pages_ = false;
     Supplier supplier_;
 };
 

@@ -1,5 +1,7 @@
 #include "pool/snapshot.h"
 
+#include "pool/pool.h"
+
 namespace gpumem {
 namespace {
 
@@ -27,11 +29,19 @@ void for_each_live(ArenaSet &arenas, Visitor &&visit) {
     });
 }
 
-} // namespace
+template <typename Visitor>
+void for_each_live(Pool &pool, Visitor &&visit) {
+    pool.for_each_part([&](Pool &part) {
+        if (!part.arenas().is_paused()) {
+            for_each_live(part.arenas(), visit);
+        }
+    });
+}
 
-std::vector<LiveBlock> snapshot(ArenaSet &arenas) {
+template <typename Source>
+std::vector<LiveBlock> list_live(Source &source) {
     std::vector<LiveBlock> blocks;
-    for_each_live(arenas, [&](const Block &block) {
+    for_each_live(source, [&](const Block &block) {
         blocks.push_back({block.address, block.requested, block.label});
     });
     std::sort(blocks.begin(), blocks.end(), [](const LiveBlock &left, const LiveBlock &right) {
@@ -40,13 +50,23 @@ std::vector<LiveBlock> snapshot(ArenaSet &arenas) {
     return blocks;
 }
 
-std::string describe_largest(ArenaSet &arenas) {
+} // namespace
+
+std::vector<LiveBlock> snapshot(ArenaSet &arenas) {
+    return list_live(arenas);
+}
+
+std::vector<LiveBlock> snapshot(Pool &pool) {
+    return list_live(pool);
+}
+
+std::string describe_largest(Pool &pool) {
     struct Total {
         uint64_t bytes = 0;
         uint64_t blocks = 0;
     };
     std::map<std::string, Total, std::less<>> totals;
-    for_each_live(arenas, [&](const Block &block) {
+    for_each_live(pool, [&](const Block &block) {
         auto known = totals.find(block.label);
         Total &total = known != totals.end() ? known->second : totals[block.label];
         total.bytes += block.requested;

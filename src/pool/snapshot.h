@@ -15,8 +15,10 @@ struct LiveBlock {
 
 /// In the order of their addresses. Each arena is seen at one instant.
 std::vector<LiveBlock> snapshot(ArenaSet &arenas);
+/// The same for all its parts that are not paused.
+std::vector<LiveBlock> snapshot(Pool &pool);
 
 /// The labels that hold the most, as the end of a message. Empty if nothing is live.
-std::string describe_largest(ArenaSet &arenas);
+std::string describe_largest(Pool &pool);
 
 } // namespace gpumem

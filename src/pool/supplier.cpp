@@ -23,6 +23,8 @@ constexpr uint64_t most_careful_refills = 1024;
 
 /// The pools other than the user's device pool are seldom large.
 constexpr uint64_t expected_in_other_pools = gibibyte;
+/// A context can have many regions, so each starts with few addresses.
+constexpr uint64_t expected_in_region = 4 * gibibyte;
 
 /// What is left to other libraries and processes, rather than spent on keeping streams apart.
 uint64_t reserve_of(uint64_t device_bytes) noexcept {
@@ -49,6 +51,13 @@ void Supplier::start(uint64_t limit) {
                               settings_.is_main ? limit : expected_in_other_pools);
     }
     started_ = true;
+}
+
+void Supplier::start_region(const VirtualMemory &memory, uint64_t limit) {
+    pages_ = std::make_unique<Pages>(memory, arenas_, reserved_bytes_,
+                                     std::min(limit, expected_in_region));
+    started_ = true;
+    may_use_slabs_ = false;
 }
 
 Allocation Supplier::allocate(RefillRequest refill) {
@@ -185,7 +194,7 @@ Allocation Supplier::allocate_in_shortage(RefillRequest refill, uint64_t limit) 
 
 Allocation Supplier::supply(const RefillRequest &refill) {
     const Pages::Outcome outcome = pages_ ? pages_->supply(refill) : Pages::Outcome{{}, true};
-    return outcome.wants_slab ? slabs_.supply(refill) : outcome.allocation;
+    return outcome.wants_slab && may_use_slabs_ ? slabs_.supply(refill) : outcome.allocation;
 }
 
 } // namespace gpumem

@@ -27,6 +27,8 @@ public:
 
     /// Finds out, once, whether the pool can have pages.
     void start(uint64_t limit);
+    /// For a region, which has no slabs, and the same kind of pages as the rest of its pool.
+    void start_region(const VirtualMemory &memory, uint64_t limit);
     /// Null if it has not started, or has only slabs.
     Pages *pages() const noexcept { return pages_.get(); }
     Slabs &slabs() noexcept { return slabs_; }
@@ -62,6 +64,7 @@ private:
     HoleExchange exchange_{arenas_};
 
     bool started_ = false;
+    bool may_use_slabs_ = true;
     bool is_contended_ = false;
     uint64_t careful_refills_ = 0; // how many of the next refills gather all idle holes first
     uint64_t needed_peak_ = 0;     // the most that has been live or busy when it had to grow

@@ -84,10 +84,12 @@ ContextMemory &memory_holding(const Item &item, const Contexts &reachable) {
 class LiveMemory {
 public:
     void require(ContextMemory &context_memory, Range range) {
-        auto known = blocks_.find(&context_memory);
+        Pool &whole = context_memory.pool(MemoryKind::device);
+        Pool *part = whole.region_part_at(range.begin);
+        ArenaSet &arenas = (part != nullptr ? *part : whole).arenas();
+        auto known = blocks_.find(&arenas);
         if (known == blocks_.end()) {
-            ArenaSet &arenas = context_memory.pool(MemoryKind::device).arenas();
-            known = blocks_.emplace(&context_memory, snapshot(arenas)).first;
+            known = blocks_.emplace(&arenas, snapshot(arenas)).first;
         }
         const std::vector<LiveBlock> &blocks = known->second;
         for (uint64_t address = range.begin; address < range.end;) {
@@ -104,12 +106,38 @@ public:
     }
 
 private:
-    std::map<const ContextMemory *, std::vector<LiveBlock>> blocks_;
+    std::map<const ArenaSet *, std::vector<LiveBlock>> blocks_;
 };
+
+/// False unless the item lies in a paused region.
+bool read_from_paused_region(const Item &item, const Contexts &reachable, LiveMemory &live_memory) {
+    for (Regions *regions : reachable.regions) {
+        if (Region *region = regions->at(item.range.begin)) {
+            if (!item.buffer) {
+                live_memory.require(region->context_memory(), item.range);
+            }
+            std::optional<Target> target;
+            const bool is_saved =
+                region->read_saved(item.range, [&](const char *bytes, uint64_t size) {
+                    (target ? *target : target.emplace(item.destination, item.path))
+                        .append(bytes, size);
+                });
+            if (target) {
+                target->finish();
+            }
+            return is_saved;
+        }
+    }
+    return false;
+}
 
 /// Null if it needs no helper, and is done.
 ContextMemory *begin(Item &item, const Contexts &reachable, LiveMemory &live_memory) {
     item.state = state_of(item);
+    if (!item.range.empty() && read_from_paused_region(item, reachable, live_memory)) {
+        item.state = GPUMEM_RESCUED_CLEAN; // The pause waited for all work.
+        return nullptr;
+    }
     if (!item.range.empty() && (!item.buffer || item.buffer->kind() != MemoryKind::pinned)) {
         ContextMemory &context_memory = memory_holding(item, reachable);
         if (!item.buffer) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/buffer.h"
+#include "region/regions.h"
 
 #include <functional>
 
@@ -23,6 +24,7 @@ struct Item {
 /// All the process's contexts, kept alive.
 struct Contexts {
     std::vector<ContextMemory *> memories;
+    std::vector<Regions *> regions;
     /// Gives back what can be spared on a device, before a helper starts there.
     std::function<void(const Device &)> make_room;
 };

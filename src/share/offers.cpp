@@ -38,7 +38,8 @@ public:
             entry = {{.owner = name_, .address = held.range.begin, .number = random_number()},
                      held.context_memory,
                      held.range,
-                     held.hold};
+                     held.hold,
+                     held.region};
         }
         return entry.ticket;
     }
@@ -49,6 +50,7 @@ private:
         ContextMemory *context_memory = nullptr;
         Range range;
         std::weak_ptr<void> hold;
+        RegionState *region = nullptr;
     };
 
     /// The mutex must be held.
@@ -131,11 +133,15 @@ private:
     }
 
     Outgoing find(const Ticket &ticket) {
-        const std::lock_guard lock(mutex_);
+        std::unique_lock lock(mutex_);
         const auto found = table_.find(ticket.address);
         if (found != table_.end() && found->second.ticket == ticket) {
-            const Entry &entry = found->second;
+            const Entry entry = found->second;
+            lock.unlock();
             if (std::shared_ptr<void> hold = entry.hold.lock()) {
+                if (entry.region != nullptr) { // An offer that nobody has taken up holds no region.
+                    hold = entry.region->hold_for_other_process(std::move(hold), nullptr);
+                }
                 return {entry.context_memory, entry.range, {}, std::move(hold), nullptr};
             }
         }
@@ -201,6 +207,9 @@ Ticket offer_pointer(uint64_t address, CUstream stream) {
     static Immortal<Offers> offers;
     const Pointers::Held held = Pointers::hold(address, Pointers::Holding::also_until_freed);
     Stream(held.context_memory->streams().timelines(), stream).wait(Deadline::interruptible());
+    if (held.region != nullptr) {
+        held.region->require_open(nullptr);
+    }
     require_shareable(held);
     return offers->add(held);
 }

@@ -110,12 +110,18 @@ Outgoing Outgoing::of(const Ref<Buffer> &buffer, const SendOptions &options) {
     if (!item.arrival) {
         item.owner = std::make_shared<Ref<Buffer>>(Buffer::view(buffer, buffer->range(), true));
     }
+    if (RegionState *region = item.range.empty() ? nullptr : buffer->region()) {
+        item.owner = region->hold_for_other_process(std::move(item.owner), buffer->label());
+    }
     return item;
 }
 
 Outgoing Outgoing::of_pointer(uint64_t address, const SendOptions &options) {
     Manifest::Entry entry = entry_for(options, "");
     Pointers::Held held = Pointers::hold(address);
+    if (held.region != nullptr) {
+        held.hold = held.region->hold_for_other_process(std::move(held.hold), nullptr);
+    }
     return {held.context_memory, held.range, std::move(entry), std::move(held.hold), nullptr};
 }
 

@@ -75,10 +75,10 @@ void Copy::stage() {
     }
 }
 
-CUresult Copy::check() const {
-    const bool has_source = !staged_.empty() || source_.bytes.is_accessible();
-    return has_source && destination_.bytes.is_accessible() ? CUDA_SUCCESS
-                                                            : CUDA_ERROR_ILLEGAL_ADDRESS;
+CUresult Copy::check(std::uint64_t queued) const {
+    const bool has_source = !staged_.empty() || source_.bytes.is_accessible(queued);
+    return has_source && destination_.bytes.is_accessible(queued) ? CUDA_SUCCESS
+                                                                  : CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
 void Copy::run() const {

@@ -42,7 +42,7 @@ public:
     std::uint64_t size() const { return shape_.width * shape_.height * shape_.depth; }
     std::uint64_t staged_size() const { return staged_.size(); }
 
-    CUresult check() const override;
+    CUresult check(std::uint64_t queued) const override;
     bool is_brief() const override { return size() <= brief_bytes; }
     void run() const override;
     std::size_t weight() const override { return weight_with(staged_size()); }

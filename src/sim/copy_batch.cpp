@@ -23,9 +23,9 @@ public:
         }
     }
 
-    CUresult check() const override {
+    CUresult check(std::uint64_t queued) const override {
         for (const Copy &copy : copies_) {
-            if (const CUresult result = copy.check(); result != CUDA_SUCCESS) {
+            if (const CUresult result = copy.check(queued); result != CUDA_SUCCESS) {
                 return result;
             }
         }

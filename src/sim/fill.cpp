@@ -22,8 +22,8 @@ public:
     Fill(const Operand &destination, Element value, const Rows &rows, bool is_in_pages)
         : destination_(destination), value_(value), rows_(rows), is_in_pages_(is_in_pages) {}
 
-    CUresult check() const override {
-        return destination_.is_accessible() ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+    CUresult check(std::uint64_t queued) const override {
+        return destination_.is_accessible(queued) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
     }
 
     bool is_brief() const override { return rows_.count * rows_.bytes <= brief_bytes; }

@@ -67,7 +67,7 @@ KernelRun::KernelRun(CUfunction function, Triple grid_size, Triple block_size,
       arguments_(std::move(arguments)) {}
 
 // A graph can outlive the module of its kernel.
-CUresult KernelRun::check() const {
+CUresult KernelRun::check(std::uint64_t /*queued*/) const {
     return is_loaded(function_) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_INSTRUCTION;
 }
 

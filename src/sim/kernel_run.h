@@ -11,7 +11,7 @@ public:
     KernelRun(CUfunction function, gpumem_sim::Triple grid_size, gpumem_sim::Triple block_size,
               std::vector<std::byte> arguments);
 
-    CUresult check() const override;
+    CUresult check(std::uint64_t queued) const override;
     bool is_brief() const override { return false; }
     void run() const override;
 

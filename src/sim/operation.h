@@ -17,8 +17,9 @@ class Work {
 public:
     virtual ~Work() = default;
 
-    // The fault that running now would be, if any. Called with the state lock held.
-    virtual CUresult check() const { return CUDA_SUCCESS; }
+    // The fault that running now would be, if any. Called with the state lock held. `queued` is
+    // the serial of the operation, which for a graph's node is later than the work itself.
+    virtual CUresult check(std::uint64_t /*queued*/) const { return CUDA_SUCCESS; }
 
     // Brief work runs at once under the state lock. Other work runs on a worker with no lock, and
     // can be abandoned at any instruction, so it must keep nothing on its stack to destroy.

@@ -96,10 +96,11 @@ Operand::Operand(Address address, std::uint64_t size, Use use, const Device &acc
     }
 }
 
-bool Operand::is_accessible() const {
+bool Operand::is_accessible(std::uint64_t queued) const {
     const auto allows = [&](const Region &region) {
         const Accessors &allowed = use_ == Use::write ? region.writers : region.readers;
-        return region.serial < serial_ &&
+        return (region.serial < serial_ ||
+                (region.kind == MemoryKind::mapped && region.serial < queued)) &&
                (allowed[accessor_] ||
                 (region.kind == MemoryKind::device && peers_of(region.context)[accessor_]));
     };

@@ -70,8 +70,10 @@ public:
 
     Address address() const { return address_; }
 
-    // False if access was never granted, or the memory has since been unmapped or replaced.
-    bool is_accessible() const;
+    // False if access was never granted, or the memory has since been unmapped or replaced. Pages
+    // that were mapped before `queued` count, so a graph's replay reaches new pages at old
+    // addresses.
+    bool is_accessible(std::uint64_t queued = 0) const;
 
 private:
     Address address_;

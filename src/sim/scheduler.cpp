@@ -122,7 +122,7 @@ void start(const OperationRef &operation) {
     operation->started = true;
     operation->time = Clock::now();
     const Work *work = operation->work.get();
-    const CUresult result = work != nullptr ? work->check() : CUDA_SUCCESS;
+    const CUresult result = work != nullptr ? work->check(operation->serial) : CUDA_SUCCESS;
     if (work == nullptr || result != CUDA_SUCCESS) {
         end(*operation, result);
     } else if (work->is_brief()) {
@@ -202,7 +202,8 @@ CUresult synchronize_all(Device &device, const std::vector<OperationRef> &target
 
 bool is_instant_and_ready(const Operation &operation) {
     const Work *work = operation.work.get();
-    return (work == nullptr || (work->is_instant() && work->check() == CUDA_SUCCESS)) &&
+    return (work == nullptr ||
+            (work->is_instant() && work->check(operation.serial) == CUDA_SUCCESS)) &&
            has_no_wait_left(operation);
 }
 

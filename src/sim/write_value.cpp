@@ -11,8 +11,8 @@ public:
     ValueWrite(const Operand &destination, std::uint32_t value)
         : destination_(destination), value_(value) {}
 
-    CUresult check() const override {
-        return destination_.is_accessible() ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+    CUresult check(std::uint64_t queued) const override {
+        return destination_.is_accessible(queued) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
     }
 
     bool is_brief() const override { return true; }

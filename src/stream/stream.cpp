@@ -96,6 +96,7 @@ void Stream::prepare(std::span<const Use> uses) {
         submit({outside_work}, uses, [](CUstream) {}); // A replay waits for the conflicts.
         return;
     }
+    const RegionCalls regions(uses, device_, &timeline());
     MarkSet conflicts;
     for (const Use &use : uses) {
         use.collect_conflicts(conflicts);

@@ -57,6 +57,7 @@ public:
     /// ends or somebody needs it, which saves the dearest part of ordering a launch.
     template <typename Enqueue>
     void submit(const Operation &operation, std::span<const Use> uses, Enqueue &&enqueue) {
+        const RegionCalls regions(uses, device_, &timeline());
         const auto turn = lock_if_serial();
         const Submission submission(*this, Submission::may_join_a_run);
         if (recorder_) [[unlikely]] {

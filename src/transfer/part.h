@@ -43,6 +43,7 @@ inline void note_interrupted(std::span<const Use> uses) noexcept {
 template <typename Enqueue>
 void run_now(ContextMemory &context_memory, std::span<const Use> uses, Enqueue &&enqueue,
              std::chrono::seconds patience = {}) {
+    const RegionCalls regions(uses, context_memory.device(), nullptr);
     for (const Use &use : uses) {
         if (const MarkSet conflicts = use.conflicts(); !conflicts.empty()) {
             conflicts.wait(Deadline::interruptible());

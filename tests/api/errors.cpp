@@ -422,12 +422,13 @@ TEST_CASE("unknown kinds and accesses, reserved fields and misplaced flags are r
         return gpumem_buffer_alloc(all.context, 1, &options, Buffer().out());
     };
     constexpr std::uint32_t size = sizeof(gpumem_buffer_options_t);
-    CHECK_ERROR(allocate({size, 0, 77, 0, nullptr, 0, nullptr, 0}), invalid, "kind", "77");
-    CHECK_ERROR(allocate({size, 0, 0, 1, nullptr, 0, nullptr, 0}), invalid, "reserved");
-    CHECK_ERROR(allocate({size, GPUMEM_BUFFER_READ_ONLY, 0, 0, nullptr, 0, nullptr, 0}), invalid,
-                "flag");
+    CHECK_ERROR(allocate({size, 0, 77, 0, nullptr, 0, nullptr, 0, nullptr}), invalid, "kind", "77");
+    CHECK_ERROR(allocate({size, 0, 0, 1, nullptr, 0, nullptr, 0, nullptr}), invalid, "reserved");
+    CHECK_ERROR(allocate({size, GPUMEM_BUFFER_READ_ONLY, 0, 0, nullptr, 0, nullptr, 0, nullptr}),
+                invalid, "flag");
     const Stream alien = make_stream(make_context());
-    CHECK_ERROR(allocate({size, 0, 0, 0, alien, 0, nullptr, 0}), invalid, "stream", "context");
+    CHECK_ERROR(allocate({size, 0, 0, 0, alien, 0, nullptr, 0, nullptr}), invalid, "stream",
+                "context");
 
     auto foreign = sized<gpumem_foreign_options_t>();
     foreign.flags = GPUMEM_BUFFER_ZEROED;

@@ -71,7 +71,7 @@ struct Framework {
 constexpr std::uint32_t device_ordered = GPUMEM_POINTER_DEVICE_ORDERED;
 
 inline gpumem_pointer_options_t pointer_options(std::uint32_t flags, const char *label = nullptr) {
-    return {sizeof(gpumem_pointer_options_t), flags, label, 0};
+    return {sizeof(gpumem_pointer_options_t), flags, label, 0, nullptr};
 }
 
 inline Pointer make_pointer(gpumem_context_t context, std::size_t size, void *raw_stream,

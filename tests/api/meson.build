@@ -149,6 +149,8 @@ api_topics = memory_topics + [
   'ordering',
   'pitched_copies',
   'process',
+  'region_failures',
+  'regions',
   'registered',
   'remapping',
   'rescue_bytes',

@@ -13,6 +13,7 @@ void copies(Harness &harness);
 void pipelines(Harness &harness);
 void heaps(Harness &harness);
 void replays(Harness &harness, const std::string &trace_folder);
+void regions(Harness &harness);
 void rescues(Harness &harness);
 void shares(Harness &harness);
 

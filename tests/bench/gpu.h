@@ -37,6 +37,7 @@ struct Free {
     void operator()(gpumem_module_t handle) const { gpumem_module_free(handle); }
     void operator()(gpumem_kernel_t handle) const { gpumem_kernel_free(handle); }
     void operator()(gpumem_event_t handle) const { gpumem_event_free(handle); }
+    void operator()(gpumem_region_t handle) const { gpumem_region_free(handle); }
     void operator()(gpumem_heap_t handle) const { gpumem_heap_free(handle); }
     void operator()(gpumem_private_pool_t handle) const { gpumem_private_pool_free(handle); }
 };

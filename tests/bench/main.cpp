@@ -60,6 +60,7 @@ void run(const Options &options) {
     bench::launches(harness);
     bench::copies(harness);
     bench::pipelines(harness);
+    bench::regions(harness);
     bench::shares(harness);
     bench::replays(harness, options.traces);
     bench::heaps(harness); // last, as the built-in malloc never gives its heap back

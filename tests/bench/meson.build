@@ -24,6 +24,7 @@ bench_program = executable(
   'pipelines.cpp',
   'pool_policy.cpp',
   'recover.cpp',
+  'regions.cpp',
   'replays.cpp',
   'rescue.cpp',
   'share.cpp',

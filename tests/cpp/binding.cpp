@@ -436,3 +436,27 @@ TEST_CASE("states and buffers are kept, updated and recovered with their types")
     State::discard("state");
     CHECK((list_kept().size() == 1 && list_kept()[0].name == "words"));
 }
+
+TEST_CASE("a region takes buffers and pointers, and is paused and resumed") {
+    const Context context;
+    const Region region(context, "weights");
+    const auto words = Buffer<unsigned>::from_host(context, Words{1, 2, 3}, {.region = region});
+    const Allocator<char> allocator(context, nullptr, {.region = region});
+    const PrivatePool pool(region);
+    const std::array<void *, 2> pointers{allocator.allocate(100), pool.allocate(1000)};
+    CHECK(allocator != Allocator<char>(context));
+
+    region.pause();
+    CHECK((region.is_paused() && region.info().live_bytes == 1112));
+    CHECK_FAILS(INVALID_STATE, words.to_vector());
+    region.resume(HostMemory::keep);
+    CHECK((words.to_vector() == Words{1, 2, 3} && region.info().host_bytes != 0));
+    region.pause(Contents::discard);
+    CHECK((region.info().flags & GPUMEM_REGION_DISCARDED) != 0);
+    region.resume();
+    CHECK(region.info().host_bytes == 0);
+    CHECK_FAILS(INVALID_HANDLE, RegionRef(Region()).handle());
+    for (void *address : pointers) {
+        CHECK(free_pointer_if_live(address));
+    }
+}

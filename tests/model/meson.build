@@ -16,6 +16,7 @@ model_tests = executable(
   'outside.cpp',
   'pointers.cpp',
   'program.cpp',
+  'regions.cpp',
   'rescues.cpp',
   'shares.cpp',
   'streams.cpp',

@@ -28,6 +28,7 @@ Operations outside_operations();
 Operations pointer_operations();
 Operations heap_operations();
 Operations context_operations();
+Operations region_operations();
 Operations rescue_operations();
 Operations share_operations();
 Operations keeping_operations();

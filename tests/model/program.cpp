@@ -315,7 +315,8 @@ const Operations &all_operations() {
         for (const Operations &some :
              {buffer_operations(), transfer_operations(), launch_operations(), stream_operations(),
               outside_operations(), pointer_operations(), heap_operations(), context_operations(),
-              rescue_operations(), share_operations(), keeping_operations(), misuse_operations()}) {
+              region_operations(), rescue_operations(), share_operations(), keeping_operations(),
+              misuse_operations()}) {
             joined.insert(joined.end(), some.begin(), some.end());
         }
         return joined;

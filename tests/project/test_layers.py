@@ -20,6 +20,7 @@ LAYERS = [
     "transfer",
     "allocate",
     "pointer",
+    "region",
     "heap",
     "share",
     "keep",

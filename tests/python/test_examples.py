@@ -41,3 +41,8 @@ def test_the_keeping_example_ends_alike_with_and_without_a_keeper():
 
 def test_the_sharing_example_sees_the_other_process_write():
     assert output_of("python_sharing.py") == "(2, 3) [[255, 255, 255], [0, 0, 0]]\n"
+
+
+def test_the_regions_example_gets_the_same_results_under_its_limit():
+    output = output_of("python_regions.py", kernels_path("test_kernels"))
+    assert output == "the same results in 10 MiB as in 18 MiB\n"

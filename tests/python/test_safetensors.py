@@ -119,6 +119,17 @@ def test_odd_offsets_any_order_and_packed_types(context, library, path, monkeypa
     assert loaded["wide"].address() % 8 == 0
 
 
+def test_a_checkpoint_can_be_loaded_into_a_region(context, save, path):
+    save({"weight": numpy.arange(6, dtype="float32")}, path)
+    region = context.region("model")
+    weight = context.load_safetensors(path, region=region)["weight"]
+    region.pause()
+    with pytest.raises(gpumem.InvalidState, match='"model" is paused'):
+        weight.write_from_file(path)
+    region.resume()
+    assert weight.to_numpy().tolist() == [0, 1, 2, 3, 4, 5]
+
+
 def test_a_file_with_no_tensors_is_an_empty_dict(context, save, path):
     save({}, path)
     assert context.load_safetensors(str(path)) == {}

@@ -71,6 +71,8 @@ const std::vector<HandleType> &handle_types() {
         HANDLE_TYPE(kernel, get_kernel(work.module, "nothing"), launch(handle, nullptr, {})),
         HANDLE_TYPE(graph, make_graph(work), gpumem_graph_launch(handle, nullptr)),
         HANDLE_TYPE(heap, make_heap(work), gpumem_heap_get_buffer(handle, Buffer().out())),
+        HANDLE_TYPE(region, make_region(work.context, "any"),
+                    gpumem_region_resume(handle, nullptr)),
         HANDLE_TYPE(private_pool, make_empty_private_pool(work),
                     gpumem_private_pool_alloc(handle, KiB, nullptr, Pointer().out())),
         HANDLE_TYPE(state, make_empty_state(work), ask_about(handle)),

@@ -43,6 +43,7 @@ using Module = Owned<gpumem_module_t, gpumem_module_free>;
 using Kernel = Owned<gpumem_kernel_t, gpumem_kernel_free>;
 using Heap = Owned<gpumem_heap_t, gpumem_heap_free>;
 using State = Owned<gpumem_state_t, gpumem_state_free>;
+using Region = Owned<gpumem_region_t, gpumem_region_free>;
 using PrivatePool = Owned<gpumem_private_pool_t, gpumem_private_pool_free>;
 
 } // namespace gpumem::testing

@@ -26,6 +26,12 @@ Buffer make_labelled(gpumem_context_t context, std::size_t size, const std::stri
     return buffer;
 }
 
+Region make_region(gpumem_context_t context, const char *name) {
+    Region region;
+    REQUIRE_OK(gpumem_context_get_region(context, name, region.out()));
+    return region;
+}
+
 gpumem_status_t try_to_allocate(gpumem_context_t context, std::size_t size) {
     return gpumem_buffer_alloc(context, size, nullptr, Buffer().out());
 }

@@ -16,6 +16,8 @@ Pointer make_pointer(gpumem_context_t context, std::size_t size, void *raw_strea
 Buffer make_labelled(gpumem_context_t context, std::size_t size, const std::string &label,
                      std::uint32_t kind = GPUMEM_MEMORY_DEVICE);
 
+Region make_region(gpumem_context_t context, const char *name);
+
 // The status of an allocation of device memory, which is freed at once.
 gpumem_status_t try_to_allocate(gpumem_context_t context, std::size_t size);
 

@@ -105,7 +105,8 @@ Subjects all_subjects() {
     for (const Subjects &some :
          {example_subjects(), founding_subjects(), basic_subjects(), ordering_subjects(),
           settling_subjects(), neighbour_subjects(), process_subjects(), memory_subjects(),
-          work_subjects(), rescue_subjects(), share_subjects(), keeping_subjects()}) {
+          work_subjects(), region_subjects(), rescue_subjects(), share_subjects(),
+          keeping_subjects()}) {
         all.insert(all.end(), some.begin(), some.end());
     }
     return all;

@@ -63,6 +63,7 @@ sweep = executable(
   'neighbours.cpp',
   'ordering.cpp',
   'process.cpp',
+  'regions.cpp',
   'rescues.cpp',
   'run.cpp',
   'settling.cpp',
@@ -100,6 +101,7 @@ if get_option('b_sanitize') == 'none'
     'ordering',
     'pools',
     'process',
+    'regions',
     'rescues',
     'shares',
   ]

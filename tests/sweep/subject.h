@@ -32,6 +32,7 @@ Subjects neighbour_subjects();
 Subjects process_subjects();
 Subjects memory_subjects();
 Subjects work_subjects();
+Subjects region_subjects();
 Subjects rescue_subjects();
 Subjects share_subjects();
 Subjects keeping_subjects();

@@ -105,6 +105,7 @@ struct Call {
     GPUMEM_HANDLE(kernel)
     GPUMEM_HANDLE(graph)
     GPUMEM_HANDLE(heap)
+    GPUMEM_HANDLE(region)
     GPUMEM_HANDLE(private_pool)
     GPUMEM_HANDLE(state)
 #undef GPUMEM_HANDLE

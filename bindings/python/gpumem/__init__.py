@@ -66,6 +66,7 @@ from ._process import (
     set_fault_callback,
     take_deferred_errors,
 )
+from ._regions import Region, RegionInfo
 from ._rescue import RescueState, rescue_batch
 from ._sharing import offer_pointer, send_pointer
 from ._streams import Event, Graph, Stream
@@ -118,6 +119,8 @@ __all__ = [
     "PoolStats",
     "PrivatePool",
     "ReadOnly",
+    "Region",
+    "RegionInfo",
     "RescueState",
     "SizeMismatch",
     "State",

@@ -33,6 +33,7 @@ from ._native import check, library
 from ._options import buffer_options, foreign_options
 from ._pointers import PrivatePool, allocate_pointer
 from ._pressure import Pressure, PressureCallback, shared_pressure
+from ._regions import Region, region_handle
 from ._resource import Owner, Resource
 from ._streams import Event, Stream, raw_stream, stream_handle
 from ._support import call_with_completion, call_with_receiver, reclaim, support
@@ -215,6 +216,11 @@ class Context(Resource):
         """Lets work on another device use this context's buffers."""
         check(library().gpumem_context_enable_peer(self.handle, int32(device, "the device")))
 
+    def region(self, name: str) -> Region:
+        """The part of the device pool that has this name, and can be paused. It is made if new."""
+        find = library().gpumem_context_get_region
+        return Region(self.device, name, Region._own(find, self.handle, text(name, "the name")))
+
     # Buffers
 
     def empty(
@@ -229,6 +235,7 @@ class Context(Resource):
         max_bytes: int | str = 0,
         temporary: bool = False,
         own_pages: bool = False,
+        region: Region | None = None,
     ) -> Buffer:
         """A buffer with undefined values.
 
@@ -236,7 +243,9 @@ class Context(Resource):
         `temporary` buffers of one graph capture take over one another's memory. With `own_pages`
         it lies on zeroed pages of its own, so a process that it is sent to can reach nothing else.
         """
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
+        options = buffer_options(
+            self.device, kind, stream, label, alignment, max_bytes, own_pages, region
+        )
         options.flags |= _native.GPUMEM_BUFFER_TEMPORARY if temporary else 0
         return self._allocate(shape, dtype, options)
 
@@ -251,9 +260,12 @@ class Context(Resource):
         alignment: int | str = 0,
         max_bytes: int | str = 0,
         own_pages: bool = False,
+        region: Region | None = None,
     ) -> Buffer:
         """A buffer of zeros. The fill is queued on `stream`, and comes before any other use."""
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
+        options = buffer_options(
+            self.device, kind, stream, label, alignment, max_bytes, own_pages, region
+        )
         options.flags |= _native.GPUMEM_BUFFER_ZEROED
         return self._allocate(shape, dtype, options)
 
@@ -277,19 +289,27 @@ class Context(Resource):
         alignment: int | str = 0,
         max_bytes: int | str = 0,
         own_pages: bool = False,
+        region: Region | None = None,
     ) -> Buffer:
         """A copy of a NumPy array, a CPU tensor or anything with the buffer protocol. Waits."""
         source = _host.source(array)
-        options = buffer_options(self.device, kind, stream, label, alignment, max_bytes, own_pages)
+        options = buffer_options(
+            self.device, kind, stream, label, alignment, max_bytes, own_pages, region
+        )
         upload = library().gpumem_buffer_from_host
         owner = Buffer._own(upload, self.handle, source.address, source.nbytes, options)
         return Buffer(self, owner, source.shape, source.dtype)
 
     def load_safetensors(
-        self, path: FilePath, *, kind: Kind = "device", label: str = ""
+        self,
+        path: FilePath,
+        *,
+        kind: Kind = "device",
+        label: str = "",
+        region: Region | None = None,
     ) -> dict[str, Buffer]:
         """A buffer for each tensor of a safetensors file, an index of shards or a folder. Waits."""
-        return _files.load_safetensors(self, path, kind=kind, label=label)
+        return _files.load_safetensors(self, path, kind=kind, label=label, region=region)
 
     def receive(self, socket: _sharing.Socket, *, timeout: float | None = None) -> Buffer:
         """Waits for the next buffer on a Unix socket. With no `timeout`, the socket's own holds."""
@@ -486,6 +506,7 @@ class Context(Resource):
         any_stream: bool = False,
         label: str = "",
         alignment: int | str = 0,
+        region: Region | None = None,
     ) -> int:
         """Device memory for work on a stream of any library. See `gpumem.free_pointer`.
 
@@ -497,7 +518,9 @@ class Context(Resource):
         them, and every reuse follows the device's work in that way.
         """
         room = self._bytes(size, "the size")
-        return allocate_pointer(self, room, stream, device_ordered, label, any_stream, alignment)
+        return allocate_pointer(
+            self, room, stream, device_ordered, label, any_stream, alignment, region_handle(region)
+        )
 
     def note_pointer_use(self, address: int, stream: object) -> None:
         """As `gpumem.note_pointer_use`, for a stream of this device and a pointer of any."""

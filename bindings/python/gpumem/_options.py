@@ -3,6 +3,7 @@
 from . import _native
 from ._convert import KINDS, Kind, choice, size_in_bytes
 from ._labels import given_or_current
+from ._regions import Region, region_handle
 from ._resource import handle_of
 from ._streams import Event, Stream, stream_handle
 
@@ -15,6 +16,7 @@ def buffer_options(
     alignment: int | str,
     max_bytes: int | str,
     own_pages: bool,
+    region: Region | None = None,
 ) -> _native.gpumem_buffer_options_t:
     return _native.gpumem_buffer_options_t(
         flags=_native.GPUMEM_BUFFER_OWN_PAGES if own_pages else 0,
@@ -23,6 +25,7 @@ def buffer_options(
         label=given_or_current(label),
         alignment=size_in_bytes(alignment, "the alignment"),
         max_size=size_in_bytes(max_bytes, "max_bytes", device),
+        region=region_handle(region),
     )
 
 

@@ -54,6 +54,7 @@ def allocate_pointer(
     label: str,
     any_stream: bool = False,
     alignment: int | str = 0,
+    region: int | None = None,
 ) -> int:
     """One try, from a context or a private pool."""
     flags = _native.GPUMEM_POINTER_DEVICE_ORDERED if device_ordered else 0
@@ -62,6 +63,7 @@ def allocate_pointer(
         flags=flags,
         label=given_or_current(label),
         alignment=size_in_bytes(alignment, "the alignment"),
+        region=region,
     )
     if isinstance(source, PrivatePool):
         allocate = library().gpumem_private_pool_alloc_with_options

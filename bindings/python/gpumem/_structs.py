@@ -150,6 +150,7 @@ class gpumem_buffer_options_t(Sized):
         ("alignment", c_size_t),
         ("label", c_char_p),
         ("max_size", c_size_t),
+        ("region", Handle),
     )
 
 
@@ -232,6 +233,31 @@ class gpumem_pointer_options_t(Sized):
         ("flags", c_uint32),
         ("label", c_char_p),
         ("alignment", c_size_t),
+        ("region", Handle),
+    )
+
+
+class gpumem_pause_options_t(Sized):
+    _fields_ = (("struct_size", c_uint32), ("flags", c_uint32))
+
+
+class gpumem_resume_options_t(Sized):
+    _fields_ = (("struct_size", c_uint32), ("flags", c_uint32))
+
+
+class gpumem_region_info_t(Sized):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("name", c_char_p),
+        ("live_blocks", c_uint64),
+        ("live_bytes", c_uint64),
+        ("reserved_bytes", c_uint64),
+        ("host_bytes", c_uint64),
+        ("prepare_ns", c_uint64),
+        ("host_ns", c_uint64),
+        ("pages_ns", c_uint64),
+        ("copy_ns", c_uint64),
     )
 
 

@@ -70,6 +70,8 @@ options! {
         /// Device memory only: it lies on zeroed pages of its own, so a process that it is sent to
         /// can reach nothing else.
         own_pages(bool): bool,
+        /// Device memory only: the region to take it from.
+        region(&'a crate::Region): Option<&'a crate::Region>,
     }
 }
 
@@ -99,6 +101,7 @@ impl<T: Plain, K: Kind> Buffer<T, K> {
             alignment: alignment,
             label: label_pointer(&label),
             max_size: size_in_bytes::<T>(options.max_len)?,
+            region: crate::Region::handle_or_none(options.region),
         );
         let handle = Handle::create(|out| unsafe {
             sys::gpumem_buffer_alloc(context.handle(), size, &options, out)

@@ -32,6 +32,7 @@ objects! {
     gpumem_module: gpumem_module_free, gpumem_module_free_async;
     gpumem_kernel: gpumem_kernel_free, gpumem_kernel_free_async;
     gpumem_graph: gpumem_graph_free, gpumem_graph_free_async;
+    gpumem_region: gpumem_region_free, gpumem_region_free_async;
     gpumem_heap: gpumem_heap_free, gpumem_heap_free_async;
     gpumem_private_pool: gpumem_private_pool_free, gpumem_private_pool_free_async;
     gpumem_state: gpumem_state_free, gpumem_state_free_async;

@@ -34,6 +34,7 @@ mod plain;
 mod plain_struct;
 #[cfg(feature = "bytemuck")]
 mod pod;
+mod region;
 mod rescue;
 mod share;
 mod stream;
@@ -62,6 +63,7 @@ pub use launch::{Dimensions, Extent};
 pub use memory::{BufferInfo, Memory, Slice, SliceMut, Storage, StorageMut, View, ViewMut};
 pub use module::{Access, Argument, Kernel, LaunchOptions, Module};
 pub use plain::{DevicePointer, Plain};
+pub use region::{Region, RegionInfo, ResumeOptions};
 pub use rescue::{RescueBatch, RescueState};
 pub use share::{FetchOptions, SendOptions};
 pub use stream::{Event, Graph, Stream, StreamOptions};

@@ -3,7 +3,7 @@
 use crate::error::{check, check_bare, Result};
 use crate::handle::{c_string, flag, label_pointer, output, sized, Handle};
 use crate::options::options;
-use crate::{sys, Context, SendOptions};
+use crate::{sys, Context, Region, SendOptions};
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::null_mut;
@@ -22,6 +22,8 @@ options! {
         label(&'a str): &'a str,
         /// In bytes: a power of two up to 1 GiB. It never lowers the usual one.
         alignment(usize): usize,
+        /// The region to take it from. Not for a private pool.
+        region(&'a Region): Option<&'a Region>,
     }
 }
 
@@ -36,6 +38,7 @@ impl PointerOptions<'_> {
                 | flag(self.any_stream, sys::GPUMEM_POINTER_ANY_STREAM),
             label: label_pointer(&label),
             alignment: self.alignment,
+            region: Region::handle_or_none(self.region),
         );
         output(null_mut(), |out| call(&options, out))
     }
@@ -208,6 +211,12 @@ impl PrivatePool {
     /// An empty pool, which takes from the context's device pool.
     pub fn new(context: &Context) -> Result<Self> {
         Handle::create(|out| unsafe { sys::gpumem_private_pool_create(context.handle(), out) })
+            .map(Self)
+    }
+
+    /// An empty pool, which takes from a region.
+    pub fn new_in(region: &Region) -> Result<Self> {
+        Handle::create(|out| unsafe { sys::gpumem_private_pool_create_in(region.handle(), out) })
             .map(Self)
     }
 

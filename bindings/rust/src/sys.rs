@@ -69,6 +69,12 @@ pub struct gpumem_state {
 }
 pub type gpumem_state_t = *mut gpumem_state;
 
+#[repr(C)]
+pub struct gpumem_region {
+    _opaque: [u8; 0],
+}
+pub type gpumem_region_t = *mut gpumem_region;
+
 pub const GPUMEM_WAIT_FOREVER: u64 = u64::MAX;
 
 // Version
@@ -469,6 +475,7 @@ pub struct gpumem_buffer_options_t {
     pub alignment: usize,
     pub label: *const c_char,
     pub max_size: usize,
+    pub region: gpumem_region_t,
 }
 
 pub const GPUMEM_OWNERSHIP_POOL: u32 = 0;
@@ -795,6 +802,7 @@ pub struct gpumem_pointer_options_t {
     pub flags: u32,
     pub label: *const c_char,
     pub alignment: usize,
+    pub region: gpumem_region_t,
 }
 
 #[repr(C)]
@@ -868,6 +876,74 @@ extern "C" {
     ) -> gpumem_status_t;
     pub fn gpumem_private_pool_free(pool: gpumem_private_pool_t) -> gpumem_status_t;
     pub fn gpumem_private_pool_free_async(pool: gpumem_private_pool_t) -> gpumem_status_t;
+}
+
+// Regions
+
+pub const GPUMEM_PAUSE_DISCARD: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_pause_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+}
+
+pub const GPUMEM_RESUME_KEEP_HOST_MEMORY: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_resume_options_t {
+    pub struct_size: u32,
+    pub flags: u32,
+}
+
+pub const GPUMEM_REGION_PAUSED: u32 = 1;
+pub const GPUMEM_REGION_DISCARDED: u32 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct gpumem_region_info_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub name: *const c_char,
+    pub live_blocks: u64,
+    pub live_bytes: u64,
+    pub reserved_bytes: u64,
+    pub host_bytes: u64,
+    pub prepare_ns: u64,
+    pub host_ns: u64,
+    pub pages_ns: u64,
+    pub copy_ns: u64,
+}
+
+extern "C" {
+    pub fn gpumem_context_get_region(
+        context: gpumem_context_t,
+        name: *const c_char,
+        out: *mut gpumem_region_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_private_pool_create_in(
+        region: gpumem_region_t,
+        out: *mut gpumem_private_pool_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_region_pause(
+        region: gpumem_region_t,
+        options: *const gpumem_pause_options_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_region_resume(
+        region: gpumem_region_t,
+        options: *const gpumem_resume_options_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_region_get_info(
+        region: gpumem_region_t,
+        out: *mut gpumem_region_info_t,
+    ) -> gpumem_status_t;
+    pub fn gpumem_region_free(region: gpumem_region_t) -> gpumem_status_t;
+    pub fn gpumem_region_free_async(region: gpumem_region_t) -> gpumem_status_t;
 }
 
 // Modules and launches

@@ -120,7 +120,8 @@ void exit_while_busy() {
     Objects &objects = for_the_exit_handler;
     objects.create();
     const gpumem_buffer_options_t pinned{
-        sizeof pinned, GPUMEM_BUFFER_ZEROED, GPUMEM_MEMORY_PINNED, 0, nullptr, 0, nullptr, 0};
+        sizeof pinned, GPUMEM_BUFFER_ZEROED, GPUMEM_MEMORY_PINNED, 0, nullptr, 0, nullptr, 0,
+        nullptr};
     gpumem_buffer_t marker = nullptr;
     void *address = nullptr;
     EXPECT_OK(gpumem_buffer_alloc(objects.context, 4, &pinned, &marker));

@@ -47,7 +47,8 @@ gpumem_buffer_t for_the_exit_handler = nullptr;
 
 gpumem_buffer_t allocate(std::size_t size, const char *label,
                          std::uint32_t kind = GPUMEM_MEMORY_DEVICE, std::size_t max_size = 0) {
-    const gpumem_buffer_options_t options{sizeof options, 0, kind, 0, stream, 0, label, max_size};
+    const gpumem_buffer_options_t options{sizeof options, 0,        kind,   0, stream, 0,
+                                          label,          max_size, nullptr};
     gpumem_buffer_t buffer = nullptr;
     EXPECT_OK(gpumem_buffer_alloc(context, size, &options, &buffer));
     return buffer;

@@ -35,6 +35,7 @@ def plain_cupy(context, monkeypatch):
     gc.collect()
     gpumem.cupy.free_all_blocks()
     gpumem.cupy._pools.clear()
+    gpumem._shared_regions._open.clear()
     for device in _devices.started.values():
         device.account.context = None
         device.context.close()

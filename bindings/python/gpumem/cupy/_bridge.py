@@ -26,6 +26,7 @@ FreeWithHooks = ctypes.PYFUNCTYPE(None, c_uint64, c_void_p, c_int)
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "gpumem_python_cupy_set_interpreter": (None, c_void_p),
     "gpumem_python_cupy_set_hooks": (None, c_void_p),
+    "gpumem_python_cupy_set_regions": (None, py_object),
     "gpumem_python_cupy_account": (POINTER(Account), c_int),
     "gpumem_python_cupy_charge": (c_int, POINTER(Account), c_uint64),
     "gpumem_python_cupy_refund": (None, POINTER(Account), c_uint64),

@@ -10,6 +10,7 @@ from typing import Any
 import cupy
 
 from .._pointers import PrivatePool
+from .._regions import Region
 from . import _bridge, _devices
 from ._devices import Device
 from ._patching import wrap, wrap_in_runtime
@@ -19,12 +20,12 @@ _LEAST_CHUNK = 2 << 20
 
 
 class _GraphMemory:
-    """One graph's pool on one device. The Graph keeps it alive."""
+    """One graph's pool on one device, in one region or none. The Graph keeps it alive."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.given_bytes = _LEAST_CHUNK
-        self.pool = device.context.private_pool()
+        self.pool = device.new_private_pool()
 
     def __del__(self) -> None:
         self.device.dead_graphs_bytes += self.given_bytes
@@ -37,7 +38,7 @@ class _Capture:
         self.id: int | None = None
         self.kept_by_graph: list[object] | None = None
         self.abandonment: weakref.finalize[..., Any] | None = None
-        self._memory: dict[Device, _GraphMemory] = {}
+        self._memory: dict[tuple[Device, Region | None], _GraphMemory] = {}
         self._announced: set[Device] = set()
         self._announcements = contextlib.ExitStack()
         self._announce(device)
@@ -51,11 +52,12 @@ class _Capture:
         self._announce(device)  # A stream of another device can join.
         if self.kept_by_graph is None:
             return device.pool_of_unowned_graphs()
-        if device not in self._memory:
-            self._memory[device] = _GraphMemory(device)
-            self.kept_by_graph.append(self._memory[device])
-        self._memory[device].given_bytes += size
-        return self._memory[device].pool
+        place = device, device.current_region()
+        if place not in self._memory:
+            self._memory[place] = _GraphMemory(device)
+            self.kept_by_graph.append(self._memory[place])
+        self._memory[place].given_bytes += size
+        return self._memory[place].pool
 
     def close(self) -> None:
         if self.abandonment is not None:

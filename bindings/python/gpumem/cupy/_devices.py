@@ -6,7 +6,8 @@ import threading
 from .._context import Context
 from .._errors import DriverError, FatalError, OutOfMemory, Unsupported
 from .._pointers import PrivatePool, allocate_pointer
-from . import _bridge
+from .._regions import Region, region_handle
+from . import _bridge, _scopes
 from ._bridge import native
 
 _DEAD_GRAPHS_ALLOWANCE = 256 << 20
@@ -24,7 +25,7 @@ class Device:
         """At most what deleted graphs have left, and no capture can use yet."""
         self.unasked_peers: set[int] = set()
         """The devices that it can reach, though the program has not asked for that."""
-        self._unowned_graphs: PrivatePool | None = None
+        self._unowned_graphs: dict[Region | None, PrivatePool] = {}
 
     def open_usual_path(self, limit: int) -> None:
         """Lets cupy.c allocate, under CuPy's own limit."""
@@ -32,15 +33,23 @@ class Device:
         self.account.context = self.context.handle
 
     def allocate(self, size: int, stream: int, pool: PrivatePool | None = None) -> int:
+        region = None if pool else region_handle(self.current_region())
         if not native.gpumem_python_cupy_charge(self.account, size):
             raise OutOfMemory(f"{size} more bytes would exceed the limit of CuPy's default pool")
         try:
             return allocate_pointer(
-                pool or self.context, size, stream, device_ordered=True, label=""
+                pool or self.context, size, stream, device_ordered=True, label="", region=region
             )
         except BaseException:
             native.gpumem_python_cupy_refund(self.account, size)
             raise
+
+    def current_region(self) -> Region | None:
+        return _scopes.current(self.context)
+
+    def new_private_pool(self) -> PrivatePool:
+        """In the current scope's region, if there is one."""
+        return (self.current_region() or self.context).private_pool()
 
     def pool_of_unowned_graphs(self) -> PrivatePool:
         """For captures that end in no cupy.cuda.Graph, so that their end cannot be seen.
@@ -48,12 +57,14 @@ class Device:
         It follows the rule of CuPy's own pool: their temporaries last until free_all_blocks or a
         shortage, and are shared by the graphs that are captured on one stream.
         """
+        pools, region = self._unowned_graphs, self.current_region()
         with _changing:
-            pool = self._unowned_graphs = self._unowned_graphs or self.context.private_pool()
-        return pool
+            if region not in pools:
+                pools[region] = self.new_private_pool()
+        return pools[region]
 
     def drop_unowned_graphs(self) -> None:
-        self._unowned_graphs = None
+        self._unowned_graphs = {}
 
     def make_room_for_capture(self) -> None:
         """Inside a capture nothing can wait for the device, so freed memory is out of its reach.

@@ -9,13 +9,24 @@ import threading
 import warnings
 
 from .. import _labels
-from . import _build, _sharing
+from . import _build, _regions, _sharing
 from ._build import AdapterError, build
 from ._loading import load_safetensors
 from ._moving import move
+from ._regions import pause, region, resume
 from ._rescue import rescue
 
-__all__ = ["AdapterError", "build", "install", "load_safetensors", "move", "rescue"]
+__all__ = [
+    "AdapterError",
+    "build",
+    "install",
+    "load_safetensors",
+    "move",
+    "pause",
+    "region",
+    "rescue",
+    "resume",
+]
 
 _installing = threading.Lock()
 _adapter: ctypes.CDLL | None = None
@@ -39,6 +50,7 @@ def install() -> None:
         if _adapter.gpumem_torch_set_label not in _labels.listeners:
             _labels.listeners.append(_adapter.gpumem_torch_set_label)
             _adapter.gpumem_torch_set_label(_labels.current())
+        _regions.connect(_adapter)
         _sharing.wrap_opening()
         _turn_off_registration()
 

@@ -2,6 +2,7 @@
 // since only a subclass can supply statistics, OutOfMemoryError and the pools of graphs.
 #include "recording_allocator.hpp"
 #include "sharing.hpp"
+#include "workspaces.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/env.h>
@@ -53,7 +54,8 @@ public:
         }
     }
     void free(void *address) {
-        if (address != nullptr && C10_UNLIKELY(!free_if_ours(address))) {
+        if (address != nullptr && !workspaces_.puts_off(address) &&
+            C10_UNLIKELY(!free_if_ours(address))) {
             free_native_(address);
             follow_pools();
         }
@@ -152,11 +154,21 @@ public:
 
     void beginAllocateToPool(DeviceIndex index, MempoolId_t id, StreamFilter filter) override {
         on(index).pools.begin_diverting(id, std::move(filter));
+        workspaces_.note_capture({&on(index).pools, id});
     }
     void endAllocateToPool(DeviceIndex index, MempoolId_t id) override {
         on(index).pools.end_diverting(id);
     }
-    void releasePool(DeviceIndex index, MempoolId_t id) override { on(index).pools.release(id); }
+    void releasePool(DeviceIndex index, MempoolId_t id) override {
+        NativePools &pools = on(index).pools;
+        pools.release(id);
+        if (!pools.is_held(id)) {
+            for (void *workspace : workspaces_.note_end({&pools, id})) {
+                free(workspace);
+            }
+        }
+    }
+    Workspaces &workspaces() { return workspaces_; }
     void createOrIncrefPool(DeviceIndex index, MempoolId_t id,
                             std::shared_ptr<CUDAAllocator> users) override {
         on(index).pools.hold(id, std::move(users));
@@ -232,7 +244,9 @@ private:
         gpumem_status_t status = device.pool.allocate(size, stream, &address);
         if (C10_UNLIKELY(status == GPUMEM_ERROR_OUT_OF_DEVICE_MEMORY)) {
             if (device.pools.is_used()) {
-                if ((address = device.pools.borrow(size, stream)) != nullptr) {
+                // A lender's memory is not the region's.
+                if (RegionScope::innermost() == nullptr &&
+                    (address = device.pools.borrow(size, stream)) != nullptr) {
                     follow_pools();
                     return address;
                 }
@@ -367,6 +381,7 @@ private:
     bool never_caches_;
     std::atomic<bool> caches_;
     OpenHandles open_handles_;
+    Workspaces workspaces_;
 
     std::mutex mutex_;
     std::vector<caching::OutOfMemoryObserver> observers_;
@@ -423,6 +438,17 @@ extern "C" const char *gpumem_torch_install() noexcept {
 /// Labels the tensors of this thread and of its backward passes. Null stands for none.
 extern "C" void gpumem_torch_set_label(const char *label) noexcept {
     gpumem_torch::Label::set(label);
+}
+
+/// The same for the region that they are in.
+extern "C" void gpumem_torch_set_region(const char *name) noexcept {
+    gpumem_torch::RegionScope::set(name);
+}
+
+/// For the two ends of a call in which PyTorch drops cuBLAS's workspaces. It must be installed.
+extern "C" void gpumem_torch_set_dropping_workspaces(bool is_dropping) noexcept {
+    gpumem_torch::Workspaces &workspaces = gpumem_torch::installed->workspaces();
+    is_dropping ? workspaces.begin_dropping() : workspaces.end_dropping();
 }
 
 #pragma GCC visibility pop

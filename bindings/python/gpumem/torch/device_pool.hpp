@@ -26,7 +26,8 @@ public:
     gpumem_context_t started_context() const { return context_.load(std::memory_order_acquire); }
 
     gpumem_status_t allocate(size_t size, cudaStream_t stream, void **out) {
-        const gpumem_pointer_options_t options = tensor_options();
+        gpumem_pointer_options_t options = tensor_options();
+        options.region = current_region();
         return gpumem_pointer_alloc_with_options(context(), size, stream, &options, out);
     }
 
@@ -35,7 +36,9 @@ public:
         // A graph's replays are never seen to end, which is what private pools are for. One that
         // is already freed gives the segment back to the context as soon as that is freed too.
         gpumem_private_pool_t pool = nullptr;
-        check(gpumem_private_pool_create(context(), &pool));
+        const gpumem_region_t region = current_region();
+        check(region != nullptr ? gpumem_private_pool_create_in(region, &pool)
+                                : gpumem_private_pool_create(context(), &pool));
         const gpumem_pointer_options_t options = tensor_options();
         void *address = nullptr;
         const gpumem_status_t status =
@@ -127,6 +130,25 @@ private:
         return options;
     }
 
+    /// Null outside a region's scope.
+    gpumem_region_t current_region() {
+        RegionScope *scope = RegionScope::innermost();
+        if (C10_LIKELY(scope == nullptr)) {
+            return nullptr;
+        }
+        std::atomic<gpumem_region_t> &known = scope->handles[static_cast<unsigned char>(device_)];
+        if (known == nullptr) {
+            const gpumem_context_t owner = context();
+            const std::lock_guard lock(starting_);
+            gpumem_region_t &region = regions_[scope->name()];
+            if (region == nullptr) {
+                check(gpumem_context_get_region(owner, scope->name(), &region));
+            }
+            known = region;
+        }
+        return known;
+    }
+
     static std::atomic<uint32_t> &segments_like(const void *address) {
         static std::array<std::atomic<uint32_t>, 4096> counts_by_hash{};
         return counts_by_hash[number_of(address) * 0x9e3779b97f4a7c15 >> 52];
@@ -163,6 +185,7 @@ private:
     DeviceIndex device_;
     std::mutex starting_;
     std::atomic<gpumem_context_t> context_{nullptr};
+    std::map<std::string, gpumem_region_t> regions_; // under `starting_`
 
     std::mutex mutex_;
     Ranges segments_;

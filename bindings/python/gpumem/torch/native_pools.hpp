@@ -197,6 +197,17 @@ public:
         }
     }
 
+    bool is_diverted_to(MempoolId_t id) {
+        const std::lock_guard lock(mutex_);
+        return diversions_.count(id) != 0;
+    }
+    /// Whether a graph or a MemPool still has the pool.
+    bool is_held(MempoolId_t id) {
+        const std::lock_guard lock(mutex_);
+        const auto known = pools_.find(id);
+        return known != pools_.end() && known->second.holders != 0;
+    }
+
     void set_lending(MempoolId_t id, bool lends) {
         const std::lock_guard lock(mutex_);
         lenders_.erase(std::remove(lenders_.begin(), lenders_.end(), id), lenders_.end());
@@ -239,11 +250,6 @@ private:
     DeviceIndex device() const { return pool_.device(); }
     /// The backend cudaMallocAsync leaves a graph's memory to the driver.
     bool keeps_pools() const { return native_.name() == "native"; }
-
-    bool is_diverted_to(MempoolId_t id) {
-        const std::lock_guard lock(mutex_);
-        return diversions_.count(id) != 0;
-    }
 
     DevicePool &pool_;
     CUDAAllocator &native_;

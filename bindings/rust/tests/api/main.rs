@@ -9,6 +9,7 @@ mod habits;
 mod host_memory;
 mod keeping;
 mod raw;
+mod regions;
 mod scenarios;
 mod settings;
 mod sharing;

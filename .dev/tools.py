@@ -24,7 +24,7 @@ NUMPY = "numpy==2.2.6" if sys.version_info < (3, 14) else "numpy==2.5.5"
 TESTERS = [NUMPY, "pytest==9.2.0", "safetensors==0.8.0"]
 PIP = "pip==25.2"
 # Given a pip of its own, `build` needs no ensurepip, which Debian's Python lacks.
-PACKAGERS = ["build==1.6.1", PIP]
+PACKAGERS = ["auditwheel==6.8.2", "build==1.6.1", "patchelf==0.19.3.0", PIP]
 
 BIN = VENV / "bin"
 PYTHON = BIN / "python"

@@ -35,6 +35,16 @@ def need_tools() -> None:
     tools.need_wheels(tools.PACKAGERS)
 
 
+def tag_for_manylinux() -> None:
+    """auditwheel picks the oldest manylinux whose runtimes have every symbol that is needed."""
+    (plain,) = DIST.glob("*.whl")
+    # It looks for patchelf on the PATH.
+    command: list[str | Path] = ["env", f"PATH={tools.BIN}{os.pathsep}{os.environ['PATH']}"]
+    command += [tools.PYTHON, "-m", "auditwheel", "repair", "--wheel-dir", DIST, plain]
+    run_quietly(command, "the wheel fits no manylinux tag")
+    plain.unlink()
+
+
 def build() -> int:
     need_tools()
     say("building the sdist, and the wheel from it; pip fetches what pyproject.toml requires")
@@ -42,6 +52,7 @@ def build() -> int:
         snapshot(Path(sources))
         shutil.rmtree(DIST, ignore_errors=True)
         run_quietly([tools.PYTHON, "-m", "build", "--outdir", DIST, sources], "the build failed")
+    tag_for_manylinux()
     for file in sorted(DIST.iterdir()):
         say(f"built {file.relative_to(ROOT)}")
     return 0

@@ -15,7 +15,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from project import ROOT, ProjectTest
+from project import ROOT, ProjectTest, path_without_nvcc
 
 PACKAGE = ROOT / "bindings" / "python" / "gpumem"
 PROGRAMS = ["gpumem", "libgpumem.so.1", "libgpumem_dlpack.so", "libgpumem_sim.so"]
@@ -31,6 +31,8 @@ HEADERS = [
 # What could lead a build to the machine's toolkit, or the installed package to the checkout.
 LEAKS = r"GPUMEM_|CUDA_|NVCC_|PYTHON(PATH|HOME)|CPATH|C(PLUS)?_INCLUDE_PATH"
 
+NUMBA = ["numba-cuda==0.30.4", "cuda-bindings==13.5.1", "pytest==9.2.0"]
+
 RESCUE = """
 import numpy, gpumem, gpumem.sim
 context = gpumem.Context()
@@ -45,21 +47,6 @@ IMPORT = """
 import sys, gpumem, gpumem.sim
 print(open("/proc/self/maps").read(), *sys.modules, sep="\\n")
 """
-
-
-def path_without_nvcc(scratch):
-    """Each folder that holds nvcc gives way to one of links, since it may hold gcc too."""
-    folders = []
-    for number, folder in enumerate(map(Path, os.get_exec_path())):
-        if (folder / "nvcc").exists():
-            links = scratch / f"path-{number}"
-            links.mkdir()
-            for program in folder.iterdir():
-                if program.name not in ("nvcc", "ptxas", "fatbinary", "nvlink", "cudafe++"):
-                    (links / program.name).symlink_to(program.absolute())
-            folder = links
-        folders.append(str(folder))
-    return os.pathsep.join(folders)
 
 
 def build_wheel():
@@ -90,15 +77,20 @@ class Wheel(ProjectTest):
         cls.python = home / "venv" / "bin" / "python"
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "venv"], check=True)
         pip = [sys.executable, "-m", "pip", "--python", cls.python, "--disable-pip-version-check"]
+        cls.install = [*pip, "install", "--quiet", "--no-compile"]
         (extras,) = re.findall(
             r"(?m)^pip install '\.(.*?)'", (ROOT / "README.md").read_text("utf-8")
         )
-        install = ["install", "--quiet", "--no-compile", f"{cls.wheel}{extras}"]
-        subprocess.run([*pip, *install], check=True)
+        subprocess.run([*cls.install, f"{cls.wheel}{extras}"], check=True)
         (cls.package,) = (home / "venv" / "lib").glob("*/site-packages/gpumem")
 
     def test_one_wheel_serves_every_python_on_this_platform(self):
-        self.assertRegex(self.wheel.name, rf"-py3-none-linux_{platform.machine()}\.whl$")
+        self.assertRegex(self.wheel.name, rf"-py3-none-manylinux\S+_{platform.machine()}\.whl$")
+
+    def test_auditwheel_confirms_its_tag(self):
+        report = self.output_of(sys.executable, "-m", "auditwheel", "show", self.wheel)
+        (tag,) = re.findall(r'following platform tag: "(manylinux\w+)"', " ".join(report.split()))
+        self.assertIn(tag, self.wheel.stem.rpartition("-")[2].split("."))
 
     def test_it_requires_nothing_unless_an_extra_is_asked_for(self):
         (metadata,) = self.package.parent.glob("gpumem-*.dist-info/METADATA")
@@ -149,11 +141,19 @@ class Wheel(ProjectTest):
     def test_a_rescue_after_a_fault_finds_the_packaged_tool(self):
         self.assertEqual(self.output_of(self.python, "-c", RESCUE), "[0, 1, 2, 3, 4]\n")
 
+    def test_numba_allocates_from_the_pool_on_the_simulator(self):
+        self.output_of(*self.install, *NUMBA)
+        for name in ("numba_stand_in.py", "test_numba_allocator.py"):
+            shutil.copy(ROOT / "tests" / "python" / "frameworks" / name, self.scratch)
+        (self.scratch / "libcuda.so.1").symlink_to(self.package / "lib" / "libgpumem_sim.so")
+        output = self.output_of(self.python, "-m", "pytest", LD_LIBRARY_PATH=str(self.scratch))
+        self.assertRegex(output, r"\d+ passed")
+
     def test_importing_loads_no_driver_and_no_optional_package(self):
         loaded = self.output_of(self.python, "-c", IMPORT)
         self.assertRegex(loaded, r"(?m)^gpumem$")
         self.assertEqual(
-            re.findall(r"(?m)libcuda|libgpumem_sim|^(?:numpy|torch|cupy)$", loaded), []
+            re.findall(r"(?m)libcuda|libgpumem_sim|^(?:numpy|torch|cupy|numba)$", loaded), []
         )
 
 

@@ -292,6 +292,16 @@ TEST_CASE("only a device-ordered allocator takes the per-thread stream") {
     bytes.deallocate(first, 100);
 }
 
+TEST_CASE("an allocator for any stream names none") {
+    const Context context;
+    const Stream stream(context);
+    CHECK_FAILS(INVALID_ARGUMENT,
+                Allocator<char>(context, stream.raw(), {.any_stream = true}).allocate(1));
+    const Allocator<char> bytes(context, nullptr, {.any_stream = true});
+    CHECK(bytes != Allocator<char>(context, nullptr));
+    bytes.deallocate(bytes.allocate(100), 100);
+}
+
 TEST_CASE("a pointer is described and labelled until it is freed, in either kind of pool") {
     const Context context;
     const Stream stream(context);

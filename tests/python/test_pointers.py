@@ -26,6 +26,15 @@ def test_only_a_device_ordered_pointer_takes_the_per_thread_stream(context: gpum
     gpumem.free_pointer(pointer)
 
 
+def test_a_pointer_for_any_stream_names_none(context: gpumem.Context) -> None:
+    with pytest.raises(gpumem.InvalidArgument, match="any stream"):
+        context.alloc_pointer(1000, context.stream(), any_stream=True)
+    pointer = context.alloc_pointer(1000, any_stream=True)
+    assert context.stats().live_bytes == 1000
+    gpumem.free_pointer(pointer)
+    assert context.stats().live_bytes == 0
+
+
 def test_a_pointer_takes_its_own_label_or_else_the_scopes(context: gpumem.Context) -> None:
     with context.private_pool() as pool, gpumem.label("scope"):
         pointers = [

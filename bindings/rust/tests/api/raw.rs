@@ -68,6 +68,19 @@ fn only_device_ordered_pointers_take_the_per_thread_stream() -> Result<()> {
 }
 
 #[test]
+fn a_pointer_for_any_stream_names_none() -> Result<()> {
+    let context = Context::new()?;
+    let stream = Stream::new(&context)?;
+    let options = pointer::PointerOptions::default().any_stream(true);
+    unsafe {
+        let named = pointer::allocate_with(&context, 8, stream.raw()?, &options);
+        assert_eq!(kind_of(named), ErrorKind::InvalidArgument);
+        let address = pointer::allocate_with(&context, 8, std::ptr::null_mut(), &options)?;
+        pointer::free_async(address)
+    }
+}
+
+#[test]
 fn a_pointer_is_described_and_labelled_until_it_is_freed() -> Result<()> {
     let context = Context::new()?;
     let stream = Stream::new(&context)?;

@@ -221,7 +221,7 @@ void server_streams(Harness &harness, const char *name) {
 class PointerTurns {
 public:
     PointerTurns(size_t stream_count, uint32_t flags)
-        : options_{sizeof options_, flags, nullptr, 0}, streams_(stream_count) {
+        : options_{sizeof options_, flags, nullptr, 0, nullptr}, streams_(stream_count) {
         for (RawStream &stream : streams_) {
             stream = make_raw_stream();
         }

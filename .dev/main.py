@@ -101,6 +101,7 @@ def bench(extra: list[str]) -> int:
     return (
         status
         or bench_python("torch_bench.py", build.folder, plain)
+        or bench_python("kept_bench.py", build.folder, plain)
         or bench_python("model_bench.py", build.folder, extra)
     )
 

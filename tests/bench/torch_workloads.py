@@ -4,6 +4,7 @@ Each is a generator that yields the seconds of one step, once for each round. Cl
 that it holds. PyTorch is imported late, as the process that only gives out turns has no use for it.
 """
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -14,6 +15,7 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 FOLDER = Path(__file__).resolve().parent
 FLOATS_PER_MIB = 1 << 18
@@ -49,7 +51,7 @@ def import_model(name: str) -> None:
     importlib.import_module(f"transformers.models.{name}.modeling_{name}")
 
 
-def step() -> Rounds:
+def step(is_kept: bool = False) -> Rounds:
     """GPT-2's training step, on batches of 12 with changing lengths."""
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel
@@ -60,13 +62,20 @@ def step() -> Rounds:
         model = GPT2LMHeadModel(config).train()
         batches = [torch.randint(config.vocab_size, (12, length)) for length in lengths]
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    update: Any = contextlib.nullcontext
+    if is_kept:
+        import gpumem.torch
+
+        state = {"model": model, "optimizer": optimizer, "random": gpumem.torch.RandomState()}
+        update = gpumem.torch.keep("bench", state).update
 
     def train() -> None:
         for tokens in batches:
             with torch.autocast("cuda", dtype=torch.bfloat16):
                 loss = model(input_ids=tokens, labels=tokens).loss
             loss.backward()
-            optimizer.step()
+            with update():
+                optimizer.step()
             optimizer.zero_grad()
 
     while True:

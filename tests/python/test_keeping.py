@@ -87,11 +87,11 @@ def test_a_fault_stops_the_marks_though_the_host_has_run_ahead(keeper, context, 
         for _ in range(3):
             update()
         spin(300_000_000, stream=stream)
-        with state.update(stream=stream) if {is_inside} else contextlib.nullcontext():
-            {fault}, stream=stream)
-        for _ in range(20):
-            update()
         with contextlib.suppress(gpumem.FatalError):
+            with state.update(stream=stream) if {is_inside} else contextlib.nullcontext():
+                {fault}, stream=stream)
+            for _ in range(20):
+                update()
             stream.wait()
         die()
     """)

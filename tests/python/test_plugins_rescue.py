@@ -9,7 +9,7 @@ import pytest
 import gpumem
 from gpumem import _native
 from gpumem._resource import create
-from gpumem.torch import _rescue, rescue
+from gpumem.torch import _cuda, rescue
 
 torch = pytest.importorskip("torch")
 
@@ -39,8 +39,9 @@ def upload(monkeypatch):
         is_plain = tensor.layout == torch.strided and not tensor.is_nested
         return not is_plain or tensor.untyped_storage().data_ptr() in {0, *addresses}
 
-    monkeypatch.setattr(_rescue, "_is_on_device", is_on_device)
-    monkeypatch.setattr(_rescue, "_finish_work", lambda device: None)
+    monkeypatch.setattr(_cuda, "is_on_device", is_on_device)
+    monkeypatch.setattr(_cuda, "device_of", lambda tensor: 0)
+    monkeypatch.setattr(_cuda, "finish_work", lambda device: None)
     with gpumem.Context() as context:
         yield upload
         for buffer in buffers:

@@ -81,6 +81,8 @@ class Shard:
     path: Path
     tensors: dict[str, StoredTensor]
     version: tuple[int, ...]
+    notes: dict[str, str]
+    """Its "__metadata__"."""
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BinaryIO]:
@@ -101,12 +103,12 @@ def read_checkpoint(given: FilePath) -> list[Shard]:
     if os.path.isdir(path):
         path = _checkpoint_in(path)
     if path.suffix != ".json":
-        return [_read_header(path)]
+        return [read_header(path)]
     shards = []
     # The index's own path is not resolved: in Hugging Face's cache it is a link into another
     # folder, where the shards do not have their names.
     for shard_name, names in _read_index(path).items():
-        shard = _read_header(path.parent / shard_name)
+        shard = read_header(path.parent / shard_name)
         if missing := [name for name in names if name not in shard.tensors]:
             raise FileError(f"cannot load {path}: {quoted(missing[0])} is not in {shard.path}")
         shards.append(replace(shard, tensors={name: shard.tensors[name] for name in names}))
@@ -210,7 +212,7 @@ def _shard_name(tensor: str, place: object) -> PurePosixPath:
     )
 
 
-def _read_header(path: Path) -> Shard:
+def read_header(path: Path) -> Shard:
     with _opened(path) as file:
         version = _version_of(file)
         size, opening = version[0], file.read(len(_LFS_POINTER))
@@ -230,7 +232,7 @@ def _read_header(path: Path) -> Shard:
         _require_few(len(entries))
         tensors = {name: _as_tensor(name, entry, start) for name, entry in entries.items()}
         _require_tiling(list(tensors.values()), start, size)
-        return Shard(path, tensors, version)
+        return Shard(path, tensors, version, notes or {})
 
 
 def _is_all(kind: type, values: Iterable[object]) -> bool:

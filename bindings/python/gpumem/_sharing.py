@@ -130,7 +130,7 @@ def _read_spelling(spelling: str) -> DType:
     return as_dtype(numpy.dtype(ast.literal_eval(spelling) if is_record else spelling))
 
 
-def _metadata_of(owner: Owner) -> bytes:
+def metadata_of(owner: Owner) -> bytes:
     size = ctypes.c_size_t()
     check(library().gpumem_buffer_get_metadata(owner, None, 0, size))
     metadata = ctypes.create_string_buffer(size.value)
@@ -143,8 +143,10 @@ def received_layout(owner: Owner) -> tuple[tuple[int, ...], DType]:
     info, layout = _native.gpumem_buffer_info_t(), None
     check(library().gpumem_buffer_get_info(owner, info))
     with contextlib.suppress(ValueError, RecursionError):
-        layout = json.loads(_metadata_of(owner))
+        layout = json.loads(metadata_of(owner))
     if not isinstance(layout, dict) or not {"dtype", "shape"} <= layout.keys():
+        return (info.size,), BYTE
+    if "strides" in layout:  # A buffer's rows are always in order.
         return (info.size,), BYTE
     try:
         if not isinstance(layout["dtype"], str) or not isinstance(layout["shape"], list):

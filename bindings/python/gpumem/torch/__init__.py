@@ -1,4 +1,4 @@
-"""PyTorch on gpumem's pool, and the rescue of its tensors after a fault.
+"""PyTorch on gpumem's pool, and the keeping and rescue of its tensors.
 
 Importing this does not import PyTorch.
 """
@@ -11,20 +11,31 @@ import warnings
 from .. import _labels
 from . import _build, _regions, _sharing
 from ._build import AdapterError, build
+from ._files import load_state, rescue_to_file
+from ._keeping import Kept, keep, recover
 from ._loading import load_safetensors
 from ._moving import move
+from ._random import RandomState
 from ._regions import pause, region, resume
 from ._rescue import rescue
+from ._snapshot import Recovered
 
 __all__ = [
     "AdapterError",
+    "Kept",
+    "RandomState",
+    "Recovered",
     "build",
     "install",
+    "keep",
     "load_safetensors",
+    "load_state",
     "move",
     "pause",
+    "recover",
     "region",
     "rescue",
+    "rescue_to_file",
     "resume",
 ]
 

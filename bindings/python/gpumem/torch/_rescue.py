@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .. import _native
-from .._context import Context
-from .._errors import Error, FatalError
+from .._errors import Error
+from . import _cuda, _tensors
 
 if TYPE_CHECKING:
     import torch
@@ -21,21 +20,22 @@ def rescue(state: _State) -> _State:
     """A copy of `state` in which every CUDA tensor is a CPU tensor. Works after a fault.
 
     Dicts, lists and tuples are followed, and other values are kept as they are. Tensors that share
-    a storage still do. A tensor that is not dense raises TypeError, and one that cannot be read a
-    gpumem.Error. Both say where it is in `state`.
+    a storage still do, and a DTensor gets a CPU shard. A tensor that is not dense raises
+    TypeError, and one that cannot be read a gpumem.Error. Both say where it is in `state`.
     """
     plan = _Plan()
     result = plan.mirror(state, "state")
     storages = list(plan.storages.values())
-    for device in {storage.source.device.index for storage in storages}:
-        _finish_work(device)
-    _read(storages)
+    for device in {storage.device for storage in storages}:
+        _cuda.finish_work(device)
+    read([(each.path, each.source.data_ptr(), each.destination) for each in storages])
     return cast(_State, result)
 
 
 @dataclass(frozen=True)
 class _Storage:
     path: str  # of the first tensor that uses it
+    device: int
     source: torch.UntypedStorage
     destination: torch.UntypedStorage
 
@@ -54,14 +54,17 @@ class _Plan:
             return self._seen[id(value)][1]
         if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
             raise TypeError(f"{path} is a {type(value).__name__}: pass its state_dict()")
-        if isinstance(value, torch.Tensor) and _is_on_device(value):
+        if _tensors.is_distributed(value):
+            self._seen[id(value)] = (value, self._mirror_distributed(value, path))
+            return self._seen[id(value)][1]
+        if isinstance(value, torch.Tensor) and _cuda.is_on_device(value):
             self._seen[id(value)] = (value, self._mirror_tensor(value, path))
             return self._seen[id(value)][1]
         if isinstance(value, dict | list):
             result = copy.copy(value)  # keeps the class, and a state dict's _metadata
             self._seen[id(value)] = (value, result)
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                if isinstance(key, torch.Tensor) and _is_on_device(key):
+                if isinstance(key, torch.Tensor) and _cuda.is_on_device(key):
                     raise TypeError(f"{path} has a CUDA tensor as a key: pass a state_dict()")
                 result[key] = self.mirror(item, f"{path}[{key!r}]")
             return result
@@ -72,10 +75,19 @@ class _Plan:
             return getattr(type(value), "_make", type(value))(items)
         return value
 
+    def _mirror_distributed(self, tensor: Any, path: str) -> torch.Tensor:
+        import torch
+
+        local = self.mirror(tensor._local_tensor, path)
+        result = _tensors.distributed_like(local, tensor._spec)
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(result, tensor.requires_grad)
+        return result.requires_grad_(tensor.requires_grad)
+
     def _mirror_tensor(self, tensor: torch.Tensor, path: str) -> torch.Tensor:
         import torch
 
-        if kind := _unsupported_kind(tensor):
+        if kind := _tensors.unsupported_kind(tensor):
             raise TypeError(f"{path} is a {kind} tensor, and only dense ones can be rescued")
         source = tensor.untyped_storage()
         if source.nbytes() == 0 and tensor.numel() != 0:
@@ -90,7 +102,10 @@ class _Plan:
         else:
             if key not in self.storages:
                 self.storages[key] = _Storage(
-                    path, source, torch.UntypedStorage(key[1], device="cpu")
+                    path,
+                    _cuda.device_of(tensor),
+                    source,
+                    torch.UntypedStorage(key[1], device="cpu"),
                 )
             destination = self.storages[key].destination
             result.set_(destination, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -101,48 +116,18 @@ class _Plan:
         return result.requires_grad_(tensor.requires_grad)
 
 
-def _is_on_device(tensor: torch.Tensor) -> bool:
-    return bool(tensor.is_cuda)
-
-
-def _unsupported_kind(tensor: torch.Tensor) -> str | None:
-    import torch
-
-    if tensor.is_nested:
-        return "nested"
-    if tensor.is_quantized:
-        return "quantized"
-    if tensor.layout != torch.strided:
-        return str(tensor.layout)
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return type(tensor).__name__  # such as DTensor, whose bytes are in other tensors
-    return None
-
-
-def _finish_work(device: int) -> None:
-    """gpumem cannot see PyTorch's work, which a healthy device may still be running."""
-    import torch
-
-    with contextlib.suppress(FatalError), Context(device, shared=True) as context:
-        context.check()
-        try:
-            torch.cuda.synchronize(device)
-        except RuntimeError:
-            context.check()  # A fault in that work is no reason to stop.
-            raise
-
-
-def _read(storages: list[_Storage]) -> None:
-    items = (_native.gpumem_rescue_item_t * len(storages))()
-    for item, storage in zip(items, storages, strict=True):
-        item.address = storage.source.data_ptr()
-        item.size = storage.source.nbytes()
-        item.destination = storage.destination.data_ptr()
+def read(pieces: list[tuple[str, int, torch.UntypedStorage]]) -> None:
+    """Fills each host storage from an address on the device. The text names it in an error."""
+    items = (_native.gpumem_rescue_item_t * len(pieces))()
+    for item, (_, address, destination) in zip(items, pieces, strict=True):
+        item.address = address
+        item.size = destination.nbytes()
+        item.destination = destination.data_ptr()
     try:
-        if storages:
+        if pieces:
             _native.check(_native.library().gpumem_rescue_batch(items, len(items), None))
     except Error as error:
-        failed = [each.path for each, item in zip(storages, items, strict=True) if item.status]
+        failed = [piece[0] for piece, item in zip(pieces, items, strict=True) if item.status]
         names = ", ".join(failed[:3]) + (f" and {len(failed) - 3} more" if len(failed) > 3 else "")
         error.args = (f"cannot rescue {names or 'the state'}: {error}",)
         raise

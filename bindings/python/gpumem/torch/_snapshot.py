@@ -1,0 +1,247 @@
+"""Takes a nested state apart into CUDA tensors and host values, and puts it together again.
+
+The host values are a pickle, which names the four functions below. Saved files hold such pickles,
+so those names and their parameters must not change.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import itertools
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _cuda, _tensors
+
+if TYPE_CHECKING:
+    import torch
+
+TensorSource = Callable[[int, "torch.dtype"], "torch.Tensor"]
+
+_HARMLESS = {
+    *(("builtins", name) for name in ("complex", "range", "slice")),
+    *(("collections", name) for name in ("Counter", "OrderedDict")),
+    *(("torch", name) for name in ("Size", "device")),
+}
+
+
+class Recovered(OrderedDict[Any, Any]):
+    """A state as it was given, with each object's `state_dict()` in its place."""
+
+    step: int
+    """The number of the last update."""
+
+
+def device_tensor(index: int, dtype: torch.dtype, is_parameter: bool) -> torch.Tensor:
+    raise pickle.UnpicklingError("only gpumem.torch can read these host values")
+
+
+def host_scalar(value: complex, dtype: torch.dtype) -> torch.Tensor:
+    import torch
+
+    return torch.tensor(value, dtype=dtype, device="cpu")
+
+
+def host_tensor(data: bytes, dtype: torch.dtype, shape: Any, is_parameter: bool) -> torch.Tensor:
+    import torch
+
+    made = torch.empty(shape, dtype=dtype, device="cpu")
+    if made.nbytes != len(data):
+        raise pickle.UnpicklingError(f"a host tensor has {len(data)} bytes, not {made.nbytes}")
+    ctypes.memmove(made.data_ptr(), data, len(data))
+    return _as_kept(made, is_parameter)
+
+
+def distributed_tensor(local: torch.Tensor, spec: Any, is_parameter: bool) -> torch.Tensor:
+    spec._hash = spec.mesh._hash = None  # They are those of the process that pickled them.
+    return _as_kept(_tensors.distributed_like(local, spec), is_parameter)
+
+
+def _as_kept(tensor: torch.Tensor, is_parameter: bool) -> torch.Tensor:
+    """`load_state_dict(assign=True)` takes a Parameter as it is, so tied weights stay tied."""
+    import torch
+
+    return torch.nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
+
+
+class ModuleState:
+    """A module's state dict, which is slow to make. It is true while it is up to date."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        import torch
+
+        self.entries = module.state_dict(keep_vars=True)
+        self.buffer_ids = {
+            id(each)
+            for entry in self.entries.values()
+            if not isinstance(entry, torch.nn.Parameter)
+            for each in (entry, getattr(entry, "_local_tensor", entry))
+        }
+        self._module = module  # so that its id is not reused
+        self._tables = [
+            table.values()
+            for part in module.modules()
+            for table in (part._parameters, part._buffers, part._modules)
+        ]
+        self._members = [*itertools.chain(*self._tables)]
+        # Extra state, and what a hook has computed, must be asked for each time.
+        tensors = {id(each) for each in self._members if isinstance(each, torch.Tensor)}
+        self._is_plain = tensors.issuperset(map(id, self.entries.values()))
+
+    def __bool__(self) -> bool:
+        members = itertools.chain(*self._tables)
+        return self._is_plain and [*map(id, members)] == [*map(id, self._members)]
+
+
+class Snapshot(pickle.Pickler):
+    """One look at a state. Every update takes one, so the costly checks are in `labelled`."""
+
+    def __init__(self, state: object, modules: Mapping[int, ModuleState] | None = None) -> None:
+        import torch
+
+        file = io.BytesIO()
+        super().__init__(file, protocol=5)
+        self._torch = torch
+        self._scalar_types = torch.float32, torch.float64, torch.int64
+        self.tensors: list[torch.Tensor] = []
+        """Those on the device. A DTensor's shard stands for it."""
+        self.wrappers: list[torch.Tensor] = []
+        """The DTensors of parameters and their like, which count their own changes."""
+        self.buffer_ids: set[int] = set()
+        """Of the tensors that modules have beside their parameters."""
+        self.optimizer_dicts: list[object] = []
+        """Results of an optimizer's `state_dict()` that stand in the state in its place."""
+        self.modules: dict[int, ModuleState] = {}
+        """For the next snapshot."""
+        self._earlier_modules = modules or {}
+        self._tree = self._expand(state)
+        if not isinstance(self._tree, Mapping):
+            kind = type(state).__name__
+            raise TypeError(f"the state must be a dict or have a state_dict(), and is a {kind}")
+        self.dump(self._tree)
+        self.host_values = file.getvalue()
+
+    def _expand(self, value: Any) -> Any:
+        torch = self._torch
+        if isinstance(value, torch.nn.Module):
+            known = self._earlier_modules.get(id(value))
+            known = self.modules[id(value)] = known if known else ModuleState(value)
+            self.buffer_ids |= known.buffer_ids
+            return known.entries
+        if isinstance(value, torch.Generator):
+            return value.get_state()
+        if hasattr(value, "state_dict"):
+            return value.state_dict()
+        if type(value) in (list, tuple):
+            return type(value)(map(self._expand, value))
+        if not isinstance(value, dict):
+            return value
+        if "param_groups" in value and "state" in value:
+            self.optimizer_dicts.append(value)
+            return value
+        expanded = value.copy()
+        if hasattr(value, "_metadata"):
+            vars(expanded).update(vars(value))
+        for key, item in value.items():
+            expanded[key] = self._expand(item)
+        return expanded
+
+    def reducer_override(self, value: Any) -> Any:
+        torch, kind = self._torch, type(value)
+        is_parameter = kind is torch.nn.Parameter
+        if not is_parameter and kind is not torch.Tensor:
+            if not isinstance(value, torch.Tensor):
+                if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+                    raise TypeError(f"a {kind.__name__} must stand in a dict, a list or a tuple")
+                return NotImplemented
+            is_parameter = isinstance(value, torch.nn.Parameter)
+            if _tensors.is_distributed(value):
+                if id(value) not in self.buffer_ids:
+                    self.wrappers.append(value)
+                return distributed_tensor, (value._local_tensor, value._spec, is_parameter)
+        if _cuda.is_on_device(value):
+            self.tensors.append(value)
+            return device_tensor, (len(self.tensors) - 1, value.dtype, is_parameter)
+        dtype = value.dtype
+        if value.ndim == 0 and dtype in self._scalar_types and not is_parameter:
+            return host_scalar, (value.item(), dtype)
+        if not value.is_cpu or _tensors.unsupported_kind(value):
+            raise self._refusal(value, _tensors.unsupported_kind(value) or value.device.type)
+        dense = value.detach().resolve_conj().resolve_neg().contiguous()
+        data = ctypes.string_at(dense.data_ptr(), dense.nbytes)
+        return host_tensor, (data, dtype, tuple(value.shape), is_parameter)
+
+    def labelled(self) -> list[tuple[str, torch.Tensor]]:
+        """`tensors`, each with its keys joined by dots. Refuses any that is not plain bytes."""
+        labels = self._labels()
+        for tensor in self.tensors:
+            if kind := _tensors.unsupported_kind(tensor):
+                raise self._refusal(tensor, kind)
+            if tensor.is_conj() or tensor.is_neg():
+                raise self._refusal(tensor, "lazily conjugated or negated")
+            if tensor.numel() != 0 and tensor.untyped_storage().nbytes() == 0:
+                raise self._refusal(tensor, "released")
+        return [(labels.get(id(tensor), ""), tensor) for tensor in self.tensors]
+
+    def label_of(self, tensor: torch.Tensor) -> str:
+        return self._labels().get(id(getattr(tensor, "_local_tensor", tensor)), "a tensor")
+
+    def _labels(self) -> dict[int, str]:
+        return dict(reversed(list(_leaves(self._tree, ()))))
+
+    def _refusal(self, tensor: torch.Tensor, kind: str) -> TypeError:
+        return TypeError(f"{self.label_of(tensor)} is a {kind} tensor, which is not plain memory")
+
+
+def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[int, str]]:
+    if isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(item, (*keys, str(key)))
+    else:
+        yield id(value._local_tensor if _tensors.is_distributed(value) else value), ".".join(keys)
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, host_values: bytes, source: TensorSource, is_trusted: bool) -> None:
+        super().__init__(io.BytesIO(host_values))
+        self._source, self._is_trusted = source, is_trusted
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name == "device_tensor":
+            source = self._source
+            return lambda index, dtype, is_parameter: _as_kept(source(index, dtype), is_parameter)
+        if not self._is_trusted and not _is_harmless(module, name):
+            raise pickle.UnpicklingError(
+                f"the file names {module}.{name}. If you trust it, allow that with "
+                "torch.serialization.add_safe_globals"
+            )
+        return super().find_class(module, name)
+
+
+def _is_harmless(module: str, name: str) -> bool:
+    import torch
+
+    if module == __name__:
+        return name in ("host_scalar", "host_tensor", "distributed_tensor", "Recovered")
+    if (module, name) in _HARMLESS:
+        return True
+    if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
+        return True
+    if module.startswith("torch.distributed"):
+        import torch.distributed.tensor  # which allows its own classes
+    return f"{module}.{name}" in (
+        each[1] if isinstance(each, tuple) else f"{each.__module__}.{each.__qualname__}"
+        for each in torch.serialization.get_safe_globals()
+    )
+
+
+def restore(host_values: bytes, step: int, source: TensorSource, is_trusted: bool) -> Recovered:
+    if not host_values.startswith(b"\x80\x05"):
+        raise ValueError("the state is not one of gpumem.torch's")
+    tree = _Reader(host_values, source, is_trusted).load()
+    result = Recovered(tree)
+    vars(result).update(getattr(tree, "__dict__", {}), step=step)
+    return result

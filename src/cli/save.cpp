@@ -98,8 +98,8 @@ std::vector<SavedTensor *> lay_out(std::vector<SavedTensor> &tensors) {
     for (SavedTensor &tensor : tensors) {
         order.push_back(&tensor);
     }
-    std::ranges::stable_sort(order, std::greater(), [](const SavedTensor *tensor) {
-        return std::countr_zero(tensor->layout.element_size);
+    std::ranges::sort(order, {}, [](const SavedTensor *tensor) {
+        return std::pair(-std::countr_zero(tensor->layout.element_size), tensor);
     });
     uint64_t offset = 0;
     for (SavedTensor *tensor : order) {

@@ -33,7 +33,7 @@ Descriptor descriptor_for(char letter) {
 // What docs/keeping.md asks of a question.
 gpumem_status_t status_for(std::string_view message, std::string_view files) {
     keep::Question question;
-    if (message.size() < 12 || !message.starts_with({"gpukeep", 8})) {
+    if (message.size() < 12 || !message.starts_with("gpukeep") || message[7] != 0) {
         return GPUMEM_ERROR_INVALID_MESSAGE;
     }
     message.copy(reinterpret_cast<char *>(&question), sizeof question);

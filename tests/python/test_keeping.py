@@ -14,6 +14,7 @@ import gpumem
 numpy = pytest.importorskip("numpy")
 
 KILLED = -signal.SIGKILL
+QUESTION = Path(__file__).resolve().parents[1] / "data" / "keeper-1.bin"
 COUNTER = """
     words = context.zeros(64, "uint32")
     state = context.keep("counter", words)
@@ -271,6 +272,31 @@ def test_a_keeper_with_few_descriptors_says_so_and_still_gives_back(monkeypatch,
         for each in gpumem.list_kept():
             gpumem.discard(each.name)
         assert len(os.listdir(f"/proc/{process.pid}/fd")) < 12
+
+
+def test_another_users_process_is_not_served(keeper):
+    if os.geteuid() != 0:
+        pytest.skip("only root can become another user")
+    code = f"""
+        import socket
+        question = open({str(QUESTION)!r}, "rb").read(296)
+        def answer_size():
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+                connection.connect(os.environ["GPUMEM_KEEPER"].replace("@", "\\0"))
+                with contextlib.suppress(ConnectionError):
+                    connection.send(question)
+                    return len(connection.recv(1000))
+            return 0
+        say(answer_size())
+        os.seteuid(65534)
+        say(answer_size())
+        try:
+            gpumem.list_kept()
+        except gpumem.Unsupported as error:
+            say("another user" in str(error))
+        os.seteuid(0)
+    """
+    assert answers_of(run(program(code), 0)) == [560, 0, True]
 
 
 def test_all_goes_back_when_the_keeper_ends(keeper, context):

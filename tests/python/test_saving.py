@@ -66,6 +66,14 @@ def test_the_safetensors_package_opens_the_sample():
     assert {key: each.tolist() for key, each in tensors.items()} == read(SAMPLE)[1]
 
 
+def test_a_run_that_is_asked_to_stop_is_saved_and_not_restarted(tmp_path):
+    code = MODEL + "    os.kill(os.getppid(), signal.SIGTERM); os.kill(os.getpid(), signal.SIGTERM)"
+    assert "restart" not in run(
+        [*tool("--restarts", 3, "--save", tmp_path), *program(code)], -15
+    ).stderr.replace(str(tmp_path), "")
+    assert (tmp_path / "model.safetensors").read_bytes() == SAMPLE.read_bytes()
+
+
 def test_a_clean_exit_saves_nothing(tmp_path):
     assert run([*tool("--save", tmp_path), *program(MODEL)], 0).stderr == ""
     assert list(tmp_path.iterdir()) == []

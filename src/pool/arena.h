@@ -329,7 +329,9 @@ private:
     /// For any change but an allocation, which LiveTotals hears of through `note_growth`.
     void change_live(uint64_t bytes, uint64_t blocks) noexcept {
         add_to_live(bytes, blocks);
-        shared_.with_changed_totals.post(totals_link);
+        if (!totals_link.is_posted()) [[unlikely]] { // asked first, to spare a free two loads
+            shared_.with_changed_totals.post(totals_link);
+        }
     }
     void check_heaps() noexcept;
     void trace_free(const Block &block) const noexcept;

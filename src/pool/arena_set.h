@@ -29,7 +29,12 @@ public:
     Arena &spare() noexcept { return spare_.arena; }
 
     LiveTotals &totals() noexcept { return totals_; }
-    void note_growth(Arena &arena) noexcept { totals_.note_growth(arena); }
+    /// Call after each allocation, with no lock held.
+    void note_growth(Arena &arena) noexcept {
+        if (LiveTotals::has_outgrown_allowance(arena)) [[unlikely]] {
+            totals_.raise_allowance(arena);
+        }
+    }
 
     bool is_paused() const noexcept { return shared_.is_paused; }
     /// Takes its live blocks out of the totals, or puts them back.

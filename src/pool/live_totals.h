@@ -13,12 +13,11 @@ class LiveTotals {
 public:
     explicit LiveTotals(PostedList<Arena> &changed) noexcept : changed_(changed) {}
 
-    /// Call after each allocation, with no lock held.
-    void note_growth(Arena &arena) noexcept {
-        if (arena.live_bytes() > arena.allowance.load(std::memory_order_relaxed)) [[unlikely]] {
-            raise_allowance(arena);
-        }
+    static bool has_outgrown_allowance(const Arena &arena) noexcept {
+        return arena.live_bytes() > arena.allowance.load(std::memory_order_relaxed);
     }
+    /// No lock may be held.
+    void raise_allowance(Arena &arena) noexcept;
 
     struct Totals {
         uint64_t bytes;
@@ -34,7 +33,6 @@ public:
     void set_outside(uint64_t bytes) noexcept;
 
 private:
-    void raise_allowance(Arena &arena) noexcept;
     void count(Arena &arena) noexcept;
     bool count_next_changed() noexcept;
     void raise_peak_if_passed() noexcept;

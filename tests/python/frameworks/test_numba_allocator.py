@@ -97,7 +97,10 @@ def test_an_array_is_in_the_pool_until_its_last_view_goes(pool):
 
 
 @pytest.mark.skipif(IS_SIMULATED, reason="the simulator cannot run Numba's kernels")
-def test_a_kernel_works_on_the_pools_arrays(pool):
+def test_a_kernel_works_on_the_pools_arrays(pool, monkeypatch):
+    # Numba's compiler still names this function, which NumPy 2.5 has dropped.
+    monkeypatch.setattr(numpy, "row_stack", numpy.vstack, raising=False)
+
     @cuda.jit
     def double(values):
         values[cuda.grid(1)] *= 2

@@ -10,6 +10,24 @@
 #include <unistd.h>
 
 namespace gpumem {
+namespace {
+
+/// Where a path's links lead, even if no file is there yet.
+std::filesystem::path behind_links(std::filesystem::path path) {
+    std::error_code error;
+    // A circle of links fails in another way, so this ends.
+    for (struct stat facts{}; stat(path.c_str(), &facts) != 0 && errno == ENOENT;) {
+        const std::filesystem::path target = std::filesystem::read_symlink(path, error);
+        if (error) {
+            return path;
+        }
+        path = path.parent_path() / target;
+    }
+    const std::filesystem::path existing = std::filesystem::canonical(path, error);
+    return error ? path : existing;
+}
+
+} // namespace
 
 bool may_write_file_of(uint64_t size) noexcept {
     rlimit limit{};
@@ -33,9 +51,7 @@ bool WholeFile::can_replace(const std::string &path) noexcept {
 
 bool WholeFile::begin(const std::string &path) {
     // The final rename would replace a link, where the user means to write through it.
-    std::error_code missing;
-    const std::filesystem::path existing = std::filesystem::canonical(path, missing);
-    path_ = missing ? path : existing.string();
+    path_ = behind_links(path);
     struct stat facts {};
     const bool replaces = stat(path_.c_str(), &facts) == 0;
 

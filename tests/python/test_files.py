@@ -16,6 +16,20 @@ def test_a_view_goes_to_a_file_and_a_range_comes_back(context, tmp_path, kind):
     assert buffer[:3].to_numpy().tolist() == [266, 267, 2]
 
 
+def test_links_to_a_file_that_is_not_there_yet_stay_links(context, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "latest").symlink_to("disk/next")
+    (tmp_path / "disk/next").symlink_to("file")
+    context.from_host(b"abc").read_to_file(tmp_path / "latest")
+    assert (tmp_path / "latest").is_symlink() and (tmp_path / "disk/next").is_symlink()
+    assert (tmp_path / "disk/file").read_bytes() == b"abc"
+
+    (tmp_path / "astray").symlink_to(tmp_path / "missing/file")
+    with pytest.raises(gpumem.FileError, match="No such file"):
+        context.from_host(b"abc").read_to_file(tmp_path / "astray")
+    assert (tmp_path / "astray").is_symlink()
+
+
 def test_a_batch_takes_a_file_or_its_descriptor(context, tmp_path):
     (tmp_path / "file").write_bytes(b"abcdefgh")
     first, second = context.zeros(2), context.zeros(3)

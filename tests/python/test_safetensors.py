@@ -93,6 +93,20 @@ def test_no_dtype_of_the_library_is_missing(library):
     assert set(known) == {*_safetensors.DTYPES, *_safetensors._PACKED}
 
 
+def test_a_saved_state_keeps_the_types_of_its_first_version():
+    from gpumem.torch._files import _TYPES
+
+    assert {
+        "torch.bool": "BOOL",
+        "torch.bfloat16": "BF16",
+        "torch.float8_e4m3fn": "F8_E4M3",
+        "torch.float8_e5m2": "F8_E5M2",
+        **{f"torch.float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+        **{f"torch.int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+        **{f"torch.uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    } == _TYPES
+
+
 @pytest.mark.parametrize("batch_bytes", [5, 1 << 30])
 def test_odd_offsets_any_order_and_packed_types(context, library, path, monkeypatch, batch_bytes):
     monkeypatch.setattr(_files, "_BATCH_BYTES", batch_bytes)

@@ -44,6 +44,10 @@ DTYPES: dict[str, DType] = {
 }
 """The format's types whose elements take whole bytes."""
 
+_NEWEST = ("C64", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0")
+WRITTEN_DTYPES = {code: dtype for code, dtype in DTYPES.items() if code not in _NEWEST}
+"""Those of a saved state. A reader refuses a whole file for one type that it does not know."""
+
 # The others have their bits, and the type of the bytes that they are packed into.
 _PACKED = {"F4": (4, as_dtype("float4_e2m1fn_x2")), "F6_E2M3": (6, BYTE), "F6_E3M2": (6, BYTE)}
 

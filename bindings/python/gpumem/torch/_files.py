@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .._convert import FilePath, file_path, integer
 from .._errors import FileError, VersionMismatch
-from .._safetensors import LARGEST_JSON, quoted, read_header
+from .._safetensors import LARGEST_JSON, WRITTEN_DTYPES, quoted, read_header
 from . import _cuda, _rescue, _tensors
 from ._snapshot import Recovered, Snapshot, restore
 
@@ -35,15 +35,7 @@ _DAMAGE = (
     ValueError,
     pickle.UnpicklingError,
 )
-_TYPES = {
-    "torch.bool": "BOOL",
-    "torch.bfloat16": "BF16",
-    "torch.float8_e4m3fn": "F8_E4M3",
-    "torch.float8_e5m2": "F8_E5M2",
-    **{f"torch.float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    **{f"torch.int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"torch.uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-}
+_TYPES = {f"torch.{dtype.name}": code for code, dtype in WRITTEN_DTYPES.items()}
 
 
 def rescue_to_file(state: object, path: FilePath, *, step: int = 0) -> None:

@@ -1243,6 +1243,9 @@ inline void copy_batch(const std::vector<gpumem_copy_t> &copies) {
 inline void copy_batch_async(const std::vector<gpumem_copy_t> &copies, StreamRef stream = {}) {
     check(gpumem_copy_batch_async(copies.data(), copies.size(), stream.handle()));
 }
+inline void copy_batch_from_file(const std::vector<gpumem_file_copy_t> &copies, int descriptor) {
+    check(gpumem_copy_batch_from_file(copies.data(), copies.size(), descriptor));
+}
 
 // Throws the first failure, when each item already has its own status.
 inline void rescue_batch(std::vector<gpumem_rescue_item_t> &items,

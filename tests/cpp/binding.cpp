@@ -9,6 +9,7 @@
 #include "support/simulator.h"
 
 #include <algorithm>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -57,6 +58,12 @@ TEST_CASE("a typed buffer goes to a file and comes back") {
     CHECK_FAILS(IO, words.write_from_file(folder / "words"));
     words.slice(0, 2).write_from_file(folder / "words", sizeof(unsigned));
     CHECK(words.to_vector() == Words{3, 4, 3, 4});
+
+    const int file = open((folder / "words").c_str(), O_RDONLY | O_CLOEXEC);
+    copy_batch_from_file({{words.handle(), 0, 8, 4}, {words.handle(), 12, 0, 4}}, file);
+    CHECK_FAILS(IO, copy_batch_from_file({{words.handle(), 0, 12, 4}}, file));
+    close(file);
+    CHECK(words.to_vector() == Words{4, 4, 3, 2});
 }
 
 TEST_CASE("typed copies, slices, fills and resizes count in elements") {

@@ -143,6 +143,35 @@ def test_an_update_begins_before_its_work_on_other_streams(
         context.recover("counter")
 
 
+@pytest.mark.parametrize("export", ["__cuda_array_interface__", "__dlpack__(stream=other.raw)"])
+def test_an_update_covers_a_library_that_first_gets_a_buffer_inside_it(keeper, context, export):
+    code = f"""
+        address = words.begin_use(other)
+        with state.update(stream=stream):
+            exported = words.{export}
+            spin(300_000_000, stream=other)
+            increment_words(address, 64, stream=other)
+        stream.wait()
+        die()
+    """
+    after_counter(code)
+    assert counter_in(context) == (1, b"", {1})
+
+
+def test_the_halves_of_an_update_cover_another_librarys_work_too(keeper, context):
+    code = """
+        address = words.__cuda_array_interface__["data"][0]
+        state.begin_update(stream=stream)
+        spin(300_000_000, stream=other)
+        increment_words(address, 64, stream=other)
+        state.end_update(1, stream=stream)
+        stream.wait()
+        die()
+    """
+    after_counter(code)
+    assert counter_in(context) == (1, b"", {1})
+
+
 def test_an_update_that_raises_leaves_the_state_torn(keeper, context):
     state = context.keep("name", context.zeros(4))
     with pytest.raises(ZeroDivisionError), state.update():

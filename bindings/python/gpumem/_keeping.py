@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _sharing
+from . import _exchange, _native, _sharing
 from ._buffers import Buffer
 from ._convert import integer, nanoseconds, text
 from ._errors import OutOfRange
@@ -39,6 +39,7 @@ class State(Resource):
         """Each update adds one."""
         self.host_values: bytes = ctypes.string_at(info.host_values, info.host_values_size)
         """Set it to what should be recovered with the buffers. Each update takes a copy."""
+        self._may_miss_exports = False
 
     def _info(self) -> _native.gpumem_state_info_t:
         info = _native.gpumem_state_info_t()
@@ -62,26 +63,34 @@ class State(Resource):
         It covers gpumem's work on any stream, and other work on `stream`. With `all_streams` it
         covers all work. That is the default once another library has had one of the buffers.
         """
-        if all_streams is None:
-            all_streams = any(each._memory.is_exchanged for each in self.buffers.values())
         self.begin_update(stream=stream, all_streams=all_streams)
         yield
         self.end_update(self.step + 1, self.host_values, stream=stream)
 
-    def begin_update(self, *, stream: Stream | None = None, all_streams: bool = False) -> None:
+    def begin_update(
+        self, *, stream: Stream | None = None, all_streams: bool | None = None
+    ) -> None:
         """The first half of `update`."""
-        flags = _native.GPUMEM_UPDATE_ALL_STREAMS if all_streams else 0
+        covers_all = self._exchanged() is not None if all_streams is None else all_streams
+        flags = _native.GPUMEM_UPDATE_ALL_STREAMS if covers_all else 0
         options = _native.gpumem_update_options_t(flags=flags)
         check(library().gpumem_state_begin_update(self.handle, options, stream_handle(stream)))
+        self._may_miss_exports = all_streams is None and not covers_all
 
     def end_update(
         self, step: int, host_values: bytes = b"", *, stream: Stream | None = None
     ) -> None:
         """The second half."""
         number, values = integer(step, "the step"), _bytes_of(host_values)
+        # An export inside the update follows the first mark, but the second knows nothing of it.
+        if self._may_miss_exports and (late := self._exchanged()) is not None:
+            _exchange.wait_for_device(late)
         end = library().gpumem_state_end_update
         check(end(self.handle, number, values, len(values), stream_handle(stream)))
         self.step, self.host_values = number, values
+
+    def _exchanged(self) -> Buffer | None:
+        return next((each for each in self.buffers.values() if each._memory.is_exchanged), None)
 
     def close(self, *, wait: bool = True) -> None:
         self.buffers = {}

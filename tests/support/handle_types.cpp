@@ -57,8 +57,8 @@ Graph capture(gpumem_stream_t stream, const std::function<void()> &queue_work) {
             }       \
     }
 
-const std::vector<HandleType> &handle_types() {
-    static const std::vector<HandleType> types{
+static std::vector<HandleType> list_handle_types() {
+    std::vector<HandleType> types{
         HANDLE_TYPE(context, make_context(), gpumem_context_status(handle)),
         HANDLE_TYPE(stream, make_stream(work.context),
                     gpumem_stream_wait(handle, GPUMEM_WAIT_FOREVER)),
@@ -71,12 +71,19 @@ const std::vector<HandleType> &handle_types() {
         HANDLE_TYPE(kernel, get_kernel(work.module, "nothing"), launch(handle, nullptr, {})),
         HANDLE_TYPE(graph, make_graph(work), gpumem_graph_launch(handle, nullptr)),
         HANDLE_TYPE(heap, make_heap(work), gpumem_heap_get_buffer(handle, Buffer().out())),
-        HANDLE_TYPE(region, make_region(work.context, "any"),
-                    gpumem_region_resume(handle, nullptr)),
         HANDLE_TYPE(private_pool, make_empty_private_pool(work),
                     gpumem_private_pool_alloc(handle, KiB, nullptr, Pointer().out())),
         HANDLE_TYPE(state, make_empty_state(work), ask_about(handle)),
     };
+    if (!on_slabs()) {
+        types.push_back(HANDLE_TYPE(region, make_region(work.context, "any"),
+                                    gpumem_region_resume(handle, nullptr)));
+    }
+    return types;
+}
+
+const std::vector<HandleType> &handle_types() {
+    static const std::vector<HandleType> types = list_handle_types();
     return types;
 }
 

@@ -119,6 +119,31 @@ def test_hooks_mark_each_step_and_a_scheduler_must_be_inside(device):
         gpumem.torch.recover("run")
 
 
+def test_hooks_refuse_a_nested_scheduler_and_a_scaler_which_they_would_leave_behind(device):
+    training = Training(device)
+    kept = gpumem.torch.keep("run", {"parts": [{"scheduler": training.scheduler}]})
+    with pytest.raises(ValueError, match="scheduler would be recovered one step behind"):
+        kept.mark_steps_of(training.optimizer)
+    kept = gpumem.torch.keep("run", {"scaler": torch.amp.GradScaler(device)})
+    with pytest.raises(ValueError, match="GradScaler would be recovered one step behind"):
+        kept.mark_steps_of(training.optimizer, after=training.scheduler.step)
+
+    kept = gpumem.torch.keep("run", {"scaler": torch.amp.GradScaler(device, enabled=False)})
+    kept.mark_steps_of(training.optimizer)
+    training.optimizer.step()
+    assert gpumem.torch.recover("run").step == 1
+
+
+def test_updates_only_count_once_a_torn_state_is_discarded(device):
+    kept = gpumem.torch.keep("run", Training(device).state)
+    with pytest.raises(ZeroDivisionError), kept.update():
+        _ = 1 / 0
+    kept.discard()
+    with kept.update():
+        pass
+    assert (kept.step, gpumem.torch.recover("run")) == (1, None)
+
+
 def test_a_change_outside_an_update_is_named_and_leaves_the_state_torn(device):
     training = Training(device)
     for state, options in (

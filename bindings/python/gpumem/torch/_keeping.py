@@ -66,6 +66,14 @@ def _item(label: str, tensor: torch.Tensor, is_copy: bool) -> Any:
     )
 
 
+def _parts_of(state: object) -> Iterator[object]:
+    if isinstance(state, dict | list | tuple):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from _parts_of(part)
+    else:
+        yield state
+
+
 class Kept:
     """A state that the keeper holds. Get one from `keep`. It is false if there is no keeper."""
 
@@ -107,7 +115,12 @@ class Kept:
         """
         import torch
 
-        parts = self._source.values() if isinstance(self._source, dict) else [self._source]
+        parts = [*_parts_of(self._source)]
+        if any(isinstance(part, torch.amp.GradScaler) and part.is_enabled() for part in parts):
+            raise ValueError(
+                "the state's GradScaler would be recovered one step behind: put its step() and "
+                "update() inside `with kept.update()`, in place of hooks"
+            )
         scheduler = torch.optim.lr_scheduler.LRScheduler
         if after is None and any(isinstance(part, scheduler) for part in parts):
             raise ValueError(
@@ -129,7 +142,7 @@ class Kept:
             self._hooks.pop().remove()
         if self._state:
             core.discard(self._name)
-        self._state = None
+        self._state, self._is_updating = None, False
         self._watched, self._copies, self._modules, self._optimizer_dicts = [], [], {}, []
 
     def _begin(self) -> None:

@@ -55,9 +55,12 @@ def flags_by_source(build: Build) -> dict[Path, tuple[str, ...]]:
 def plan_units(build: Build, sources: list[Path]) -> list[Unit]:
     known = flags_by_source(build)
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
+    # Programs that a test compiles are unknown to Meson. One of them needs CCCL.
+    toolkit = Path(build.nvcc).resolve().parent.parent / "include"
+    others: tuple[str, ...] = ("-I", str(ROOT / "include"), "-I", str(ROOT / "bindings/cpp"))
+    others += ("-isystem", str(toolkit), "-isystem", str(toolkit / "cccl"))
     for source in sources:
-        # Programs that a test compiles are unknown to Meson.
-        flags = known.get(source, ("-I", str(ROOT / "include"), "-I", str(ROOT / "bindings/cpp")))
+        flags = known.get(source, others)
         # C files are cheap alone. Top folders stay apart because tests get fewer checks.
         family = source if source.suffix == ".c" else ROOT / source.relative_to(ROOT).parts[0]
         groups[family, flags].append(source)

@@ -6,7 +6,7 @@ import numpy
 import gpumem
 
 
-def brighten(inbox: "Queue[gpumem.Buffer]", outbox: "Queue[gpumem.Buffer]") -> None:
+def brighten(inbox: "Queue[gpumem.Buffer]", outbox: "Queue[tuple[int, ...]]") -> None:
     image = inbox.get()
     image[0].fill(255)
     outbox.put(image.shape)

@@ -8,19 +8,19 @@ Arena &RawStreams::arena_of(CUstream stream, PointerOrder order, Pool &part) {
                                         : StreamIdentity{StreamIdentity::name_of(stream), 0};
     const uint64_t key = key_of(identity.name, order);
     const auto is_right = [&](const Arena *arena) {
-        return arena != nullptr && serves(*arena, key) &&
+        return serves(*arena, key) &&
                !identity.is_other_than(arena->stream_id.load(std::memory_order_relaxed));
     };
     const bool is_region = part.region() != nullptr;
     Arena *arena = is_region ? nullptr : find(key);
-    if (is_right(arena)) {
+    if (arena != nullptr && is_right(arena)) {
         return *arena;
     }
 
     const std::lock_guard lock(mutex_);
     const auto known = in_regions_.find({key, &part});
     arena = !is_region ? find(key) : known != in_regions_.end() ? known->second : nullptr;
-    if (is_right(arena)) {
+    if (arena != nullptr && is_right(arena)) {
         return *arena;
     }
     // An arena opened during a capture has no id, so it may be an earlier stream's just as well.

@@ -45,6 +45,8 @@ public:
     }
 
 private:
+    static constexpr size_t usual_most_callers = 64;
+
     struct Entry {
         Ticket ticket;
         ContextMemory *context_memory = nullptr;
@@ -56,6 +58,9 @@ private:
     /// The mutex must be held.
     void start() {
         if (!has_thread_) {
+            // With no room for a caller, a lack of memory would leave it unanswered for as long.
+            callers_.reserve(usual_most_callers);
+            watched_.reserve(usual_most_callers + 1);
             name_ = {random_number(), random_number()};
             listener_ = listen_at(socket_name_of(name_));
             keep_a_spare_descriptor();

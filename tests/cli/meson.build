@@ -17,6 +17,7 @@ tool_environment = {
   'GPUMEM_TOOL': gpumem_tool.full_path(),
   'GPUMEM_OVERLAPPING_TOOL': overlapping_tool.full_path(),
   'GPUMEM_VERSION': meson.project_version(),
+  'GPUMEM_IS_SANITIZED': get_option('b_sanitize') == 'none' ? '' : '1',
 }
 tool_test_needs = [gpumem_tool, overlapping_tool, gpumem_sim, dlpack_library]
 

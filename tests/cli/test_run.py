@@ -170,6 +170,7 @@ class Frameworks(ToolTest):
             ("fine\n", "gpumem: PyTorch keeps its own allocator: OSError: no library\n"),
         )
 
+    @unittest.skipIf(os.getenv("GPUMEM_IS_SANITIZED"), "Python cannot load a sanitized library")
     def test_a_python_without_the_package_gets_the_tools_own(self):
         for file in (self.scratch / "gpumem").iterdir():
             file.unlink()  # The empty folder stays, and is no package.

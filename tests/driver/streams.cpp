@@ -208,6 +208,9 @@ TEST_CASE("an upload takes pageable bytes at once and pinned bytes when it runs"
     STEP(cu().cuMemcpyAsync(words + 4, pinned, 4, stream));
     pageable = 2;
     *words_at(pinned) = 2;
+    // A driver call also shows ThreadSanitizer that the write comes first. The gate's flag does
+    // not.
+    CHECK(cu().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY);
     gate.open();
     SUCCEEDS(cu().cuStreamSynchronize(stream));
     CHECK(gpu.read(words, 2) == Words{1, 2});

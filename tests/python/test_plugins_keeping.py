@@ -14,6 +14,8 @@ import gpumem.torch
 torch = pytest.importorskip("torch")
 if not gpumem.sim.is_active():
     pytest.skip("the CPU cannot use a GPU's memory", allow_module_level=True)
+if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+    pytest.skip("this PyTorch cannot move a storage into the pool", allow_module_level=True)
 
 import cpu_as_cuda  # noqa: E402
 from keeper_rig import run, tool  # noqa: E402

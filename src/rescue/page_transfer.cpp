@@ -61,9 +61,7 @@ private:
                 const Range range = batch.pages[*page];
                 const uint64_t size =
                     std::min(std::min(rest.end, range.end) - rest.begin, area_end - area_offset);
-                batch.request.pieces[batch.request.piece_count++] = {
-                    *page, static_cast<uint32_t>(rest.begin - range.begin),
-                    static_cast<uint32_t>(size), static_cast<uint32_t>(area_offset)};
+                batch.request.add_piece(*page, rest.begin - range.begin, size, area_offset);
                 batch.deliveries.push_back({&source, size == rest.size()});
                 area_offset += size;
                 planned_ += size;
@@ -101,8 +99,7 @@ private:
             }
             return std::nullopt;
         }
-        batch.request.page_sizes[batch.request.page_count] = batch.pages.back().size();
-        return batch.request.page_count++;
+        return batch.request.add_page(batch.pages.back().size());
     }
 
     void deliver(const Batch &batch) {

@@ -47,6 +47,16 @@ struct Request {
     std::array<uint8_t, 16> device_uuid{};
     std::array<uint32_t, most_pages> page_sizes{};
     std::array<Piece, most_pieces> pieces{};
+
+    /// Returns its index. The caller has checked that there is room, as for a piece.
+    uint32_t add_page(uint64_t size) noexcept {
+        page_sizes[page_count] = static_cast<uint32_t>(size);
+        return page_count++;
+    }
+    void add_piece(uint32_t page, uint64_t offset, uint64_t size, uint64_t area_offset) noexcept {
+        pieces[piece_count++] = {page, static_cast<uint32_t>(offset), static_cast<uint32_t>(size),
+                                 static_cast<uint32_t>(area_offset)};
+    }
 };
 
 struct Answer {

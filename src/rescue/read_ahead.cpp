@@ -94,10 +94,8 @@ void ReadAhead::ask_for(Helper &helper, size_t half, ContextMemory &context_memo
             break;
         }
         const uint64_t length = std::min(page->range.end - (begin + size), batch_bytes - size);
-        request.page_sizes[request.page_count] = page->range.size();
-        request.pieces[request.piece_count++] = {
-            request.page_count++, static_cast<uint32_t>(begin + size - page->range.begin),
-            static_cast<uint32_t>(length), static_cast<uint32_t>(half * batch_bytes + size)};
+        request.add_piece(request.add_page(page->range.size()), begin + size - page->range.begin,
+                          length, half * batch_bytes + size);
         files.push_back(std::move(page->file));
         size += length;
     }

@@ -78,7 +78,7 @@ public:
         bool is_traced = false;
         /// The arenas that have held a block back or have closed.
         PostedList<Arena> with_news;
-        /// The arenas whose live bytes may differ from their allowance.
+        /// The arenas whose live bytes may differ from their allowance, beside the watched one.
         PostedList<Arena> &with_changed_totals;
         Pool &pool;
         /// Null unless the pool is a region's.
@@ -292,7 +292,9 @@ public:
     /// While `live_bytes` stays within this, the pool's live total is below its peak.
     std::atomic<uint64_t> allowance{0};
     uint64_t counted_blocks = 0;
-    std::atomic<bool> has_freed{false}; // since the pool last looked
+    std::atomic<bool> was_active{false}; // it has freed or taken room since the pool last looked
+    /// While this is set, the totals count it again whether or not it has been posted.
+    std::atomic<bool> is_watched{false};
     PostedList<Arena>::Link totals_link{*this};
 
     // These are for finding the arena of a raw stream, and any stream's in a region.
@@ -329,7 +331,7 @@ private:
     /// For any change but an allocation, which LiveTotals hears of through `note_growth`.
     void change_live(uint64_t bytes, uint64_t blocks) noexcept {
         add_to_live(bytes, blocks);
-        if (!totals_link.is_posted()) [[unlikely]] { // asked first, to spare a free two loads
+        if (!totals_link.is_posted() && !is_watched.load(std::memory_order_relaxed)) [[unlikely]] {
             shared_.with_changed_totals.post(totals_link);
         }
     }

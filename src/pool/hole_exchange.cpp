@@ -425,7 +425,7 @@ uint64_t HoleExchange::visit_lenders(const RefillRequest &refill, Visitor &&visi
         }
         if (const uint64_t unused = unused_bytes(source);
             kept_bytes + unused <= refill.most_kept && unused <= most_useful &&
-            source.standing.lending.refuses(source.has_freed.exchange(false))) {
+            source.standing.lending.refuses(source.was_active.exchange(false))) {
             kept_bytes += unused;
         } else {
             goes_on = visit(source);

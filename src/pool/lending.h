@@ -24,9 +24,10 @@ public:
 
     bool keeps() const noexcept { return refusals_left_ != 0; }
 
-    /// Once it has refused often with no free of its own in between, it has gone quiet, and lends.
-    bool refuses(bool has_freed) noexcept {
-        refusals_left_ = keeps() && has_freed ? most_refusals : refusals_left_;
+    /// Once it has refused often with no activity of its own in between, it has gone quiet, and
+    /// lends.
+    bool refuses(bool was_active) noexcept {
+        refusals_left_ = keeps() && was_active ? most_refusals : refusals_left_;
         return keeps() && --refusals_left_ != 0;
     }
 

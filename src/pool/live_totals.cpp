@@ -26,14 +26,21 @@ void LiveTotals::set_outside(uint64_t bytes) noexcept {
     raise_peak_if_passed();
 }
 
-void LiveTotals::raise_allowance(Arena &arena) noexcept {
+[[gnu::flatten]] void LiveTotals::raise_allowance(Arena &arena) noexcept {
     const std::lock_guard guard(lock_);
     count(arena);
+    const bool needs_room = allowed_ > ceiling();
     while (allowed_ > ceiling() && count_next_changed()) {
     }
+    // Streams that take turns at the peak pass the same room on, each from the one before. Looking
+    // there first saves posting that arena and fetching it, which cost an atomic operation each.
+    if (needs_room && allowed_ <= ceiling()) {
+        watched_ = &arena;
+        arena.is_watched.store(true, std::memory_order_relaxed);
+    }
     raise_peak_if_passed();
-    // Only an arena that is posted will be asked for an allowance that it does not use.
-    if (arena.totals_link.is_posted()) {
+    // Only an arena that is posted or watched will be asked for an allowance that it does not use.
+    if (arena.totals_link.is_posted() || watched_ == &arena) {
         const uint64_t share = (ceiling() - allowed_) / 2;
         allowed_ += share;
         arena.allowance.store(arena.allowance.load(std::memory_order_relaxed) + share,
@@ -52,11 +59,16 @@ void LiveTotals::count(Arena &arena) noexcept {
 }
 
 bool LiveTotals::count_next_changed() noexcept {
-    Arena *arena = changed_.take();
+    const bool is_watched = watched_ != nullptr;
+    Arena *arena = is_watched ? std::exchange(watched_, nullptr) : changed_.take();
     if (arena != nullptr) {
         const std::lock_guard guard(arena->lock());
-        arena->totals_link.unmark();
-        arena->has_freed.store(true, std::memory_order_relaxed);
+        if (is_watched) {
+            arena->is_watched.store(false, std::memory_order_relaxed);
+        } else {
+            arena->totals_link.unmark();
+        }
+        arena->was_active.store(true, std::memory_order_relaxed);
         count(*arena);
     }
     return arena != nullptr;

@@ -7,8 +7,9 @@ namespace gpumem {
 
 /// The room below the peak is dealt out to the arenas as allowances. An arena that outgrows its own
 /// takes back what the others have stopped using, and only if that is too little does the peak
-/// rise. Each arena that it visits has freed something since the last visit, so the cost does not
-/// grow with the number of arenas.
+/// rise. It visits the arena that last took room from another, which is called watched, and those
+/// that have freed something since their last visit. So the cost does not grow with the number of
+/// arenas.
 class LiveTotals {
 public:
     explicit LiveTotals(PostedList<Arena> &changed) noexcept : changed_(changed) {}
@@ -41,6 +42,7 @@ private:
 
     PostedList<Arena> &changed_;
     SpinLock<LockRank::live_totals> lock_;
+    Arena *watched_ = nullptr;
     uint64_t peak_ = 0;
     uint64_t outside_ = 0;
     uint64_t peak_with_outside_ = 0;

@@ -5,6 +5,9 @@
 #include "support/simulator.h"
 #include "support/workspace.h"
 
+#include <numeric>
+#include <random>
+
 using namespace gpumem::testing;
 
 TEST_CASE("the statistics say whether a pool uses slabs") {
@@ -54,6 +57,31 @@ TEST_CASE("the peak is the most that was live at once, over all streams") {
         const Buffer two = on(second, 15 * MiB);
     }
     CHECK(stats_of(context).peak_live_bytes == 40 * MiB);
+}
+
+TEST_CASE("the peak stays exact while streams take turns at it") {
+    const Context context = make_context();
+    const std::array streams{make_stream(context), make_stream(context), make_stream(context)};
+    std::array<Buffer, 4> buffers;
+    std::array<std::size_t, 4> sizes{};
+    std::minstd_rand random(1);
+    for (int round = 0; round < 50; ++round) {
+        REQUIRE_OK(gpumem_context_reset_peaks(context));
+        const auto live = [&] { return std::reduce(sizes.begin(), sizes.end()); };
+        std::size_t peak = live();
+        // Reading the statistics counts every stream afresh, so many steps pass between readings.
+        for (int step = 0; step < 40; ++step) {
+            const std::size_t slot = random() % buffers.size();
+            REQUIRE_OK(gpumem_buffer_free_async(buffers[slot].release()));
+            sizes[slot] = (1 + random() % 4) * KiB;
+            buffers[slot] = make_buffer(context, sizes[slot], GPUMEM_MEMORY_DEVICE,
+                                        streams[random() % streams.size()]);
+            peak = std::max(peak, live());
+        }
+        const gpumem_pool_stats_t stats = stats_of(context);
+        REQUIRE(stats.peak_live_bytes == peak);
+        REQUIRE(stats.live_bytes == live());
+    }
 }
 
 TEST_CASE("resetting the peaks lowers each pool's to its current figures") {

@@ -221,7 +221,7 @@ public:
 
     /// All its addresses: live, held back or free. Only the holder of the pool's mutex changes it.
     uint64_t owned_bytes() const noexcept { return owned_bytes_; }
-    uint64_t live_bytes() const noexcept { return live_bytes_.load(std::memory_order_relaxed); }
+    uint64_t live_bytes() const noexcept { return live_bytes_.load(std::memory_order_acquire); }
     uint64_t live_blocks() const noexcept { return live_blocks_.load(std::memory_order_relaxed); }
 
     // The functions from here on need the lock.
@@ -324,9 +324,10 @@ private:
     Allocation hand_out(SizeClass size_class, Block *block, const Request &request,
                         PendingWork &inherited_work);
     void add_to_live(uint64_t bytes, uint64_t blocks) noexcept {
-        // Written under the lock; atomic only so that statistics can be read without it.
-        live_bytes_.store(live_bytes() + bytes, std::memory_order_relaxed);
+        // Written under the lock, and read without it. Whoever sees the new bytes must see the new
+        // count too, since only the bytes tell the totals that they are out of date.
         live_blocks_.store(live_blocks() + blocks, std::memory_order_relaxed);
+        live_bytes_.store(live_bytes() + bytes, std::memory_order_release);
     }
     /// For any change but an allocation, which LiveTotals hears of through `note_growth`.
     void change_live(uint64_t bytes, uint64_t blocks) noexcept {

@@ -13,6 +13,9 @@ constexpr std::array<uint64_t, page_sizes.size()> least_block_for_page{
     0, 16 * mebibyte, least_on_huge_pages, 16 * gibibyte};
 /// Blocks that end inside 8 MiB pages waste tens of MiB in all, which a small pool cannot afford.
 constexpr uint64_t least_pool_for_large_pages = gibibyte;
+/// Small pages with untracked work can seldom be released in time to offset growth in large ones.
+/// So if a pool's only stream has such work, blocks of this size get large pages from the start.
+constexpr uint64_t least_block_for_early_large_pages = 64 * mebibyte;
 constexpr size_t first_huge_store = 2;
 /// Smaller blocks do not lie on huge pages even while those cannot be given back.
 constexpr uint64_t least_in_busy_huge_holes = 32 * mebibyte;
@@ -109,11 +112,13 @@ size_t Pages::preferred_store(const RefillRequest &refill) const noexcept {
     while (refill.request.size < least_block_for_page[index]) {
         --index;
     }
-    // Slow growth would hold up the stream that it is to keep independent. But streams with
+    // Slow growth would hold up the stream that it is to keep independent. But several streams with
     // untracked work keep their memory, so each of them is a small pool of its own.
-    const bool must_be_quick =
-        refill.grows_for_independence && !refill.arena.standing.untracked_work;
-    return refill.peak < least_pool_for_large_pages && !must_be_quick ? 0 : index;
+    const bool cannot_start_small =
+        refill.arena.standing.untracked_work
+            ? !has_several_streams() && refill.request.size >= least_block_for_early_large_pages
+            : refill.grows_for_independence;
+    return refill.peak < least_pool_for_large_pages && !cannot_start_small ? 0 : index;
 }
 
 /// Memory passes between page sizes only through the driver. So where the preferred size would have
@@ -146,10 +151,10 @@ size_t Pages::store_with_idle_pages(const RefillRequest &refill, size_t preferre
             return index;
         }
     }
-    // Small pages with untracked work can seldom be released in time to offset the growth. So where
-    // they make up a part of the block that matters to the pool's size, more of them are added.
+    // Several streams with untracked work have started on small pages. Where those make up a part
+    // of the block that matters to the pool's size, more are added, or else they would lie unused.
     const bool adds_to_small_pages =
-        preferred == 1 && refill.arena.standing.untracked_work &&
+        preferred == 1 && refill.arena.standing.untracked_work && has_several_streams() &&
         idle_bytes(0) >= idle_bytes(1) + std::max(size / 4, refill.peak / 32);
     return adds_to_small_pages ? 0 : preferred;
 }

@@ -69,6 +69,7 @@ private:
         uint64_t allowed_bytes = 0;
     };
 
+    bool has_several_streams() const noexcept { return arenas_.asking_count() > 1; }
     Allocation take_busy_huge_hole(const RefillRequest &refill);
     size_t preferred_store(const RefillRequest &refill) const noexcept;
     size_t store_with_idle_pages(const RefillRequest &refill, size_t preferred);

@@ -9,9 +9,13 @@ namespace {
 constexpr uint64_t slack_per_thousand = 34;
 constexpr uint64_t scattered_percent = 8;
 
-/// Room for each further stream to keep some memory, rather than trade it with the others.
-constexpr uint64_t slack_per_stream = 32 * mebibyte;
-constexpr uint64_t most_slack_for_streams = 256 * mebibyte;
+/// Room for each further stream to keep a block like this one, rather than trade it with the
+/// others. Their busy holes cannot merge, so with only one stream's slack they would remap far
+/// more.
+uint64_t slack_for_streams(uint64_t other_streams, const RefillRequest &refill) noexcept {
+    return std::min<uint64_t>(other_streams, 8) *
+           std::max(32 * mebibyte, std::min(refill.request.size, refill.peak / 100));
+}
 
 /// Threads that trade memory also queue for the pool's mutex, so their streams may keep more.
 constexpr uint64_t slack_per_contending_stream = 256 * mebibyte;
@@ -113,8 +117,7 @@ uint64_t Supplier::set_budget(RefillRequest &refill) {
     const uint64_t peak = std::max(refill.peak, needed_peak_);
     const uint64_t other_streams = std::max<uint64_t>(arenas_.asking_count(), 1) - 1;
     const uint64_t slack = std::max(
-        {peak / 1000 * slack_per_thousand,
-         std::min(other_streams * slack_per_stream, most_slack_for_streams),
+        {peak / 1000 * slack_per_thousand, slack_for_streams(other_streams, refill),
          is_contended_ ? std::min(other_streams * slack_per_contending_stream, peak / 2) : 0});
     // Where scattered live blocks pin more pages than that, no moving can make the pool tight, and
     // trying would only trade the same few pages back and forth.

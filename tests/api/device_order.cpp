@@ -411,18 +411,39 @@ TEST_CASE("streams that take turns keep no more than each needs, also if the dev
     });
 }
 
-TEST_CASE("a busy stream that outgrows small pages adds to them, and does not leave them unused") {
+TEST_CASE("busy streams that outgrow small pages add to them, and do not leave them unused") {
     NEEDS_SIMULATOR();
     NEEDS_PAGES();
     isolated([] {
         const Framework framework;
         REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+        const Pointer other = make_device_ordered(framework.pool, KiB, framework.second.get());
         CUstream stream = framework.first.get();
         const Pointer kept = make_device_ordered(framework.pool, 600 * MiB, stream);
         for (const std::size_t size : {300 * MiB, 400 * MiB, 500 * MiB, 600 * MiB}) {
             Framework::set(stream, make_device_ordered(framework.pool, size, stream), 1);
         }
         CHECK(stats_of(framework.pool).peak_reserved_bytes <= 1248 * MiB);
+    });
+}
+
+TEST_CASE("one busy stream whose batches grow past a small pool stays tight") {
+    NEEDS_SIMULATOR();
+    NEEDS_PAGES();
+    isolated([] {
+        const Framework framework;
+        REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+        CUstream stream = framework.first.get();
+        for (const std::size_t batch : {86 * MiB, 119 * MiB, 172 * MiB}) {
+            std::vector<Pointer> live;
+            for (const std::size_t times : {1, 1, 1, 4, 4}) {
+                live.push_back(make_device_ordered(framework.pool, times * batch, stream));
+                Framework::set(stream, live.back(), 1);
+            }
+        }
+        const gpumem_pool_stats_t stats = stats_of(framework.pool);
+        CHECK(stats.peak_reserved_bytes <= stats.peak_live_bytes / 100 * 104);
+        CHECK(simulator().counts().pages <= stats.reserved_bytes / (8 * MiB) + 8);
     });
 }
 

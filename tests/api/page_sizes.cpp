@@ -49,6 +49,26 @@ TEST_CASE("a small pool that grows beside a busy stream does so in few pages") {
     });
 }
 
+TEST_CASE("up to eight further streams add their block to the slack, or a hundredth of the peak") {
+    NEEDS_SIMULATOR();
+    isolated({"GPUMEM_POOL=pages"}, [] {
+        for (const auto &[size, percent] : {std::pair{32 * MiB, 3U}, std::pair{128 * MiB, 7U}}) {
+            CAPTURE(size);
+            const Context context = make_context();
+            std::vector<Buffer> kept;
+            std::generate_n(std::back_inserter(kept), 10,
+                            [&] { return make_buffer(context, GiB); });
+            std::vector<Stream> streams(16);
+            for (Stream &stream : streams) {
+                stream = make_stream(context);
+                CHECK_OK(make_buffer(context, size, GPUMEM_MEMORY_DEVICE, stream).free());
+            }
+            const gpumem_pool_stats_t stats = stats_of(context);
+            CHECK(stats.peak_reserved_bytes * 100 / stats.peak_live_bytes == 100 + percent);
+        }
+    });
+}
+
 TEST_CASE("a very large block takes few pages, and wastes a thirty-second at most") {
     NEEDS_SIMULATOR();
     isolated({"GPUMEM_POOL=pages"}, [] {

@@ -19,6 +19,9 @@ def work(model, inbox, outbox):
         for _ in range(ROUNDS):
             outbox.put(model(inbox.get(timeout=10)))
     inbox.get(timeout=10)  # A sender stays until its tensors have been received.
+    # Each side lets go of all that was sent, or PyTorch reads freed memory of its own at exit.
+    del model.weight
+    torch.cuda.ipc_collect()
 
 
 if __name__ == "__main__":
@@ -33,5 +36,6 @@ if __name__ == "__main__":
         results.append(outbox.get(timeout=30).item())
     inbox.put(None)
     worker.join(20)
+    torch.cuda.ipc_collect()
     weights = model.weight.flatten().tolist()
     print(json.dumps({"results": results, "weights": weights, "status": worker.exitcode}))

@@ -411,19 +411,24 @@ TEST_CASE("streams that take turns keep no more than each needs, also if the dev
     });
 }
 
-TEST_CASE("busy streams that outgrow small pages add to them, and do not leave them unused") {
+TEST_CASE("a busy stream that outgrows a small pool leaves no pages unused, alone or not") {
     NEEDS_SIMULATOR();
     NEEDS_PAGES();
     isolated([] {
-        const Framework framework;
-        REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
-        const Pointer other = make_device_ordered(framework.pool, KiB, framework.second.get());
-        CUstream stream = framework.first.get();
-        const Pointer kept = make_device_ordered(framework.pool, 600 * MiB, stream);
-        for (const std::size_t size : {300 * MiB, 400 * MiB, 500 * MiB, 600 * MiB}) {
-            Framework::set(stream, make_device_ordered(framework.pool, size, stream), 1);
+        for (const bool is_alone : {true, false}) {
+            CAPTURE(is_alone);
+            const Framework framework;
+            REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+            const Pointer other =
+                is_alone ? Pointer()
+                         : make_device_ordered(framework.pool, KiB, framework.second.get());
+            CUstream stream = framework.first.get();
+            const Pointer kept = make_device_ordered(framework.pool, 600 * MiB, stream);
+            for (const std::size_t size : {300 * MiB, 400 * MiB, 500 * MiB, 600 * MiB}) {
+                Framework::set(stream, make_device_ordered(framework.pool, size, stream), 1);
+            }
+            CHECK(stats_of(framework.pool).peak_reserved_bytes <= 1248 * MiB);
         }
-        CHECK(stats_of(framework.pool).peak_reserved_bytes <= 1248 * MiB);
     });
 }
 

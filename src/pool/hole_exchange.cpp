@@ -113,7 +113,7 @@ Allocation HoleExchange::take_own(const RefillRequest &refill) {
 
 Allocation HoleExchange::take_spare(const RefillRequest &refill) {
     bool saw_busy = false;
-    return arenas_.spare().owned_bytes() < refill.request.size
+    return arenas_.spare().owned_bytes() < refill.request.size || refill.takes_only_shortfall
                ? Allocation{}
                : take_fit(arenas_.spare(), refill, true, saw_busy);
 }
@@ -412,8 +412,6 @@ bool HoleExchange::is_first_question_about(Arena &arena) const noexcept {
 /// those that it passed over because they keep their memory.
 template <typename Visitor>
 uint64_t HoleExchange::visit_lenders(const RefillRequest &refill, Visitor &&visit) {
-    // No stream has a use for more than was ever live in the whole pool, and a few partial pages.
-    const uint64_t most_useful = refill.peak + std::max(refill.peak / 64, 4 * page_sizes[0]);
     uint64_t kept_bytes = 0;
     bool goes_on = true;
     for (size_t left = std::min(arenas_.holders().size(), most_arenas_visited);
@@ -424,7 +422,7 @@ uint64_t HoleExchange::visit_lenders(const RefillRequest &refill, Visitor &&visi
             continue;
         }
         if (const uint64_t unused = unused_bytes(source);
-            kept_bytes + unused <= refill.most_kept && unused <= most_useful &&
+            kept_bytes + unused <= refill.most_kept && unused <= refill.most_useful() &&
             source.standing.lending.refuses(source.was_active.exchange(false))) {
             kept_bytes += unused;
         } else {

@@ -222,8 +222,11 @@ std::optional<PageMap::Plan> Pages::plan_and_take(const Attempt &attempt, MarkSe
 
     PageStore::IdlePageCollector collector(store, refill.arena);
     const LockedArenas locked(refill.arena, arenas_.spare());
-    const Holes holes = find_holes(store, collector.can_take_own() ? &refill.arena : nullptr,
-                                   attempt.size_class, refill.request.padded_size());
+    Holes holes = find_holes(store, collector.can_take_own() ? &refill.arena : nullptr,
+                             attempt.size_class, refill.request.padded_size());
+    if (refill.takes_only_shortfall) {
+        cut_spare_holes(holes, page_size, align_up(refill.request.padded_size(), page_size));
+    }
     std::optional<PageMap::Plan> plan = store.map().plan(holes.list, need);
     if (plan && plan->new_pages * page_size <= attempt.allowed_bytes) {
         for (const PageMap::Plan::Take &take : plan->takes) {
@@ -249,7 +252,7 @@ Allocation Pages::allocate_in_window(const Attempt &attempt, const PageMap::Plan
     const BlockHeap &heap = spare.heap(size_class);
     for (Block *neighbour :
          {heap.hole_ending_at(plan.window.begin), heap.hole_starting_at(plan.window.end)}) {
-        if (neighbour != nullptr) {
+        if (neighbour != nullptr && !refill.takes_only_shortfall) {
             hole = spare.give_idle(size_class, neighbour, neighbour->range(), {arena, size_class});
         }
     }
@@ -289,6 +292,18 @@ Pages::Holes Pages::find_holes(PageStore &store, Arena *own, std::optional<SizeC
         }
     }
     return holes;
+}
+
+/// Leaves the spare holes only the pages that the arena's own lack of `bytes`.
+void Pages::cut_spare_holes(Holes &holes, uint64_t page_size, uint64_t bytes) const noexcept {
+    for (size_t index = 0; index < holes.list.size(); ++index) {
+        const Range pages = whole_pages(holes.list[index].range, page_size);
+        const uint64_t wanted = pages.empty() ? 0 : std::min(pages.size(), bytes);
+        bytes -= wanted;
+        if (holes.sites[index].arena == &arenas_.spare()) {
+            holes.list[index] = {{pages.begin, pages.begin + wanted}, false};
+        }
+    }
 }
 
 bool Pages::loosen(uint64_t bytes, MarkSet &work) {

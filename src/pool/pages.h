@@ -79,6 +79,7 @@ private:
                                   const MarkSet &work);
     Holes find_holes(PageStore &store, Arena *own, std::optional<SizeClass> extended,
                      uint64_t enough_bytes);
+    void cut_spare_holes(Holes &holes, uint64_t page_size, uint64_t bytes) const noexcept;
     uint64_t loosen(PageStore &store, Arena &arena, uint64_t bytes, bool ended_only);
     uint64_t release_other_sizes(const Attempt &attempt, uint64_t bytes);
     bool reserve(PageStore &store, uint64_t needed);

@@ -23,12 +23,18 @@ struct RefillRequest {
     uint64_t peak = 0;
     /// The most free memory that other streams may keep from this request, outside a shortage.
     uint64_t most_kept = 0;
+    /// Whether the arena moves its own free pages, and takes from the others only what it then
+    /// lacks, in place of a whole hole.
+    bool takes_only_shortfall = false;
     /// Whether the pool grows only because other streams' memory is busy.
     bool grows_for_independence = false;
     /// Whether the block may bring another stream's work with it.
     bool in_shortage = false;
     /// Whether the caller will wait for the device and ask again, if this request gets nothing.
     bool may_wait_for_device = false;
+
+    /// No stream has a use for more than was ever live in the whole pool, and a few partial pages.
+    uint64_t most_useful() const noexcept { return peak + std::max(peak / 64, 4 * page_sizes[0]); }
 
     /// How much the arena gets. Small blocks come in chunks that double up to a page, so a stream
     /// with one tiny block holds little, and one with many seldom asks. A chunk holds a whole

@@ -71,13 +71,17 @@ Allocation Supplier::allocate(RefillRequest refill) {
     // The holes of all arenas, merged, give a closer fit than the first that comes to hand.
     const bool seeks_best_fit = careful_refills_ != 0 && !refill.request.is_small();
     careful_refills_ -= seeks_best_fit ? 1 : 0;
-    if (const Allocation allocation =
-            seeks_best_fit ? exchange_.take_own(refill) : take_own_or_spare(refill)) {
+    const bool keeps_large = refill.arena.standing.lending.keeps() && !refill.request.is_small();
+    if (const Allocation allocation = seeks_best_fit || keeps_large ? exchange_.take_own(refill)
+                                                                    : take_own_or_spare(refill)) {
         return allocation;
     }
 
     const uint64_t live_bytes = set_budget(refill);
     const uint64_t limit = refill.limit;
+    // What it took beyond its needs would be busy at once, so the other streams would have to grow.
+    refill.takes_only_shortfall =
+        keeps_large && refill.arena.owned_bytes() + refill.request.size > refill.most_useful();
     // Within the budget it grows, since another stream would want its memory back.
     if (reserved_bytes_.room_below(refill.budget) >=
         align_up(refill.request.padded_size(), page_sizes[0])) {
@@ -141,6 +145,10 @@ uint64_t Supplier::set_budget(RefillRequest &refill) {
 Allocation Supplier::take_idle(const RefillRequest &refill, bool seeks_best_fit,
                                HoleExchange::Left &left) {
     const bool has_others = arenas_.holders().size() > 1;
+    if (refill.takes_only_shortfall) {
+        left = exchange_.gather_idle_for(refill);
+        return {};
+    }
     if (const Allocation allocation =
             has_others && !seeks_best_fit ? exchange_.take_idle(refill) : Allocation{}) {
         return allocation;
@@ -185,6 +193,7 @@ Allocation Supplier::allocate_in_shortage(RefillRequest refill, uint64_t limit) 
     refill.budget = std::min(refill.budget, refill.limit);
     refill.limit = limit;
     refill.in_shortage = may_inherit;
+    refill.takes_only_shortfall = false;
     exchange_.held_back().free_busy(may_inherit ? refill.request.padded_size() : 0);
     const Allocation own = exchange_.take_own(refill);
     if (const Allocation allocation = own ? own : exchange_.take_busy(refill)) {

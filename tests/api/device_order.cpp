@@ -411,6 +411,43 @@ TEST_CASE("streams that take turns keep no more than each needs, also if the dev
     });
 }
 
+TEST_CASE("a stream that keeps enough memory in pieces leaves an idle hole to the other streams") {
+    NEEDS_SIMULATOR();
+    NEEDS_PAGES();
+    isolated([] {
+        const Framework framework;
+        REQUIRE_OK(gpumem_context_set_limit(framework.pool, no_limit));
+        std::vector<RawStream> streams;
+        std::generate_n(std::back_inserter(streams), 8, [] { return make_raw_stream(); });
+        const auto use = [&](const RawStream &stream, std::size_t size) {
+            const Pointer input = make_device_ordered(framework.pool, size, stream.get());
+            Framework::set(stream.get(), make_device_ordered(framework.pool, size, stream.get()),
+                           1);
+        };
+        std::minstd_rand random(1);
+        for (std::size_t step = 0; step < 800; ++step) {
+            use(streams[step % streams.size()], (1 + random() % 100) * MiB);
+        }
+
+        // A visitor leaves idle memory behind, which the next two requests collect.
+        use(framework.second, 120 * MiB);
+        REQUIRE_OK(gpumem_context_forget_stream(framework.pool, framework.second.get()));
+        for (const std::size_t size : {MiB, 2 * MiB}) {
+            REQUIRE_CUDA(cuda().cuCtxSynchronize());
+            use(framework.first, size);
+        }
+
+        // The device falls behind, and each stream needs a little more than it has.
+        simulator().fail_call("cuEventQuery", 1, CUDA_ERROR_NOT_READY, true);
+        const std::uint64_t reserved = reserved_bytes_of(framework.pool);
+        for (const RawStream &stream : streams) {
+            use(stream, 108 * MiB);
+        }
+        simulator().fail_call("cuEventQuery", 0, CUDA_SUCCESS, false);
+        CHECK(reserved_bytes_of(framework.pool) == reserved);
+    });
+}
+
 TEST_CASE("a busy stream that outgrows a small pool leaves no pages unused, alone or not") {
     NEEDS_SIMULATOR();
     NEEDS_PAGES();

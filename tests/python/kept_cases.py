@@ -262,6 +262,52 @@ def test_a_module_that_gains_or_replaces_parts_in_an_update_is_followed(device):
         torch.testing.assert_close(gpumem.torch.recover("run"), model.state_dict(), rtol=0, atol=0)
 
 
+def test_every_change_to_an_optimizers_state_in_an_update_is_followed(device):
+    training = Training(device)
+    training.step(gpumem.torch.keep("run", training.state))
+    optimizer = training.optimizer
+    first, *_, last = optimizer.state.values()
+    for change in (
+        lambda: last["step"].add_(5),
+        lambda: first.update(step=first["step"] + 7),
+        lambda: first.update(exp_avg=first["exp_avg"] + 1),
+        lambda: first.update(exp_avg=first["exp_avg_sq"], exp_avg_sq=first["exp_avg"]),
+        lambda: last.update(renamed=last.pop("exp_avg_sq")),
+        lambda: last.update(history=torch.zeros(3, dtype=torch.int16, device="cpu")),
+        lambda: last["history"].add_(2),
+        lambda: last.update(count=1),
+        lambda: last.update(count=2),
+    ):
+        with gpumem.torch.keep("run", optimizer).update():
+            change()
+        saved = gpumem.torch.recover("run")["state"]
+        torch.testing.assert_close(saved, optimizer.state_dict()["state"], rtol=0, atol=0)
+
+
+def test_a_parameter_of_two_modules_stays_one_and_does_not_slow_each_update(device):
+    first, second = nn.Linear(2, 2, device=device), nn.Linear(2, 2, device=device)
+    kept = gpumem.torch.keep("run", {"first": first, "second": second})
+    with kept.update():
+        second.weight = first.weight
+    handle = kept._state
+    with kept.update(), torch.no_grad():
+        second.bias.fill_(3)
+    assert kept._state is handle
+    saved = gpumem.torch.recover("run")
+    assert saved["first"]["weight"] is saved["second"]["weight"]
+    assert saved["second"]["bias"].tolist() == [3, 3]
+
+
+def test_an_update_does_not_pickle_unchanged_tensors_again(device, monkeypatch):
+    training = Training(device)
+    kept = gpumem.torch.keep("run", {"model": training.model, "optimizer": training.optimizer})
+    training.step(kept)
+    with monkeypatch.context() as patch:
+        patch.delattr(gpumem.torch._snapshot, "device_tensor")
+        training.step(kept)
+    assert gpumem.torch.recover("run")["optimizer"]["state"][0]["step"] == 2
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_what_cannot_be_kept_is_refused_by_name(device):
     released = torch.ones(4, device=device)

@@ -128,8 +128,10 @@ def test_a_file_that_fails_leaves_the_old_one(device, tmp_path):
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_the_sample_file_still_loads(device):
-    saved = gpumem.torch.load_state(SAMPLE)
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_stem("saved-torch-1-nested")])
+def test_the_sample_files_still_load(device, sample):
+    saved = gpumem.torch.load_state(sample)
+    assert saved["optimizer"]["state"][0]["step"] == 2
     assert (saved.step, saved["scheduler"]["last_epoch"]) == (2, 2)
     training = Training(device, saved)
     assert training.model[0].weight is training.model[3].weight

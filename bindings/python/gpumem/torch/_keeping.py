@@ -20,12 +20,14 @@ from .._errors import Error, InvalidState, NotFound, Torn
 from .._sharing import metadata_of
 from .._streams import Stream
 from . import _cuda, _tensors
-from ._snapshot import ModuleState, Recovered, Snapshot, restore
+from ._parts import Parts
+from ._snapshot import Recovered, Snapshot, restore
 
 if TYPE_CHECKING:
     import torch
 
 _version_of = operator.attrgetter("_version")
+_shape_and_type_of = operator.attrgetter("shape", "dtype")
 
 
 def _may_have_keeper() -> bool:
@@ -102,13 +104,13 @@ class Kept:
         self._state: core.State | None = None
         self._streams: dict[tuple[int, int], Stream] = {}
         self._hooks: list[Any] = []
-        self._modules: dict[int, ModuleState] = {}
+        self._parts = Parts()
         self._optimizer_dicts: list[object] = []
         self._watched: list[torch.Tensor] = []
         self._copies: list[tuple[list[int], list[torch.Tensor]]] = []
         self._is_updating = False
         if _may_have_keeper():
-            self._hand_in(Snapshot(state), self.step)
+            self._hand_in(self.step)
 
     def __bool__(self) -> bool:
         return bool(self._state)
@@ -165,7 +167,7 @@ class Kept:
         if self._state:
             core.discard(self._name)
         self._state, self._is_updating = None, False
-        self._watched, self._copies, self._modules, self._optimizer_dicts = [], [], {}, []
+        self._watched, self._copies, self._parts, self._optimizer_dicts = [], [], Parts(), []
 
     def _begin(self) -> None:
         if self._is_updating:
@@ -194,7 +196,7 @@ class Kept:
         import torch
 
         if self._state is not None:
-            snapshot = Snapshot(self._source, self._modules)
+            snapshot = Snapshot(self._source, self._parts)
             if {*map(id, snapshot.optimizer_dicts)} & {*map(id, self._optimizer_dicts)}:
                 raise InvalidState(
                     "the state has an optimizer's state_dict(), which an update leaves behind. "
@@ -202,7 +204,7 @@ class Kept:
                 )
             in_place, buffers = self._divide(snapshot)
             if self._layout_of(snapshot, in_place, buffers) != self._layout:
-                self._hand_in(snapshot, self.step + 1)
+                self._hand_in(self.step + 1)
             else:
                 with torch.no_grad():
                     for places, copies in self._copies:
@@ -212,8 +214,9 @@ class Kept:
         self.step += 1
         self._is_updating = False
 
-    def _hand_in(self, snapshot: Snapshot, step: int) -> None:
+    def _hand_in(self, step: int) -> None:
         """Waits for the device. An update does this only if the state has other tensors now."""
+        snapshot = Snapshot(self._source)
         labelled = snapshot.labelled()
         devices = {_cuda.device_of(tensor) for tensor in snapshot.tensors}
         if len(devices) > 1:
@@ -251,6 +254,11 @@ class Kept:
         self._layout = self._layout_of(snapshot, in_place, buffers)
         self._watch(snapshot, in_place)
 
+        # Parts that are pickled apart could not share a tensor, which would then count twice.
+        trial = Snapshot(self._source, Parts(snapshot.parts.modules, fixed={}))
+        if len(trial.tensors) == len(snapshot.tensors):
+            self._parts = trial.parts
+
     def _divide(self, snapshot: Snapshot) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         """The tensors that are kept where they are, and those of which a copy is kept."""
         copied = snapshot.buffer_ids
@@ -272,12 +280,12 @@ class Kept:
         return (
             [*map(torch.Tensor.data_ptr, in_place)],
             [*map(torch.Tensor.stride, in_place)],
-            [(tensor.shape, tensor.dtype) for tensor in snapshot.tensors],
+            [*map(_shape_and_type_of, snapshot.tensors)],
             copied and [id(tensor) in copied for tensor in snapshot.tensors],
         )
 
     def _watch(self, snapshot: Snapshot, in_place: list[torch.Tensor]) -> None:
-        self._modules, self._optimizer_dicts = snapshot.modules, snapshot.optimizer_dicts
+        self._parts, self._optimizer_dicts = snapshot.parts, snapshot.optimizer_dicts
         self._watched = in_place + snapshot.wrappers
         self._versions = self._read_versions()
 

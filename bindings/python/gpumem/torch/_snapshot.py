@@ -1,6 +1,6 @@
 """Takes a nested state apart into CUDA tensors and host values, and puts it together again.
 
-The host values are a pickle, which names the four functions below. Saved files hold such pickles,
+The host values are a pickle, which names the five functions below. Saved files hold such pickles,
 so those names and their parameters must not change.
 """
 
@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import io
-import itertools
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _cuda, _tensors
+from ._parts import FixedPart, ModuleState, Parts, fingerprint_of
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +36,11 @@ class Recovered(OrderedDict[Any, Any]):
 
 
 def device_tensor(index: int, dtype: torch.dtype, is_parameter: bool) -> torch.Tensor:
+    raise pickle.UnpicklingError("only gpumem.torch can read these host values")
+
+
+def fixed_part(pickled: bytes, first_index: int, scalars: list[complex]) -> object:
+    """A pickle whose indexes count from `first_index`, and whose host scalars have new values."""
     raise pickle.UnpicklingError("only gpumem.torch can read these host values")
 
 
@@ -67,39 +72,10 @@ def _as_kept(tensor: torch.Tensor, is_parameter: bool) -> torch.Tensor:
     return torch.nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
 
 
-class ModuleState:
-    """A module's state dict, which is slow to make. It is true while it is up to date."""
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        import torch
-
-        self.entries = module.state_dict(keep_vars=True)
-        self.buffer_ids = {
-            id(each)
-            for entry in self.entries.values()
-            if not isinstance(entry, torch.nn.Parameter)
-            for each in (entry, getattr(entry, "_local_tensor", entry))
-        }
-        self._module = module  # so that its id is not reused
-        self._tables = [
-            table.values()
-            for part in module.modules()
-            for table in (part._parameters, part._buffers, part._modules)
-        ]
-        self._members = [*itertools.chain(*self._tables)]
-        # Extra state, and what a hook has computed, must be asked for each time.
-        tensors = {id(each) for each in self._members if isinstance(each, torch.Tensor)}
-        self._is_plain = tensors.issuperset(map(id, self.entries.values()))
-
-    def __bool__(self) -> bool:
-        members = itertools.chain(*self._tables)
-        return self._is_plain and [*map(id, members)] == [*map(id, self._members)]
-
-
 class Snapshot(pickle.Pickler):
     """One look at a state. Every update takes one, so the costly checks are in `labelled`."""
 
-    def __init__(self, state: object, modules: Mapping[int, ModuleState] | None = None) -> None:
+    def __init__(self, state: object, earlier: Parts | None = None) -> None:
         import torch
 
         file = io.BytesIO()
@@ -108,17 +84,18 @@ class Snapshot(pickle.Pickler):
         self._scalar_types = torch.float32, torch.float64, torch.int64
         self.tensors: list[torch.Tensor] = []
         """Those on the device. A DTensor's shard stands for it."""
+        self._scalars: list[torch.Tensor] = []
         self.wrappers: list[torch.Tensor] = []
         """The DTensors of parameters and their like, which count their own changes."""
         self.buffer_ids: set[int] = set()
         """Of the tensors that modules have beside their parameters."""
         self.optimizer_dicts: list[object] = []
         """Results of an optimizer's `state_dict()` that stand in the state in its place."""
-        self.modules: dict[int, ModuleState] = {}
+        self._earlier = earlier or Parts()
+        self.parts = Parts(fixed=None if self._earlier.fixed is None else {})
         """For the next snapshot."""
-        self._earlier_modules = modules or {}
         self._tree = self._expand(state)
-        if not isinstance(self._tree, Mapping):
+        if not isinstance(self._tree, Mapping | FixedPart):
             kind = type(state).__name__
             raise TypeError(f"the state must be a dict or have a state_dict(), and is a {kind}")
         self.dump(self._tree)
@@ -127,10 +104,16 @@ class Snapshot(pickle.Pickler):
     def _expand(self, value: Any) -> Any:
         torch = self._torch
         if isinstance(value, torch.nn.Module):
-            known = self._earlier_modules.get(id(value))
-            known = self.modules[id(value)] = known if known else ModuleState(value)
+            known = self._earlier.modules.get(id(value))
+            known = self.parts.modules[id(value)] = known if known else ModuleState(value)
             self.buffer_ids |= known.buffer_ids
-            return known.entries
+            return self._fixed(value, known.entries, (known,) if known.is_plain else None)
+        if isinstance(value, torch.optim.Optimizer) and self.parts.fixed is not None:
+            saved = value.state_dict()
+            if type(saved) is not dict or "state" not in saved:
+                return saved
+            table = saved["state"]
+            return saved | {"state": self._fixed(value, table, fingerprint_of(table))}
         if isinstance(value, torch.Generator):
             return value.get_state()
         if hasattr(value, "state_dict"):
@@ -149,8 +132,29 @@ class Snapshot(pickle.Pickler):
             expanded[key] = self._expand(item)
         return expanded
 
+    def _fixed(self, owner: object, entries: Any, fingerprint: object | None) -> Any:
+        """What to pickle in place of `entries`."""
+        if self._earlier.fixed is None or self.parts.fixed is None or fingerprint is None:
+            return entries
+        part = self._earlier.fixed.get(id(owner))
+        if part is None or part.fingerprint != fingerprint:
+            inner = Snapshot(entries)
+            is_whole = inner._labels().keys() == {*map(id, inner.tensors + inner._scalars)}
+            pickled = inner.host_values if is_whole and not inner.wrappers else None
+            part = FixedPart(fingerprint, pickled, inner.tensors, inner._scalars)
+        self.parts.fixed[id(owner)] = part
+        return entries if part.pickled is None else part
+
     def reducer_override(self, value: Any) -> Any:
         torch, kind = self._torch, type(value)
+        if kind is FixedPart:
+            first_index = len(self.tensors)
+            self.tensors += value.tensors
+            return fixed_part, (
+                value.pickled,
+                first_index,
+                [*map(torch.Tensor.item, value.scalars)],
+            )
         is_parameter = kind is torch.nn.Parameter
         if not is_parameter and kind is not torch.Tensor:
             if not isinstance(value, torch.Tensor):
@@ -167,6 +171,7 @@ class Snapshot(pickle.Pickler):
             return device_tensor, (len(self.tensors) - 1, value.dtype, is_parameter)
         dtype = value.dtype
         if value.ndim == 0 and dtype in self._scalar_types and not is_parameter:
+            self._scalars.append(value)
             return host_scalar, (value.item(), dtype)
         if not value.is_cpu or _tensors.unsupported_kind(value):
             raise self._refusal(value, _tensors.unsupported_kind(value) or value.device.type)
@@ -205,14 +210,23 @@ def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[int, str]]:
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, host_values: bytes, source: TensorSource, is_trusted: bool) -> None:
-        super().__init__(io.BytesIO(host_values))
-        self._source, self._is_trusted = source, is_trusted
+    def __init__(
+        self, pickled: bytes, source: TensorSource, is_trusted: bool, scalars: Any = None
+    ) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._source, self._is_trusted, self._scalars = source, is_trusted, scalars
 
     def find_class(self, module: str, name: str) -> Any:
+        # The functions must not refer to this reader, or else a cycle would hold the tensors.
+        source, is_trusted, scalars = self._source, self._is_trusted, self._scalars
         if module == __name__ and name == "device_tensor":
-            source = self._source
             return lambda index, dtype, is_parameter: _as_kept(source(index, dtype), is_parameter)
+        if module == __name__ and name == "fixed_part":
+            return lambda pickled, first_index, values: _Reader(
+                pickled, lambda index, dtype: source(first_index + index, dtype), is_trusted, values
+            ).load()
+        if module == __name__ and name == "host_scalar" and scalars is not None:
+            return lambda _, dtype: host_scalar(scalars.pop(0), dtype)
         if not self._is_trusted and not _is_harmless(module, name):
             raise pickle.UnpicklingError(
                 f"the file names {module}.{name}. If you trust it, allow that with "

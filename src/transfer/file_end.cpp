@@ -4,7 +4,6 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "transfer/copy_threads.h"
-#include "transfer/host_copy.h"
 
 #include <cerrno>
 #include <cstring>
@@ -23,10 +22,10 @@ FileEnd::FileEnd(int descriptor, Extents extents, std::string failure)
     }
 }
 
-void FileEnd::read(void *destination, uint64_t position, uint64_t size) noexcept {
+void FileEnd::read(void *destination, uint64_t position, uint64_t size, HostCopy copy) noexcept {
     Slot &slot = take_slot();
     if (move_all(pread, slot.bytes, position, size, ended_early)) {
-        streaming_copy(destination, slot.bytes, size);
+        copy(destination, slot.bytes, size);
     }
     slot.is_taken.store(false, std::memory_order_release);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "transfer/extents.h"
+#include "transfer/host_copy.h"
 
 #include <atomic>
 #include <memory>
@@ -21,7 +22,7 @@ public:
     FileEnd(int descriptor, Extents extents, std::string failure);
 
     // Each does nothing once one has failed.
-    void read(void *destination, uint64_t position, uint64_t size) noexcept;
+    void read(void *destination, uint64_t position, uint64_t size, HostCopy copy) noexcept;
     void write(const void *source, uint64_t position, uint64_t size) noexcept;
 
     /// Throws IO if a read or a write has failed.
@@ -29,7 +30,7 @@ public:
 
 private:
     /// The system reads and writes only these, and never the driver's memory, which a sandbox may
-    /// not reach. It also keeps what is uploaded out of the caches, where the link is slow on it.
+    /// not reach. The copy from here can also bypass the caches, where the link is slow on it.
     struct alignas(64) Slot {
         std::atomic<bool> is_taken{false};
         std::atomic<std::thread::id> last_user{};

@@ -26,6 +26,17 @@ std::atomic<uint64_t> downloaded_pieces{0};
 constexpr uint64_t least_for_cached_upload = 512 * mebibyte;
 constexpr uint32_t least_threads_for_cached_upload = 12;
 
+void cached_copy(void *destination, const void *source, size_t size) noexcept {
+    std::memcpy(destination, source, size);
+}
+
+HostCopy copy_for_upload(uint64_t size) {
+    return size >= least_for_cached_upload &&
+                   CopyThreads::get().threads() >= least_threads_for_cached_upload
+               ? cached_copy
+               : streaming_copy;
+}
+
 } // namespace
 
 StagedCopy::StagedCopy(ContextMemory &context_memory, Direction direction, uint64_t device_address,
@@ -51,8 +62,7 @@ StagedCopy::StagedCopy(ContextMemory &context_memory, Direction direction, Exten
       first_place_(direction == Direction::down
                        ? downloaded_pieces.fetch_add(piece_count()) % ring_pieces_
                        : 0),
-      uses_caches_(size_ >= least_for_cached_upload &&
-                   CopyThreads::get().threads() >= least_threads_for_cached_upload),
+      copy_to_ring_(copy_for_upload(size_)),
       ring_(scratch(context_memory, MemoryKind::pinned, ring_pieces_ * piece_bytes_, is_optional)),
       finished_(ring_pieces_) {}
 
@@ -91,13 +101,11 @@ void StagedCopy::work_on(uint64_t piece) noexcept {
     void *staged = to_pointer(ring_->address() + place_of(piece) * piece_bytes_);
     void *host = to_pointer(host_address_ + offset);
     if (file_ != nullptr && direction_ == Direction::up) {
-        file_->read(staged, offset, size);
+        file_->read(staged, offset, size, copy_to_ring_);
     } else if (file_ != nullptr) {
         file_->write(staged, offset, size);
-    } else if (direction_ == Direction::up && uses_caches_) {
-        std::memcpy(staged, host, size);
     } else if (direction_ == Direction::up) {
-        streaming_copy(staged, host, size);
+        copy_to_ring_(staged, host, size);
     } else {
         streaming_copy(host, staged, size);
     }

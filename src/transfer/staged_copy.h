@@ -57,7 +57,7 @@ private:
     uint64_t piece_bytes_;
     uint64_t ring_pieces_;
     uint64_t first_place_;
-    bool uses_caches_;
+    HostCopy copy_to_ring_;
     Ref<Buffer> ring_;
     std::vector<std::atomic<uint64_t>> finished_; // by place in the ring: its last piece, plus 1
 

@@ -36,6 +36,7 @@ if __name__ == "__main__":
         results.append(outbox.get(timeout=30).item())
     inbox.put(None)
     worker.join(20)
-    torch.cuda.ipc_collect()
     weights = model.weight.flatten().tolist()
+    del model.weight
+    torch.cuda.ipc_collect()
     print(json.dumps({"results": results, "weights": weights, "status": worker.exitcode}))

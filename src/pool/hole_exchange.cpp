@@ -35,7 +35,12 @@ Range part_for(const RefillRequest &refill, Range room) noexcept {
     if (room.empty() || end > room.end) {
         return {};
     }
-    const uint64_t chunk_end = std::clamp(room.begin + refill.chunk_size(), end, room.end);
+    uint64_t chunk_end = std::clamp(room.begin + refill.chunk_size(), end, room.end);
+    // Streams with untracked work may start keeping what they have. A page that two of them share
+    // could then never be moved for either.
+    if (refill.arena.standing.untracked_work && refill.request.size >= page_sizes[0]) {
+        chunk_end = std::min(align_up(chunk_end, page_sizes[0]), room.end);
+    }
     // A rest that is too small for the general heap is of most use beside its block.
     const bool takes_rest = !refill.request.is_small() && room.end - end < mebibyte;
     return {room.begin, takes_rest ? room.end : chunk_end};

@@ -406,7 +406,7 @@ TEST_CASE("streams that take turns keep no more than each needs, also if the dev
             }
             CHECK(simulator().call_count("cuCtxRecordEvent") - marks_when_warm <= streams.size());
             CHECK(stats_of(framework.pool).peak_reserved_bytes <=
-                  streams.size() * (2 * largest + 8 * MiB));
+                  streams.size() * (2 * largest + 2 * MiB));
         }
     });
 }

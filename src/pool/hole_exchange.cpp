@@ -38,7 +38,8 @@ Range part_for(const RefillRequest &refill, Range room) noexcept {
     uint64_t chunk_end = std::clamp(room.begin + refill.chunk_size(), end, room.end);
     // Streams with untracked work may start keeping what they have. A page that two of them share
     // could then never be moved for either.
-    if (refill.arena.standing.untracked_work && refill.request.size >= page_sizes[0]) {
+    if (refill.can_move_pages && refill.arena.standing.untracked_work &&
+        refill.request.size >= page_sizes[0]) {
         chunk_end = std::min(align_up(chunk_end, page_sizes[0]), room.end);
     }
     // A rest that is too small for the general heap is of most use beside its block.

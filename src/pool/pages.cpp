@@ -222,8 +222,12 @@ std::optional<PageMap::Plan> Pages::plan_and_take(const Attempt &attempt, MarkSe
 
     PageStore::IdlePageCollector collector(store, refill.arena);
     const LockedArenas locked(refill.arena, arenas_.spare());
-    Holes holes = find_holes(store, collector.can_take_own() ? &refill.arena : nullptr,
-                             attempt.size_class, refill.request.padded_size());
+    // A stream that keeps its memory would soon want such a page back for its large blocks.
+    const bool spares_own = refill.request.is_small() && refill.arena.standing.lending.keeps() &&
+                            need.welcome_pages != 0;
+    Holes holes =
+        find_holes(store, collector.can_take_own() && !spares_own ? &refill.arena : nullptr,
+                   attempt.size_class, refill.request.padded_size());
     if (refill.takes_only_shortfall) {
         cut_spare_holes(holes, page_size, align_up(refill.request.padded_size(), page_size));
     }

@@ -23,6 +23,8 @@ struct RefillRequest {
     uint64_t peak = 0;
     /// The most free memory that other streams may keep from this request, outside a shortage.
     uint64_t most_kept = 0;
+    /// False for a pool of slabs.
+    bool can_move_pages = false;
     /// Whether the arena moves its own free pages, and takes from the others only what it then
     /// lacks, in place of a whole hole.
     bool takes_only_shortfall = false;

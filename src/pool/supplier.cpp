@@ -68,11 +68,13 @@ Allocation Supplier::allocate(RefillRequest refill) {
     const HoleExchange::Refill visit(exchange_);
     exchange_.refresh();
     exchange_.note_asking(refill.arena);
+    refill.can_move_pages = pages_ != nullptr;
     // The holes of all arenas, merged, give a closer fit than the first that comes to hand.
     const bool seeks_best_fit = careful_refills_ != 0 && !refill.request.is_small();
     careful_refills_ -= seeks_best_fit ? 1 : 0;
-    const bool keeps_large = refill.arena.standing.lending.keeps() && !refill.request.is_small();
-    if (const Allocation allocation = seeks_best_fit || keeps_large ? exchange_.take_own(refill)
+    const bool keeps_pages = refill.can_move_pages && refill.arena.standing.lending.keeps() &&
+                             !refill.request.is_small();
+    if (const Allocation allocation = seeks_best_fit || keeps_pages ? exchange_.take_own(refill)
                                                                     : take_own_or_spare(refill)) {
         return allocation;
     }
@@ -81,7 +83,7 @@ Allocation Supplier::allocate(RefillRequest refill) {
     const uint64_t limit = refill.limit;
     // What it took beyond its needs would be busy at once, so the other streams would have to grow.
     refill.takes_only_shortfall =
-        keeps_large && refill.arena.owned_bytes() + refill.request.size > refill.most_useful();
+        keeps_pages && refill.arena.owned_bytes() + refill.request.size > refill.most_useful();
     // Within the budget it grows, since another stream would want its memory back.
     if (reserved_bytes_.room_below(refill.budget) >=
         align_up(refill.request.padded_size(), page_sizes[0])) {

@@ -20,7 +20,8 @@ void transfer_pinned(StagedCopy::Direction direction, const Extents &memory, Fil
         const uint64_t position = piece * piece_bytes;
         const auto transfer = [&](Range range, uint64_t skipped) {
             if (direction == StagedCopy::Direction::up) {
-                file.read(to_pointer(range.begin), position + skipped, range.size(), streaming_copy);
+                file.read(to_pointer(range.begin), position + skipped, range.size(),
+                          streaming_copy);
             } else {
                 file.write(to_pointer(range.begin), position + skipped, range.size());
             }

@@ -270,6 +270,9 @@ def test_every_change_to_an_optimizers_state_in_an_update_is_followed(device):
     for change in (
         lambda: last["step"].add_(5),
         lambda: first.update(step=first["step"] + 7),
+        lambda: setattr(first["step"], "data", torch.tensor(4, device="cpu")),
+        lambda: last["step"].resize_(2).fill_(1),
+        lambda: last["step"].resize_(()),
         lambda: first.update(exp_avg=first["exp_avg"] + 1),
         lambda: first.update(exp_avg=first["exp_avg_sq"], exp_avg_sq=first["exp_avg"]),
         lambda: last.update(renamed=last.pop("exp_avg_sq")),
@@ -296,6 +299,22 @@ def test_a_parameter_of_two_modules_stays_one_and_does_not_slow_each_update(devi
     saved = gpumem.torch.recover("run")
     assert saved["first"]["weight"] is saved["second"]["weight"]
     assert saved["second"]["bias"].tolist() == [3, 3]
+
+
+def test_keeping_and_each_update_ask_for_a_state_dict_once(device):
+    class Gathering:
+        calls = 0
+
+        def state_dict(self):
+            self.calls += 1
+            return {"calls": gathered.fill_(self.calls)}
+
+    gathered, gathering = torch.zeros(2, device=device), Gathering()
+    training = Training(device)
+    kept = gpumem.torch.keep("run", training.state | {"gathering": gathering})
+    for _ in range(2):  # The first keeps Adam's new state.
+        training.step(kept)
+    assert gpumem.torch.recover("run")["gathering"]["calls"].tolist() == [3, 3]
 
 
 def test_an_update_does_not_pickle_unchanged_tensors_again(device, monkeypatch):

@@ -110,7 +110,7 @@ class Kept:
         self._copies: list[tuple[list[int], list[torch.Tensor]]] = []
         self._is_updating = False
         if _may_have_keeper():
-            self._hand_in(self.step)
+            self._hand_in(Snapshot(state), self.step)
 
     def __bool__(self) -> bool:
         return bool(self._state)
@@ -204,7 +204,7 @@ class Kept:
                 )
             in_place, buffers = self._divide(snapshot)
             if self._layout_of(snapshot, in_place, buffers) != self._layout:
-                self._hand_in(self.step + 1)
+                self._hand_in(Snapshot(self._source, None, snapshot.readings), self.step + 1)
             else:
                 with torch.no_grad():
                     for places, copies in self._copies:
@@ -214,9 +214,8 @@ class Kept:
         self.step += 1
         self._is_updating = False
 
-    def _hand_in(self, step: int) -> None:
+    def _hand_in(self, snapshot: Snapshot, step: int) -> None:
         """Waits for the device. An update does this only if the state has other tensors now."""
-        snapshot = Snapshot(self._source)
         labelled = snapshot.labelled()
         devices = {_cuda.device_of(tensor) for tensor in snapshot.tensors}
         if len(devices) > 1:
@@ -255,7 +254,7 @@ class Kept:
         self._watch(snapshot, in_place)
 
         # Parts that are pickled apart could not share a tensor, which would then count twice.
-        trial = Snapshot(self._source, Parts(snapshot.parts.modules, fixed={}))
+        trial = Snapshot(self._source, Parts(fixed={}), snapshot.readings)
         if len(trial.tensors) == len(snapshot.tensors):
             self._parts = trial.parts
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import torch
+
+_kind_of_scalar = operator.attrgetter("dtype", "ndim", "is_cpu")
 
 
 class ModuleState:
@@ -55,15 +58,23 @@ def fingerprint_of(table: Any) -> object | None:
     return [*table], [*map(len, rows)], [*itertools.chain(*rows)], [*map(id, values)]
 
 
-@dataclass(frozen=True)
 class FixedPart:
     """The tensors of a module or an optimizer, pickled. Only its host scalars are read again."""
 
-    fingerprint: object
-    pickled: bytes | None
-    """None if it has other host values, and so must be pickled each time."""
-    tensors: list[torch.Tensor]
-    scalars: list[torch.Tensor]
+    def __init__(
+        self,
+        fingerprint: object,
+        pickled: bytes | None,
+        tensors: list[torch.Tensor],
+        scalars: list[torch.Tensor],
+    ) -> None:
+        self.pickled = pickled
+        """None if it has other host values, and so must be pickled each time."""
+        self.tensors, self.scalars = tensors, scalars
+        self._facts = fingerprint, [*map(_kind_of_scalar, scalars)]
+
+    def still_holds(self, fingerprint: object) -> bool:
+        return self._facts == (fingerprint, [*map(_kind_of_scalar, self.scalars)])
 
 
 @dataclass

@@ -75,7 +75,9 @@ def _as_kept(tensor: torch.Tensor, is_parameter: bool) -> torch.Tensor:
 class Snapshot(pickle.Pickler):
     """One look at a state. Every update takes one, so the costly checks are in `labelled`."""
 
-    def __init__(self, state: object, earlier: Parts | None = None) -> None:
+    def __init__(
+        self, state: object, earlier: Parts | None = None, readings: dict[int, Any] | None = None
+    ) -> None:
         import torch
 
         file = io.BytesIO()
@@ -91,6 +93,8 @@ class Snapshot(pickle.Pickler):
         """Of the tensors that modules have beside their parameters."""
         self.optimizer_dicts: list[object] = []
         """Results of an optimizer's `state_dict()` that stand in the state in its place."""
+        self.readings = readings or {}
+        """For another look at the same moment. A `state_dict()` may be a collective operation."""
         self._earlier = earlier or Parts()
         self.parts = Parts(fixed=None if self._earlier.fixed is None else {})
         """For the next snapshot."""
@@ -104,12 +108,11 @@ class Snapshot(pickle.Pickler):
     def _expand(self, value: Any) -> Any:
         torch = self._torch
         if isinstance(value, torch.nn.Module):
-            known = self._earlier.modules.get(id(value))
-            known = self.parts.modules[id(value)] = known if known else ModuleState(value)
+            known = self.parts.modules[id(value)] = self._read(value)
             self.buffer_ids |= known.buffer_ids
             return self._fixed(value, known.entries, (known,) if known.is_plain else None)
         if isinstance(value, torch.optim.Optimizer) and self.parts.fixed is not None:
-            saved = value.state_dict()
+            saved = self._read(value)
             if type(saved) is not dict or "state" not in saved:
                 return saved
             table = saved["state"]
@@ -117,7 +120,7 @@ class Snapshot(pickle.Pickler):
         if isinstance(value, torch.Generator):
             return value.get_state()
         if hasattr(value, "state_dict"):
-            return value.state_dict()
+            return self._read(value)
         if type(value) in (list, tuple):
             return type(value)(map(self._expand, value))
         if not isinstance(value, dict):
@@ -132,12 +135,20 @@ class Snapshot(pickle.Pickler):
             expanded[key] = self._expand(item)
         return expanded
 
+    def _read(self, owner: Any) -> Any:
+        key = id(owner)
+        if key not in self.readings and isinstance(owner, self._torch.nn.Module):
+            self.readings[key] = self._earlier.modules.get(key) or ModuleState(owner)
+        elif key not in self.readings:
+            self.readings[key] = owner.state_dict()
+        return self.readings[key]
+
     def _fixed(self, owner: object, entries: Any, fingerprint: object | None) -> Any:
         """What to pickle in place of `entries`."""
         if self._earlier.fixed is None or self.parts.fixed is None or fingerprint is None:
             return entries
         part = self._earlier.fixed.get(id(owner))
-        if part is None or part.fingerprint != fingerprint:
+        if part is None or not part.still_holds(fingerprint):
             inner = Snapshot(entries)
             is_whole = inner._labels().keys() == {*map(id, inner.tensors + inner._scalars)}
             pickled = inner.host_values if is_whole and not inner.wrappers else None

@@ -160,6 +160,15 @@ def test_having_no_compiler_is_explained(cache, monkeypatch):
         _build.build()
 
 
+def test_a_missing_library_is_not_blamed_on_the_cache(cache, monkeypatch):
+    monkeypatch.setattr(_build._native, "_PACKAGE", cache / "a" / "b" / "c")
+    monkeypatch.setenv("GPUMEM_BUILD_DIR", str(cache))
+    monkeypatch.setattr(_build, "cache_key", lambda pytorch: "key")
+    with pytest.raises(AdapterError, match=r"libgpumem\.so\.1 is missing") as failure:
+        _build.build()
+    assert "GPUMEM_CACHE_DIR" not in str(failure.value)
+
+
 def test_a_cache_that_cannot_be_written_is_explained(cache):
     cache.touch()
     with pytest.raises(AdapterError, match="set GPUMEM_CACHE_DIR"):

@@ -177,8 +177,11 @@ def flags(pytorch: PyTorch) -> list[str]:
 
 
 def compile_adapter(pytorch: PyTorch, output: Path) -> None:
-    inputs = [*sorted(SOURCES.glob("*.cpp")), _native.library_path()]
-    compile_library(pytorch, inputs, output)
+    try:
+        library = _native.library_path()
+    except FileNotFoundError as error:
+        raise AdapterError(str(error)) from None
+    compile_library(pytorch, [*sorted(SOURCES.glob("*.cpp")), library], output)
 
 
 def compile_library(pytorch: PyTorch, inputs: Iterable[Path], output: Path) -> None:

@@ -128,6 +128,7 @@ api_topics = memory_topics + [
   'batch_kernel',
   'batched_copies',
   'bulk_copies',
+  'busy_streams',
   'captures',
   'devices',
   'driver_refusals',
